@@ -15,9 +15,9 @@ from pydicom.dataset import FileMetaDataset
 
 from benchmarks.measuring import parser, print_table, run_medmrf
 from medmrf.batch.records import edited_files, read_record, read_run
-from medmrf.files.tables import write_table
+from medmrf.files.tables.spreadsheets import write_table
 from tests.batch.processes import loopback_cluster, python, wait_until
-from tests.report.browser import chromium
+from tests.review.browser import chromium
 
 DICOM_SIDE = 3000
 KILLED_CASES = 60

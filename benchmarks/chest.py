@@ -15,10 +15,10 @@ import medmrf
 from benchmarks.measuring import RESULTS, print_table, run_medmrf, run_parts, timed
 from benchmarks.outlines import broken, load_cases, outline_all, print_scores, segment_by_command
 from medmrf.imaging.descriptors import daisy
-from medmrf.segmentation.network.layout import Layout, aligned_zeros
-from medmrf.segmentation.network.products import convolve
-from medmrf.segmentation.network.unet import aligned_copy
-from medmrf.threads import limit_threads, map_in_threads
+from medmrf.runtime.threads import limit_threads, map_in_threads
+from medmrf.segmentation.appearance.network.layout import Layout, aligned_zeros
+from medmrf.segmentation.appearance.network.matrix_multiplication import convolve
+from medmrf.segmentation.appearance.network.unet import aligned_copy
 
 MODEL = RESULTS / "chest.medmrf"
 LUNGS = ("right_lung", "left_lung")

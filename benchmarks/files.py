@@ -9,7 +9,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from benchmarks.measuring import parser, print_table, timed
-from medmrf.files.images import read_image, write_image
+from medmrf.files.images.image_files import read_image, write_image
 from medmrf.imaging.image import Image
 from tests.files.scans import write_radiograph, write_series
 

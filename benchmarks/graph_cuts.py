@@ -13,9 +13,9 @@ from benchmarks.measuring import parser, print_table, timed
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.grids import Lattice
 from medmrf.mrf.pairwise import Table
-from medmrf.solvers.maxflow import max_flow
+from medmrf.runtime.threads import limit_threads
+from medmrf.solvers.graphcut.maxflow import max_flow
 from medmrf.solvers.solve import solve
-from medmrf.threads import limit_threads
 
 METRICS = "tsukuba", "brain", "teddy_half"
 SEMI_METRICS = "venus", "penguin"

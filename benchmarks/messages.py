@@ -7,14 +7,14 @@ from scipy.ndimage import gaussian_filter
 
 from benchmarks.measuring import parse_parts, parser, print_table, run_titled, timed
 from benchmarks.solvers import dual_bounds
-from medmrf.files.energies import read_energy
+from medmrf.files.stored.energies import read_energy
 from medmrf.mrf.domains import LabelGrids
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.pairwise import Springs
-from medmrf.solvers.admm import ADMM
+from medmrf.solvers.message_passing.admm import ADMM
+from medmrf.solvers.message_passing.subgradient import Subgradient
+from medmrf.solvers.message_passing.trws import TRWS
 from medmrf.solvers.solve import solve
-from medmrf.solvers.subgradient import Subgradient
-from medmrf.solvers.trws import TRWS
 
 # Points, centre and radii of five contours in an image of side 1, roughly as in a chest.
 ORGANS = [

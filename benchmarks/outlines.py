@@ -8,8 +8,8 @@ from scipy import ndimage
 
 import medmrf
 from benchmarks.measuring import print_table, run_medmrf
+from medmrf.runtime.threads import map_in_threads
 from medmrf.shapes.geometry import crosses_itself
-from medmrf.threads import map_in_threads
 
 
 def load_cases(table):

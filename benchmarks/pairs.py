@@ -8,11 +8,11 @@ from scipy.stats import spearmanr
 
 from benchmarks.measuring import print_table, run_medmrf, run_process
 from medmrf.evaluation.pairs import jacobian_scores, overlap_scores
-from medmrf.files.images import read_grid, read_image
-from medmrf.files.pairs import read_pair_table
-from medmrf.files.points import read_points
-from medmrf.files.transforms import load_transform
-from medmrf.files.truth import read_labels_on
+from medmrf.files.annotations.points import read_points
+from medmrf.files.annotations.truth import read_labels_on
+from medmrf.files.images.image_files import read_grid, read_image
+from medmrf.files.stored.transforms import load_transform
+from medmrf.files.tables.pairs import read_pair_table
 from medmrf.imaging.resample import interpolate
 from medmrf.registration.transform import Transform
 

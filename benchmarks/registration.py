@@ -32,12 +32,13 @@ from benchmarks.pairs import (
     score,
     stored_field,
 )
-from medmrf.files.cases import read_case_table
-from medmrf.files.images import read_image, write_image
-from medmrf.files.pairs import PairFiles
+from medmrf.files.images.image_files import read_image, write_image
+from medmrf.files.tables.cases import read_case_table
+from medmrf.files.tables.pairs import PairFiles
 from medmrf.imaging.image import Grid, Image, apply_affine
 from medmrf.imaging.resample import resample
-from medmrf.registration import deformable, sparse
+from medmrf.registration import deformable
+from medmrf.registration.discrete import sparse
 from medmrf.registration.options import CHOICES, RegistrationOptions
 from medmrf.registration.register import register
 from medmrf.registration.transform import Transform

@@ -10,10 +10,10 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.measuring import parse_parts, parser, print_table, run_process, run_titled
-from medmrf.files.energies import read_energy
-from medmrf.solvers.auto import Auto
+from medmrf.files.stored.energies import read_energy
+from medmrf.runtime.threads import limit_threads
+from medmrf.solvers.portfolio.auto import Auto
 from medmrf.solvers.solve import solve
-from medmrf.threads import limit_threads
 
 # The best known energies are given to six decimals.
 TOLERANCE = 1e-5

@@ -15,16 +15,16 @@ from benchmarks.measuring import RESULTS, parser
 from benchmarks.study_variants import BASELINE, BEST, VARIANTS
 from medmrf.evaluation.outlines import evaluate
 from medmrf.files.atomic import replacing_file
-from medmrf.files.cases import read_case_table
-from medmrf.files.models import load_model, save_model
+from medmrf.files.stored.models import load_model, save_model
+from medmrf.files.tables.cases import read_case_table
+from medmrf.runtime.threads import limit_threads, map_in_threads
+from medmrf.segmentation.contours.search import CLOSED_GAP, search_windows
 from medmrf.segmentation.options import TrainingOptions
-from medmrf.segmentation.search import CLOSED_GAP, search_windows
 from medmrf.segmentation.training import train
-from medmrf.solvers.admm import ADMM
+from medmrf.solvers.message_passing.admm import ADMM
+from medmrf.solvers.message_passing.subgradient import Subgradient
+from medmrf.solvers.message_passing.trws import TRWS
 from medmrf.solvers.solve import solve
-from medmrf.solvers.subgradient import Subgradient
-from medmrf.solvers.trws import TRWS
-from medmrf.threads import limit_threads, map_in_threads
 
 # Chosen on train.csv with DAISY and loops: the first by cross-validation, the second on one fold.
 SHARED_C = {"zero-one": 0.01, "contour": 0.16}

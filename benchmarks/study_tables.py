@@ -15,7 +15,7 @@ from benchmarks.study_variants import (
     column,
 )
 from medmrf.evaluation.scores import shown
-from medmrf.segmentation.search import CLOSED_GAP
+from medmrf.segmentation.contours.search import CLOSED_GAP
 
 SUMMARY_MEASURES = {
     "jaccard": ".2f",

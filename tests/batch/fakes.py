@@ -3,9 +3,9 @@
 import numpy as np
 
 from medmrf.batch import segmenting
-from medmrf.files.images import write_image
-from medmrf.files.points import write_points
-from medmrf.files.tables import write_table
+from medmrf.files.annotations.points import write_points
+from medmrf.files.images.image_files import write_image
+from medmrf.files.tables.spreadsheets import write_table
 from medmrf.imaging.image import Image
 from medmrf.registration.phantoms import deformed_pair
 from medmrf.segmentation.outline import Outline, Stage

@@ -7,8 +7,8 @@ import pytest
 from medmrf.batch import local
 from medmrf.batch.records import read_run
 from medmrf.batch.runs import claimed, run_jobs
-from medmrf.errors import InputError
-from medmrf.threads import limit_threads
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.threads import limit_threads
 from tests.batch.notes import NoteJob, starts_in
 from tests.batch.processes import loopback_cluster, python, wait_until
 

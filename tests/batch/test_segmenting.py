@@ -11,9 +11,9 @@ from pydicom.data import get_testdata_file
 
 from medmrf.batch import segmenting
 from medmrf.batch.segmenting import segment_files
-from medmrf.errors import InputError
-from medmrf.files.images import read_image, read_labels
-from medmrf.files.outlines import EXPORTS
+from medmrf.files.images.image_files import read_image, read_labels
+from medmrf.files.stored.outlines import EXPORTS
+from medmrf.runtime.errors import InputError
 from tests.batch.fakes import write_box, write_study
 from tests.cli.running import run
 

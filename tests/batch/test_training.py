@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from medmrf.batch import folds, training
-from medmrf.batch.demo import write_cases
-from medmrf.errors import InputError
+from medmrf.demonstration import write_cases
 from medmrf.imaging.case import Case
 from medmrf.imaging.image import Image
+from medmrf.runtime.errors import InputError
 from medmrf.shapes.phantoms import chest_phantom
 from tests.batch.fakes import BrightestBox
 from tests.cli.running import run

@@ -9,10 +9,10 @@ import PIL.Image
 import pytest
 import SimpleITK as sitk
 
-from medmrf.files.images import read_image, write_image
-from medmrf.files.points import read_points, write_points
-from medmrf.files.tables import write_table
-from medmrf.files.transforms import load_transform
+from medmrf.files.annotations.points import read_points, write_points
+from medmrf.files.images.image_files import read_image, write_image
+from medmrf.files.stored.transforms import load_transform
+from medmrf.files.tables.spreadsheets import write_table
 from medmrf.imaging.image import Image, apply_affine
 from tests.cli.running import run
 from tests.registration.scenes import mean_distance, motion, moved, pair, restored, scene

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from medmrf.errors import InputError
 from medmrf.evaluation.boundaries import outline_distances
 from medmrf.evaluation.outlines import evaluate
 from medmrf.evaluation.scores import CaseScores, Scores
 from medmrf.imaging.case import Case
 from medmrf.imaging.image import Grid, Image
+from medmrf.runtime.errors import InputError
 
 SHAPE = (30, 40)
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from medmrf.errors import InputError
 from medmrf.evaluation.pairs import jacobian_scores, landmark_scores, overlap_scores
+from medmrf.runtime.errors import InputError
 
 
 def test_landmark_errors():

@@ -3,8 +3,8 @@ import zipfile
 import numpy as np
 import pytest
 
-from medmrf.errors import InputError
-from medmrf.files.archives import read_archive, write_archive
+from medmrf.files.stored.archives import read_archive, write_archive
+from medmrf.runtime.errors import InputError
 
 
 @pytest.fixture
@@ -35,6 +35,6 @@ def test_a_pickle_is_refused(archive):
 
 
 def test_the_unpacked_size_is_limited(archive, monkeypatch):
-    monkeypatch.setattr("medmrf.files.archives.MAX_UNPACKED_BYTES", archive.stat().st_size + 1)
+    monkeypatch.setattr("medmrf.files.stored.archives.MAX_UNPACKED_BYTES", archive.stat().st_size + 1)
     with pytest.raises(InputError, match="past the limit"):
         read_archive(archive)

@@ -2,8 +2,8 @@ import errno
 
 import pytest
 
-from medmrf.errors import InputError
 from medmrf.files.atomic import REPLACED, check_writable, recover, replacing_file, replacing_folder
+from medmrf.runtime.errors import InputError
 
 FULL = OSError(errno.ENOSPC, "No space left on device")
 

@@ -5,9 +5,9 @@ import zipfile
 import numpy as np
 import pytest
 
-from medmrf.errors import InputError
-from medmrf.files import energies
-from medmrf.files.energies import read_energy
+from medmrf.files.stored import energies
+from medmrf.files.stored.energies import read_energy
+from medmrf.runtime.errors import InputError
 
 MODEL = """MARKOV
 3

@@ -5,7 +5,7 @@ import pytest
 
 import medmrf
 from medmrf import InputError
-from medmrf.files.archives import read_archive, write_archive
+from medmrf.files.stored.archives import read_archive, write_archive
 
 # Small models learnt from phantoms, one of each kind in each format. They must never be rewritten.
 STORED = Path(__file__).parent / "stored"

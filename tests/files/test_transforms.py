@@ -3,10 +3,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from medmrf.errors import InputError
-from medmrf.files.transforms import load_transform, read_start, save_transform
+from medmrf.files.stored.transforms import load_transform, read_start, save_transform
 from medmrf.imaging.image import Grid
 from medmrf.registration.transform import Transform
+from medmrf.runtime.errors import InputError
 
 
 def test_the_first_format_still_opens():

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from medmrf.errors import InputError
 from medmrf.imaging.similarities import correlation, mind
 from medmrf.imaging.similarities.measure import Measure
 from medmrf.imaging.similarities.metrics import METRICS, metric_of
+from medmrf.runtime.errors import InputError
 
 SHAPES = [(21, 30), (9, 14, 11), (1, 12, 17)]
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from medmrf.errors import InputError
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.factors import CliqueTable, Patterns, PnPotts
 from medmrf.mrf.pairwise import Potts, Table
+from medmrf.runtime.errors import InputError
 from tests.solvers import small_models
 
 ZEROS = np.zeros((4, 2))

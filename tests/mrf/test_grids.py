@@ -3,8 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
-from medmrf.errors import InputError
 from medmrf.mrf.grids import Lattice
+from medmrf.runtime.errors import InputError
 
 
 @pytest.mark.parametrize("shape", [(5,), (1, 1), (3, 4), (2, 1, 4), (3, 4, 2), (2, 3, 2, 2)])

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from medmrf.mrf.distance_transforms import LONG_AXIS, WIDE_AXIS
 from medmrf.mrf.domains import LabelGrids, LabelPoints
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.message_costs import LONG_REACH, with_table_recognised
@@ -19,8 +20,7 @@ from medmrf.mrf.pairwise import (
     TruncatedLinear,
     TruncatedQuadratic,
 )
-from medmrf.mrf.transforms import LONG_AXIS, WIDE_AXIS
-from medmrf.solvers.decomposition.passing import Passing, pairwise_costs
+from medmrf.solvers.message_passing.passing import Passing, pairwise_costs
 
 EDGE = [(0, 1)]
 seeds = st.integers(0, 2**32 - 1)

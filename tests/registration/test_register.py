@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from medmrf.errors import InputError
 from medmrf.imaging.image import Grid, Image, apply_affine
 from medmrf.imaging.resample import interpolate, resample
 from medmrf.registration.memory import check_memory
 from medmrf.registration.options import CHOICES, RegistrationOptions
 from medmrf.registration.register import register
-from medmrf.threads import limit_threads
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.threads import limit_threads
 from tests.registration.scenes import OTHER_CONTRAST, mean_distance, motion, moved, pair, restored, scene
 
 both_dimensions = pytest.mark.parametrize("ndim", [2, 3])

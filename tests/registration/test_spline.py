@@ -3,14 +3,14 @@ import pytest
 from scipy import ndimage
 
 from medmrf.imaging.similarities.differences import SquaredDifference
-from medmrf.registration import smoothness
-from medmrf.registration.descent import adam, bfgs
-from medmrf.registration.folding import LEAST_VOLUME, unfolded
-from medmrf.registration.jacobian import jacobian_determinants
-from medmrf.registration.polish import Mismatch
+from medmrf.registration.continuous import regularisation
+from medmrf.registration.continuous.descent import adam, bfgs
+from medmrf.registration.continuous.refinement import Mismatch
+from medmrf.registration.continuous.sampling import sample, used_spans
+from medmrf.registration.fields.folding import LEAST_VOLUME, unfolded
+from medmrf.registration.fields.jacobian import jacobian_determinants
+from medmrf.registration.fields.spline import Spline
 from medmrf.registration.pyramid import Level, Pyramid, Side
-from medmrf.registration.sampling import sample, used_spans
-from medmrf.registration.spline import Spline
 from tests.registration.scenes import motion, scene
 
 SHAPES = [(23, 40), (17, 26, 21)]
@@ -94,14 +94,18 @@ def test_folds_are_smoothed_away_and_the_rest_is_left(shape):
 def test_roughness_and_its_gradient(shape, is_robust):
     random, ndim = np.random.default_rng(0), len(shape)
     displacements = random.normal(size=(ndim, *shape)).astype(np.float32)
-    stiffness = smoothness.Stiffness(0.3, 0.7, is_robust)
+    stiffness = regularisation.Stiffness(0.3, 0.7, is_robust)
 
     def cost(values):
-        return smoothness.roughness(values, 3, 1, stiffness)
+        return regularisation.roughness(values, 3, 1, stiffness)
 
     assert cost(np.full_like(displacements, 5))[0] == pytest.approx(0, abs=1e-4)
     value, gradient = cost(displacements)
-    assert value > smoothness.roughness(displacements, 3, 1, stiffness._replace(stretch=0.0, bend=0.0))[0] > 0
+    assert (
+        value
+        > regularisation.roughness(displacements, 3, 1, stiffness._replace(stretch=0.0, bend=0.0))[0]
+        > 0
+    )
     for step in 0.01 * random.normal(size=(5, *gradient.shape)).astype(np.float32):
         rise = cost(displacements + step)[0] - cost(displacements - step)[0]
         assert rise / 2 == pytest.approx((gradient * step).sum(), rel=0.02, abs=2e-4)

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from medmrf.errors import InputError
 from medmrf.imaging.image import Image, apply_affine
 from medmrf.registration.transform import Transform, looks_like_labels
+from medmrf.runtime.errors import InputError
 from tests.registration.scenes import motion, moved, restored, scene
 
 
@@ -70,7 +70,7 @@ def test_labels_are_not_blended(transform):
 
 
 def test_scans_are_told_from_label_maps(shared_data):
-    from medmrf.files.images import read_image
+    from medmrf.files.images.image_files import read_image
 
     kinds = {
         "reg-brain/s1_labels.nii.gz": True,

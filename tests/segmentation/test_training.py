@@ -5,8 +5,8 @@ import pytest
 
 import medmrf
 from medmrf import Image, InputError, TrainingOptions
+from medmrf.segmentation.appearance.network import learning, optimiser
 from medmrf.segmentation.courses import hold_out
-from medmrf.segmentation.network import learning, optimiser
 
 SHORT = TrainingOptions(steps=8)
 

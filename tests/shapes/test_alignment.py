@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.stats import special_ortho_group
 
-from medmrf.errors import InputError
 from medmrf.imaging.image import apply_affine
+from medmrf.runtime.errors import InputError
 from medmrf.shapes.alignment import fit_rigid, fit_similarity, procrustes, scale_of
 
 

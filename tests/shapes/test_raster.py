@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial import ConvexHull
 
-from medmrf.errors import InputError
+from medmrf.runtime.errors import InputError
 from medmrf.shapes.mesh import Mesh
 from medmrf.shapes.raster import fill
 

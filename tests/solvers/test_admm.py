@@ -3,13 +3,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from medmrf.errors import InputError
 from medmrf.mrf.domains import LabelGrids
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.pairwise import Springs
-from medmrf.solvers.admm import ADMM
+from medmrf.runtime.errors import InputError
+from medmrf.solvers.message_passing.admm import ADMM
+from medmrf.solvers.message_passing.trws import TRWS
 from medmrf.solvers.solve import solve
-from medmrf.solvers.trws import TRWS
 from tests.solvers.pairwise_models import LOOPY, exact_min_marginals, random_energy
 
 

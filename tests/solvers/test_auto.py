@@ -3,11 +3,11 @@ import csv
 import numpy as np
 import pytest
 
-from medmrf.files.energies import read_energy
+from medmrf.files.stored.energies import read_energy
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.factors import PnPotts
 from medmrf.mrf.pairwise import Potts, Table
-from medmrf.solvers.combining import opening
+from medmrf.solvers.portfolio import opening
 from medmrf.solvers.solve import solve
 from tests.solvers.pairwise_models import grid_edges, ring_of_landmarks
 from tests.solvers.small_models import spin_glass

@@ -5,12 +5,12 @@ import zlib
 import numpy as np
 import pytest
 
-from medmrf.errors import InputError
-from medmrf.solvers import local_search
-from medmrf.solvers.admm import ADMM
+from medmrf.runtime.errors import InputError
+from medmrf.solvers.local_search import search as local_search
+from medmrf.solvers.message_passing.admm import ADMM
+from medmrf.solvers.message_passing.subgradient import Subgradient
+from medmrf.solvers.message_passing.trees import is_forest
 from medmrf.solvers.solve import METHODS, solve
-from medmrf.solvers.subgradient import Subgradient
-from medmrf.solvers.trees import is_forest
 from tests.solvers import small_models
 from tests.solvers.oracles import min_marginals
 from tests.solvers.small_models import COSTS, GRAPHS

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from medmrf.solvers.decomposition.chains import split_into_chains
+from medmrf.solvers.message_passing.chains import split_into_chains
 from tests.solvers.pairwise_models import grid_edges
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from medmrf.errors import InputError
+from medmrf.runtime.errors import InputError
 from medmrf.solvers.clustering import _stable_points, cluster
 
 

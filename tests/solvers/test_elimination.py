@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from medmrf.errors import InputError
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.pairwise import Potts, Table
-from medmrf.solvers.elimination import Exact
+from medmrf.runtime.errors import InputError
+from medmrf.solvers.exact.elimination import Exact
 from medmrf.solvers.solve import solve
 from medmrf.solvers.tabular import buckets
 from tests.solvers.oracles import all_energies, terms_of

@@ -5,16 +5,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from medmrf.errors import InputError
 from medmrf.mrf.domains import LabelGrids, LabelPoints
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.factors import PnPotts
 from medmrf.mrf.grids import Lattice
 from medmrf.mrf.pairwise import Potts, Springs, Table, TruncatedLinear, TruncatedQuadratic
-from medmrf.solvers.expansion import Expansion
-from medmrf.solvers.fastpd import FastPD
+from medmrf.runtime.errors import InputError
+from medmrf.solvers.graphcut.expansion import Expansion
+from medmrf.solvers.graphcut.fastpd import FastPD
+from medmrf.solvers.graphcut.swap import Swap
 from medmrf.solvers.solve import solve
-from medmrf.solvers.swap import Swap
 
 seeds = st.integers(0, 10**6)
 SMALL = Lattice((2, 3), connectivity=2).edges

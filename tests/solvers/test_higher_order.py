@@ -3,9 +3,9 @@ import pytest
 
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.factors import Patterns, PnPotts
+from medmrf.solvers.message_passing.subgradient import Subgradient
+from medmrf.solvers.message_passing.trws import TRWS
 from medmrf.solvers.solve import solve
-from medmrf.solvers.subgradient import Subgradient
-from medmrf.solvers.trws import TRWS
 from tests.solvers.oracles import lp_optimum
 from tests.solvers.small_models import COSTS, dense, with_cliques
 

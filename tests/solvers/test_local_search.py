@@ -3,7 +3,7 @@ import pytest
 
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.pairwise import Table
-from medmrf.solvers.combining.stages import Stage
+from medmrf.solvers.portfolio.stages import Stage
 from medmrf.solvers.run import Run
 from medmrf.solvers.solve import solve
 from medmrf.solvers.tabular.annealing import chain_at, change_costs, sample

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import maximum_flow
 
-from medmrf.errors import InputError
 from medmrf.mrf.grids import Lattice
-from medmrf.solvers.maxflow import max_flow
+from medmrf.runtime.errors import InputError
+from medmrf.solvers.graphcut.maxflow import max_flow
 
 
 def scipy_value(edges, forward, backward, source, sink):

@@ -10,13 +10,13 @@ import numba
 import numpy as np
 import pytest
 
-from medmrf.errors import InputError
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.pairwise import Potts
+from medmrf.runtime.errors import InputError
 from medmrf.solvers.clock import working_time
-from medmrf.solvers.cycles import Cycles
+from medmrf.solvers.dual_ascent.cycles import Cycles
+from medmrf.solvers.message_passing.trws import TRWS
 from medmrf.solvers.solve import METHODS, as_method, solve
-from medmrf.solvers.trws import TRWS
 from tests.solvers.pairwise_models import frustrated_energy
 
 HARD = frustrated_energy(0, nodes=40, labels=6)

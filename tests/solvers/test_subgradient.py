@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from medmrf.errors import InputError
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.pairwise import Table
+from medmrf.runtime.errors import InputError
+from medmrf.solvers.message_passing.subgradient import Subgradient
+from medmrf.solvers.message_passing.trws import TRWS
 from medmrf.solvers.solve import solve
-from medmrf.solvers.subgradient import Subgradient
-from medmrf.solvers.trws import TRWS
 from tests.solvers.oracles import lp_optimum
 from tests.solvers.pairwise_models import (
     KINDS,

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from medmrf.errors import InputError
+from medmrf.runtime.errors import InputError
+from medmrf.solvers.message_passing.trees import Tree, is_forest
 from medmrf.solvers.solve import solve
-from medmrf.solvers.trees import Tree, is_forest
 from tests.solvers.pairwise_models import KINDS, exact_min_marginals, random_energy
 
 FORESTS = [[(0, 1), (1, 2), (2, 3), (3, 4)], [(4, 0), (0, 2), (3, 0), (1, 0)], [(3, 1), (4, 2)]]

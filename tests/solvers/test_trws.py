@@ -3,14 +3,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from medmrf.errors import InputError
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.pairwise import Potts, Springs, Table, TruncatedLinear
-from medmrf.solvers.decomposition import cropping, passing
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.threads import limit_threads
+from medmrf.solvers.message_passing import cropping, passing
+from medmrf.solvers.message_passing.trws import TRWS
 from medmrf.solvers.run import Run
 from medmrf.solvers.solve import solve
-from medmrf.solvers.trws import TRWS
-from medmrf.threads import limit_threads
 from tests.solvers.pairwise_models import (
     KINDS,
     LOOPY,

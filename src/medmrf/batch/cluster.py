@@ -7,8 +7,8 @@ from medmrf.batch.failures import explain
 from medmrf.batch.jobs import Job, Run, failure
 from medmrf.batch.local import as_finished
 from medmrf.batch.records import Record
-from medmrf.errors import InputError
-from medmrf.threads import work_alone
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.threads import work_alone
 
 # Enough to fill a large cluster, and few enough to cost the scheduler nothing.
 JOBS_AT_ONCE = 2048

@@ -1,6 +1,6 @@
 """Putting a failure into words."""
 
-from medmrf.errors import InputError
+from medmrf.runtime.errors import InputError
 
 
 def explain(error: BaseException) -> str:

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from medmrf.errors import InputError
 from medmrf.evaluation.outlines import Vocabulary, collect, score_case
 from medmrf.evaluation.scores import CaseScores, Scores
 from medmrf.imaging.case import Case
-from medmrf.progress import Progress, unwatched
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.progress import Progress, unwatched
+from medmrf.runtime.threads import map_in_threads
 from medmrf.segmentation.checkpoints import Checkpoint
 from medmrf.segmentation.model import Model
 from medmrf.segmentation.options import TrainingOptions
 from medmrf.segmentation.training import train
-from medmrf.threads import map_in_threads
 
 
 def split_folds(cases: Sequence[Case], folds: int, seed: int = 0) -> list[list[int]]:

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from medmrf.batch.records import read_run
 from medmrf.batch.runs import RESERVED_NAMES
-from medmrf.files.cases import CaseFiles, read_case_table
-from medmrf.files.datasets import is_dataset
-from medmrf.files.folders import has_dicom_mark
-from medmrf.files.images import format_of, stem_of
+from medmrf.files.images.folders import has_dicom_mark
+from medmrf.files.images.image_files import format_of, stem_of
 from medmrf.files.names import check_ids, folded, safe_name
-from medmrf.files.tables import is_table
+from medmrf.files.tables.cases import CaseFiles, read_case_table
+from medmrf.files.tables.datasets import is_dataset
+from medmrf.files.tables.spreadsheets import is_table
 
 
 def source_of(case: CaseFiles) -> str:

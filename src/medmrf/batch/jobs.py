@@ -12,9 +12,9 @@ from typing import Any, Protocol
 
 from medmrf.batch.failures import explain
 from medmrf.batch.records import RECORD_FILE, Kind, Record, digest_of, edited_files, files_in, read_record
-from medmrf.errors import InputError
 from medmrf.files.atomic import replacing_folder
-from medmrf.progress import Progress, unwatched
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.progress import Progress, unwatched
 
 
 class Job(Protocol):

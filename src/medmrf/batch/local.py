@@ -9,8 +9,8 @@ from queue import SimpleQueue
 
 from medmrf.batch.jobs import Job, Run
 from medmrf.batch.records import Record
-from medmrf.progress import Progress
-from medmrf.threads import limit_threads, thread_count, work_alone
+from medmrf.runtime.progress import Progress
+from medmrf.runtime.threads import limit_threads, thread_count, work_alone
 
 # The share of the free memory that jobs running side by side may plan to take.
 MEMORY_SHARE = 0.7

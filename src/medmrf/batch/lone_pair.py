@@ -5,16 +5,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from medmrf.arrays import Floats
 from medmrf.batch.one_pair import register_pair
-from medmrf.errors import InputError
 from medmrf.files.atomic import check_writable, replacing_folder
-from medmrf.files.outlines import read_result
-from medmrf.files.pairs import PairFiles
-from medmrf.files.transforms import AFFINE_FILE, FIELD_FILE, FORMAT, RESULT_FILE
-from medmrf.progress import Progress, unwatched
+from medmrf.files.stored.outlines import read_result
+from medmrf.files.stored.transforms import AFFINE_FILE, FIELD_FILE, FORMAT, RESULT_FILE
+from medmrf.files.tables.pairs import PairFiles
 from medmrf.registration.options import RegistrationOptions
 from medmrf.registration.transform import Transform
+from medmrf.runtime.arrays import Floats
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.progress import Progress, unwatched
 
 MAPS = ("warped.nii.gz", "warped.png", "jacobian.nii.gz", "uncertainty.nii.gz", "before_after.png")
 FILES = (RESULT_FILE, FIELD_FILE, AFFINE_FILE, *MAPS)

@@ -9,24 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from medmrf.arrays import Floats
-from medmrf.errors import InputError
 from medmrf.evaluation.pairs import jacobian_scores, landmark_scores, overlap_scores
-from medmrf.files.images import output_suffix, read_grid, read_image, write_image
-from medmrf.files.pairs import PairFiles
-from medmrf.files.points import read_points
-from medmrf.files.transforms import load_transform, save_transform
-from medmrf.files.truth import read_labels_on, read_mask
+from medmrf.files.annotations.points import read_points
+from medmrf.files.annotations.truth import read_labels_on, read_mask
+from medmrf.files.images.image_files import output_suffix, read_grid, read_image, write_image
+from medmrf.files.overlays.drawing import write_registration_pictures
+from medmrf.files.stored.transforms import load_transform, save_transform
+from medmrf.files.tables.pairs import PairFiles
 from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import resample
-from medmrf.progress import Progress, unwatched
 from medmrf.registration.inputs import check_grids
 from medmrf.registration.memory import check_memory, memory_bytes
 from medmrf.registration.options import RegistrationOptions
 from medmrf.registration.register import register
 from medmrf.registration.transform import Transform
-from medmrf.report.pictures import write_registration_pictures
-from medmrf.threads import map_in_threads
+from medmrf.runtime.arrays import Floats
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.progress import Progress, unwatched
+from medmrf.runtime.threads import map_in_threads
 
 # Pictures are drawn from copies of at most about this many voxels.
 PICTURED_VOXELS = 4_000_000

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from medmrf.arrays import Floats
 from medmrf.batch.one_pair import pair_memory_bytes, register_pair
 from medmrf.batch.records import Record, key_of, pair_values
 from medmrf.batch.runs import claimed, run_jobs
-from medmrf.files.pairs import PairFiles, read_pair_table
-from medmrf.progress import Progress, unwatched
+from medmrf.files.tables.pairs import PairFiles, read_pair_table
 from medmrf.registration.options import RegistrationOptions
+from medmrf.runtime.arrays import Floats
+from medmrf.runtime.progress import Progress, unwatched
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 import medmrf
-from medmrf.errors import InputError
 from medmrf.files.atomic import replacing_file
-from medmrf.files.folders import input_files
-from medmrf.files.tables import write_table
+from medmrf.files.images.folders import input_files
+from medmrf.files.tables.spreadsheets import write_table
+from medmrf.runtime.errors import InputError
 
 RECORD_FILE = ".record.json"
 LEDGER_FILE = ".ledger.json"

@@ -9,10 +9,10 @@ from pathlib import Path
 from medmrf.batch.jobs import Job, Run
 from medmrf.batch.local import on_this_computer
 from medmrf.batch.records import SUMMARY_FILE, Kind, Record, check_kind, write_run
-from medmrf.errors import InputError
 from medmrf.files.atomic import check_writable, recover
 from medmrf.files.names import folded
-from medmrf.progress import Progress, unwatched
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.progress import Progress, unwatched
 
 # What stands beside the cases' folders, and so cannot be an ID.
 RESERVED_NAMES = (SUMMARY_FILE, "scores.csv", "scores.json", "report.html", "report_cases")

@@ -15,19 +15,19 @@ from medmrf.batch.records import (
     read_run,
     set_aside_if_edited,
 )
-from medmrf.errors import InputError
 from medmrf.evaluation.outlines import Vocabulary, collect, score_case
 from medmrf.evaluation.scores import WHOLE_CASE, CaseScores, Scores
 from medmrf.files.atomic import replacing_file
-from medmrf.files.cases import CaseFiles, read_case_table
 from medmrf.files.jsontext import to_json
-from medmrf.files.outlines import OutlineFiles, read_result
-from medmrf.files.pairs import PairFiles, is_pair_table, read_pair_table
-from medmrf.files.tables import write_table
+from medmrf.files.overlays.drawing import write_truth_paths
+from medmrf.files.stored.outlines import OutlineFiles, read_result
+from medmrf.files.tables.cases import CaseFiles, read_case_table
+from medmrf.files.tables.pairs import PairFiles, is_pair_table, read_pair_table
+from medmrf.files.tables.spreadsheets import write_table
 from medmrf.imaging.case import Case
-from medmrf.progress import Progress, unwatched
-from medmrf.report.pictures import write_truth_paths
-from medmrf.threads import map_in_threads
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.progress import Progress, unwatched
+from medmrf.runtime.threads import map_in_threads
 
 SCORES_FILE = "scores.json"
 

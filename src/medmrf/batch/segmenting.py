@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any
 from medmrf.batch.inputs import list_cases, source_of
 from medmrf.batch.records import Record, digest_of, key_of, read_json
 from medmrf.batch.runs import claimed, run_jobs
-from medmrf.errors import InputError
-from medmrf.files.cases import CaseFiles
-from medmrf.files.dicom.seg import check_dicom_seg, check_highdicom
-from medmrf.files.images import read_grid
+from medmrf.files.annotations.dicom_seg import check_dicom_seg, check_highdicom
+from medmrf.files.annotations.points import Pins, read_pins
+from medmrf.files.images.image_files import read_grid
 from medmrf.files.names import folded
-from medmrf.files.outlines import EXPORTS, RESULT_FILE, write_outline, write_result
-from medmrf.files.points import Pins, read_pins
-from medmrf.progress import Progress, unwatched
-from medmrf.report.pictures import write_outline_pictures
+from medmrf.files.overlays.drawing import write_outline_pictures
+from medmrf.files.stored.outlines import EXPORTS, RESULT_FILE, write_outline, write_result
+from medmrf.files.tables.cases import CaseFiles
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.progress import Progress, unwatched
 
 if TYPE_CHECKING:
     from medmrf.segmentation.model import Model
@@ -129,7 +129,7 @@ def segment_files(
 @lru_cache(maxsize=1)
 def _model(path: Path, digest: str) -> "Model":
     """Load a model once in each process."""
-    from medmrf.files.models import load_model
+    from medmrf.files.stored.models import load_model
 
     model = load_model(path)
     if digest_of(path) != digest:

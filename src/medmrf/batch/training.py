@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from medmrf.batch.folds import cross_validate, split_folds
-from medmrf.errors import InputError
 from medmrf.evaluation.scores import Scores
 from medmrf.files.atomic import check_writable
-from medmrf.files.cases import load_for_training, read_case_table
-from medmrf.files.images import format_of
-from medmrf.files.models import CheckpointFile, save_model
-from medmrf.files.tables import is_table
-from medmrf.progress import Progress, unwatched
+from medmrf.files.images.image_files import format_of
+from medmrf.files.stored.models import CheckpointFile, save_model
+from medmrf.files.tables.cases import load_for_training, read_case_table
+from medmrf.files.tables.spreadsheets import is_table
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.progress import Progress, unwatched
 from medmrf.segmentation.model import Model
 from medmrf.segmentation.options import TrainingOptions
 from medmrf.segmentation.training import train

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from medmrf.errors import InputError
+from medmrf.files.annotations.points import is_points_file, read_point_columns, read_points, write_points
 from medmrf.files.atomic import check_writable
-from medmrf.files.images import is_picture, read_image, read_labels, write_image
-from medmrf.files.points import is_points_file, read_point_columns, read_points, write_points
-from medmrf.files.transforms import load_transform
+from medmrf.files.images.image_files import is_picture, read_image, read_labels, write_image
+from medmrf.files.stored.transforms import load_transform
 from medmrf.imaging.image import Grid, Image
 from medmrf.registration.transform import looks_like_labels
+from medmrf.runtime.errors import InputError
 
 
 def warp_file(

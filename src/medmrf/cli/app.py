@@ -12,7 +12,7 @@ import medmrf
 from medmrf.batch.failures import explain
 from medmrf.cli import demo, evaluate, info, register, report, segment, solve, train, warp
 from medmrf.cli.conventions import EXIT_BAD_INPUT, say
-from medmrf.errors import InputError
+from medmrf.runtime.errors import InputError
 
 COMMANDS = (
     demo.demo,

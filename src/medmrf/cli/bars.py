@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from medmrf.progress import Progress
+from medmrf.runtime.progress import Progress
 
 # Often enough to show that a job is alive, seldom enough to keep a night's log readable.
 SECONDS_BETWEEN_LINES = 10.0

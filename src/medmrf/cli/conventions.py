@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from medmrf.progress import Progress
+from medmrf.runtime.progress import Progress
 
 EXIT_FAILED_CASES = 1
 EXIT_BAD_INPUT = 2
@@ -52,7 +52,7 @@ def working(threads: int | None = None) -> Iterator[Progress]:
     Enter it before importing NumPy, and print results after leaving it.
     """
     from medmrf.cli.bars import progress_bars
-    from medmrf.threads import limit_threads
+    from medmrf.runtime.threads import limit_threads
 
     if threads is not None:
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))

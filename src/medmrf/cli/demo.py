@@ -36,7 +36,7 @@ def demo(
             DEFAULT_FOLDER if os.access(".", os.W_OK) else tempfile.mkdtemp(prefix=f"{DEFAULT_FOLDER}-")
         )
     with working(threads) as progress:
-        from medmrf.batch.demo import demo as run_demo
+        from medmrf.demonstration import demo as run_demo
 
         studies = run_demo(out, progress=progress)
     for name, scores in studies.items():

@@ -7,7 +7,7 @@ import typer
 
 from medmrf.cli.conventions import Overwrite, Scheduler, Threads, say, working
 from medmrf.cli.outcomes import finish_batch
-from medmrf.errors import InputError
+from medmrf.runtime.errors import InputError
 
 Series = typer.Option(metavar="NAME", help="The series of a DICOM folder, or volume of a 4D file.")
 
@@ -61,9 +61,9 @@ def register(
     picture and result.json into OUT, or into OUT/ID for a table.
     """
     with working(threads) as progress:
-        from medmrf.files.pairs import PairFiles
-        from medmrf.files.tables import is_table
-        from medmrf.files.transforms import read_start
+        from medmrf.files.stored.transforms import read_start
+        from medmrf.files.tables.pairs import PairFiles
+        from medmrf.files.tables.spreadsheets import is_table
         from medmrf.registration.options import RegistrationOptions
 
         options = RegistrationOptions(

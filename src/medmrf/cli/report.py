@@ -17,7 +17,7 @@ def report(
     OUT/report.html works offline. Run `medmrf evaluate` first to have scores and true outlines in it.
     """
     with working(threads) as progress:
-        from medmrf.report.page import write_report
+        from medmrf.review.page import write_report
 
         page = write_report(out, progress=progress)
     print(page)

@@ -7,7 +7,7 @@ import typer
 
 from medmrf.cli.conventions import Channel, Overwrite, Scheduler, Threads, working
 from medmrf.cli.outcomes import finish_batch
-from medmrf.errors import InputError
+from medmrf.runtime.errors import InputError
 
 
 def segment(

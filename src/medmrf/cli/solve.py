@@ -22,7 +22,7 @@ def solve(
 ) -> None:
     """Minimise the energy in a file, and bound how far the answer is from the optimum."""
     with working(threads):
-        from medmrf.files.energies import read_energy
+        from medmrf.files.stored.energies import read_energy
         from medmrf.solvers import solve as solving
 
         options, limit = solving.as_method(method), solving.checked_seconds(seconds)

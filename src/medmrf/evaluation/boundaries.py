@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from medmrf.arrays import Bools, Floats
 from medmrf.imaging.image import Grid
+from medmrf.runtime.arrays import Bools, Floats
 
 
 class Distances(NamedTuple):

@@ -7,14 +7,14 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from medmrf.arrays import Bools, Floats
-from medmrf.errors import InputError
 from medmrf.evaluation.boundaries import outline_distances
 from medmrf.evaluation.scores import WHOLE_CASE, CaseScores, Scores
 from medmrf.imaging.case import Case
 from medmrf.imaging.image import Grid
+from medmrf.runtime.arrays import Bools, Floats
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.threads import map_in_threads
 from medmrf.shapes.mesh import Mesh
-from medmrf.threads import map_in_threads
 
 # A contour needs this many points to enclose anything.
 FEWEST_POLYGON_POINTS = 3

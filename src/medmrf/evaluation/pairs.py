@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from medmrf.arrays import Array, Floats
-from medmrf.errors import InputError
+from medmrf.runtime.arrays import Array, Floats
+from medmrf.runtime.errors import InputError
 
 
 def landmark_scores(fixed: Floats, carried: Floats, moving: Floats) -> dict[str, float]:

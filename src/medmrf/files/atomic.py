@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
-from medmrf.errors import InputError
+from medmrf.runtime.errors import InputError
 
 PARTIAL = re.compile(r"\.partial-[0-9a-f]{8}-")
 REPLACED = ".medmrf-replaced-"

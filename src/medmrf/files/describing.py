@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from medmrf.files.images import format_of, read_stored
-from medmrf.files.markups.read import is_markups, read_specimens
-from medmrf.files.placement import Placement
-from medmrf.files.points import read_written_points
+from medmrf.files.annotations.markups.read import is_markups, read_specimens
+from medmrf.files.annotations.points import read_written_points
+from medmrf.files.images.image_files import format_of, read_stored
+from medmrf.files.images.placement import Placement
 from medmrf.files.reading import reading
-from medmrf.files.tables import is_table
+from medmrf.files.tables.spreadsheets import is_table
 
 
 def describe(path: str | Path, *, series: str | int | None = None) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from medmrf.errors import InputError
+from medmrf.runtime.errors import InputError
 
 # A whole-body CT of 1024 × 1024 × 2000 fits.
 MAX_VOXELS = 2**31

@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 
-from medmrf.errors import InputError
-from medmrf.files.tables import Row
+from medmrf.files.tables.spreadsheets import Row
+from medmrf.runtime.errors import InputError
 
 # Windows forbids these characters and device names in a file's name.
 FORBIDDEN = re.compile(r'[<>:"/\\|?*\x00-\x1f]')

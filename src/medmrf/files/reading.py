@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from medmrf.errors import InputError
 from medmrf.files.limits import MAX_TEXT_BYTES, check_bytes
+from medmrf.runtime.errors import InputError
 
 MAX_CAUSE_CHARACTERS = 120
 # For text without a byte-order mark. Libraries that guess from the language garble tables of numbers.

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from medmrf.arrays import Bools, Floats
-from medmrf.errors import InputError
 from medmrf.imaging.image import Image
+from medmrf.runtime.arrays import Bools, Floats
+from medmrf.runtime.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)

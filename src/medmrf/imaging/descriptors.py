@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from medmrf.arrays import Floats, Ints
 from medmrf.imaging.filters import filter_axis, smooth
-from medmrf.kernels import finite_kernel
-from medmrf.threads import split_range
+from medmrf.runtime.arrays import Floats, Ints
+from medmrf.runtime.kernels import finite_kernel
+from medmrf.runtime.threads import split_range
 
 ORIENTATIONS = 8
 DAISY_RADIUS_PX, DAISY_RINGS, DAISY_PETALS = 15, 3, 8

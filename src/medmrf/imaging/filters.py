@@ -5,9 +5,9 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from medmrf.arrays import Array, Floats
-from medmrf.kernels import finite_kernel
-from medmrf.threads import split_range
+from medmrf.runtime.arrays import Array, Floats
+from medmrf.runtime.kernels import finite_kernel
+from medmrf.runtime.threads import split_range
 
 # A Gaussian has lost 99.7% of its weight by three deviations.
 GAUSSIAN_REACH_SIGMAS = 3.0

@@ -10,8 +10,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from medmrf.arrays import Array, Floats
-from medmrf.errors import InputError
+from medmrf.runtime.arrays import Array, Floats
+from medmrf.runtime.errors import InputError
 
 # Headers store geometry as float32 or as short decimals, so equal grids differ by about this much.
 SAME_GRID_VOXELS = 0.02

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from medmrf.arrays import Array, Floats
 from medmrf.imaging.filters import FEWEST_VALUES_TO_SHARE, smooth
 from medmrf.imaging.image import Grid, Image
-from medmrf.kernels import inline_kernel, kernel
-from medmrf.threads import split_range
+from medmrf.runtime.arrays import Array, Floats
+from medmrf.runtime.kernels import inline_kernel, kernel
+from medmrf.runtime.threads import split_range
 
 # The blur that a well-sampled image is taken to have, in its own voxels.
 NATURAL_SIGMA = 0.4

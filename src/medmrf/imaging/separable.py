@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from medmrf.arrays import Array, Floats, Ints
 from medmrf.imaging.filters import FEWEST_VALUES_TO_SHARE
-from medmrf.kernels import finite_kernel
-from medmrf.threads import split_range
+from medmrf.runtime.arrays import Array, Floats, Ints
+from medmrf.runtime.kernels import finite_kernel
+from medmrf.runtime.threads import split_range
 
 
 class Band(NamedTuple):

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from medmrf.arrays import Floats, Ints
-from medmrf.errors import InputError
+from medmrf.runtime.arrays import Floats, Ints
+from medmrf.runtime.errors import InputError
 
 # A spring multiplies four given numbers, and sums of such products must stay below float64's 1.8e308.
 LARGEST_NUMBER = 1e60

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from medmrf.arrays import Floats, Ints
-from medmrf.errors import InputError
 from medmrf.mrf.checks import as_finite, as_numbers, as_whole_numbers
+from medmrf.runtime.arrays import Floats, Ints
+from medmrf.runtime.errors import InputError
 
 
 class Positions(NamedTuple):

@@ -7,14 +7,14 @@ from typing import cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from medmrf.arrays import Floats, Ints
-from medmrf.errors import InputError
-from medmrf.kernels import borrowing_kernel
 from medmrf.mrf.checks import as_costs, as_whole_numbers, whole_numbers
 from medmrf.mrf.domains import Domain, Positions, no_positions
 from medmrf.mrf.factors import HigherOrder, pack_factors, price_factors
 from medmrf.mrf.pairwise import Edges, Pairwise, pack_edges
 from medmrf.mrf.prices import pair_price, price_edges
+from medmrf.runtime.arrays import Floats, Ints
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.kernels import borrowing_kernel
 
 
 class Energy:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from medmrf.arrays import Floats, Ints
-from medmrf.errors import InputError
-from medmrf.kernels import kernel
 from medmrf.mrf.checks import as_costs, as_finite, as_nodes, as_whole_numbers
+from medmrf.runtime.arrays import Floats, Ints
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.kernels import kernel
 
 CLIQUE_TABLE, PATTERNS, PN_POTTS = range(3)
 

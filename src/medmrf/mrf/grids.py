@@ -6,11 +6,11 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from medmrf.arrays import Array, Floats, Ints
-from medmrf.errors import InputError
 from medmrf.mrf.checks import as_finite, as_numbers
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.pairwise import Potts, Table
+from medmrf.runtime.arrays import Array, Floats, Ints
+from medmrf.runtime.errors import InputError
 
 
 class Lattice:

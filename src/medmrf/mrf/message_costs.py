@@ -6,10 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from medmrf.arrays import Floats, Ints
-from medmrf.kernels import borrowing_kernel
+from medmrf.mrf.distance_transforms import LONG_AXIS
 from medmrf.mrf.domains import Positions
-from medmrf.mrf.lanes import aligned_zeros, at, epsilon, lane_count
 from medmrf.mrf.pairwise import (
     GRID_SPRING,
     POINT_SPRING,
@@ -19,7 +17,9 @@ from medmrf.mrf.pairwise import (
     TRUNCATED_QUADRATIC,
     Edges,
 )
-from medmrf.mrf.transforms import LONG_AXIS
+from medmrf.runtime.arrays import Floats, Ints
+from medmrf.runtime.kernels import borrowing_kernel
+from medmrf.runtime.simd import aligned_zeros, at, epsilon, lane_count
 
 # Labels. A truncated cost that reaches further is sent by the lower envelope.
 LONG_REACH = 64

@@ -5,9 +5,12 @@ Rows are padded to whole vectors. A source's padding is infinite; that of a mess
 
 import math
 
-from medmrf.arrays import Floats, Ints
+from medmrf.mrf.distance_transforms import Line, transform_by_envelope, transform_grid
 from medmrf.mrf.domains import Positions
-from medmrf.mrf.lanes import (
+from medmrf.mrf.message_costs import LONG_REACH, MessageCosts, Room, Tables
+from medmrf.mrf.pairwise import GRID_SPRING, POINT_SPRING, POTTS, TABLE, TRUNCATED_QUADRATIC
+from medmrf.runtime.arrays import Floats, Ints
+from medmrf.runtime.simd import (
     Pointer,
     as_index,
     at,
@@ -21,9 +24,6 @@ from medmrf.mrf.lanes import (
     store,
     width,
 )
-from medmrf.mrf.message_costs import LONG_REACH, MessageCosts, Room, Tables
-from medmrf.mrf.pairwise import GRID_SPRING, POINT_SPRING, POTTS, TABLE, TRUNCATED_QUADRATIC
-from medmrf.mrf.transforms import Line, transform_by_envelope, transform_grid
 
 
 @lane_step

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from medmrf.arrays import Floats, Ints
-from medmrf.errors import InputError
 from medmrf.mrf.checks import as_costs, as_finite, as_nodes
 from medmrf.mrf.domains import Domain, LabelGrids
+from medmrf.runtime.arrays import Floats, Ints
+from medmrf.runtime.errors import InputError
 
 TABLE, POTTS, TRUNCATED_LINEAR, TRUNCATED_QUADRATIC, GRID_SPRING, POINT_SPRING = range(6)
 KIND_NAMES = (

@@ -1,9 +1,9 @@
 """What a pair of labels costs on an edge."""
 
-from medmrf.arrays import Floats, Ints
-from medmrf.kernels import borrowing_kernel, inline_kernel
 from medmrf.mrf.domains import Positions
 from medmrf.mrf.pairwise import GRID_SPRING, POTTS, TABLE, TRUNCATED_LINEAR, TRUNCATED_QUADRATIC, Edges
+from medmrf.runtime.arrays import Floats, Ints
+from medmrf.runtime.kernels import borrowing_kernel, inline_kernel
 
 
 @inline_kernel

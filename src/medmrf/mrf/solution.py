@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from medmrf.arrays import Floats, Ints
-from medmrf.errors import InputError
+from medmrf.runtime.arrays import Floats, Ints
+from medmrf.runtime.errors import InputError
 
 StopReason = Literal["optimal", "converged", "iterations", "time", "callback", "infeasible"]
 

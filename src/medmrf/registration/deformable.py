@@ -5,20 +5,20 @@ from functools import partial
 
 import numpy as np
 
-from medmrf.arrays import Floats, Ints
 from medmrf.imaging.similarities.correlation import LocalCorrelation
 from medmrf.imaging.similarities.measure import MakeSmoothMeasure
 from medmrf.imaging.similarities.metrics import Metric
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.solution import Solution
-from medmrf.registration.dense import solve_dense
-from medmrf.registration.folding import unfolded
-from medmrf.registration.lattice import LevelRecord, carried, stepped
+from medmrf.registration.continuous.refinement import polish
+from medmrf.registration.continuous.regularisation import Stiffness
+from medmrf.registration.discrete.dense import solve_dense
+from medmrf.registration.discrete.lattice import LevelRecord, carried, stepped
+from medmrf.registration.fields.folding import unfolded
+from medmrf.registration.fields.spline import Spline
 from medmrf.registration.options import RegistrationOptions
-from medmrf.registration.polish import polish
 from medmrf.registration.pyramid import Level, Side
-from medmrf.registration.smoothness import Stiffness
-from medmrf.registration.spline import Spline
+from medmrf.runtime.arrays import Floats, Ints
 
 # A third dense level, at full resolution in a volume, would double the time and change no result.
 DENSE_LEVELS = 2
@@ -76,7 +76,7 @@ class Deformer:
 
     def refine(self, factor: int) -> None:
         # Imported here, so that the usual run does not load FastPD.
-        from medmrf.registration.sparse import refine_sparse
+        from medmrf.registration.discrete.sparse import refine_sparse
 
         level, spline = self._at(factor, DISCRETE_CELL_VOXELS * factor)
         covariance = self.covariance_at(spline)

@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from medmrf.arrays import Bools
-from medmrf.errors import InputError
 from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import resample
 from medmrf.registration.options import RegistrationOptions
 from medmrf.registration.pyramid import Pyramid, Side, on_grid, working_grids
+from medmrf.runtime.arrays import Bools
+from medmrf.runtime.errors import InputError
 
 # A descriptor and a window span about this many voxels, so fewer along every axis show no structure.
 FEWEST_VOXELS = 6

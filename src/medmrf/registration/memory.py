@@ -3,10 +3,10 @@
 import math
 from dataclasses import replace
 
-from medmrf.errors import InputError
 from medmrf.imaging.image import Grid
 from medmrf.registration.options import RegistrationOptions
 from medmrf.registration.pyramid import field_grid, working_grids
+from medmrf.runtime.errors import InputError
 
 # Measured peaks, rounded up. The working stage is over before the field is made.
 PROGRAM_BYTES = 250e6

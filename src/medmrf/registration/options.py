@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from numbers import Real
 
-from medmrf.errors import InputError
 from medmrf.imaging.similarities.measure import CostFunction
 from medmrf.imaging.similarities.metrics import METRICS
+from medmrf.runtime.errors import InputError
 
 CHOICES = {
     "kind": ("deformable", "affine", "rigid"),

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from medmrf.arrays import Floats
 from medmrf.imaging.image import Image
 from medmrf.imaging.resample import interpolate
-from medmrf.registration.folding import unfolded
-from medmrf.registration.spline import Spline
+from medmrf.registration.fields.folding import unfolded
+from medmrf.registration.fields.spline import Spline
+from medmrf.runtime.arrays import Floats
 
 CONTROL_POINTS_A_SIDE = 6
 POINT_COUNT = 200

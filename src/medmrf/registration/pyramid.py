@@ -11,12 +11,12 @@ from itertools import permutations
 
 import numpy as np
 
-from medmrf.arrays import Floats
 from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import resample
 from medmrf.imaging.separable import Band, apply_bands, band_of
-from medmrf.registration.sampling import sample, whole_rows
-from medmrf.registration.spline import Spline, cell_centres
+from medmrf.registration.continuous.sampling import sample, whole_rows
+from medmrf.registration.fields.spline import Spline, cell_centres
+from medmrf.runtime.arrays import Floats
 
 # More working voxels than this cost time and, on the test sets, gain little.
 MOST_WORKING_VOXELS = {2: 640**2, 3: 2_500_000}

@@ -6,22 +6,22 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from medmrf.arrays import Floats
-from medmrf.errors import InputError
 from medmrf.imaging.image import Image
 from medmrf.imaging.similarities.metrics import Metric, metric_of
-from medmrf.progress import Progress, unwatched
 from medmrf.registration.deformable import DISCRETE_CELL_VOXELS, Deformer
-from medmrf.registration.fields import field_of, spline_of
+from medmrf.registration.fields.conversion import field_of, spline_of
+from medmrf.registration.fields.spline import Spline
 from medmrf.registration.inputs import check_grids, working_side
-from medmrf.registration.linear import find_pose, match_blocks, polish_pose
+from medmrf.registration.linear.alignment import find_pose, match_blocks, polish_pose
+from medmrf.registration.linear.initial_alignment import edge_agreement
 from medmrf.registration.memory import check_memory
 from medmrf.registration.options import RegistrationOptions
-from medmrf.registration.placement import edge_agreement
 from medmrf.registration.pyramid import Level, Side, field_grid, working_grids
-from medmrf.registration.spline import Spline
 from medmrf.registration.transform import Findings, Transform, checked_affine
 from medmrf.registration.uncertainty import uncertainty_of
+from medmrf.runtime.arrays import Floats
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.progress import Progress, unwatched
 
 DEFAULTS = RegistrationOptions()
 # After alignment, unrelated images reached an agreement of 0.17, and related ones at least 0.36.

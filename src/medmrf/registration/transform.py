@@ -8,17 +8,23 @@ from typing import Self, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from medmrf.arrays import Array, Floats
-from medmrf.errors import InputError
 from medmrf.imaging.image import Grid, Image, apply_affine
 from medmrf.imaging.resample import interpolate, resample
 from medmrf.imaging.separable import as_volume
-from medmrf.kernels import Kernel
 from medmrf.mrf.checks import as_numbers
-from medmrf.registration.jacobian import jacobian_determinants
-from medmrf.registration.lattice import LevelRecord
-from medmrf.registration.mapping import Residual, go_backwards, go_forwards, lattice_points, residual_of
-from medmrf.threads import map_in_threads
+from medmrf.registration.discrete.lattice import LevelRecord
+from medmrf.registration.fields.jacobian import jacobian_determinants
+from medmrf.registration.fields.mapping import (
+    Residual,
+    go_backwards,
+    go_forwards,
+    lattice_points,
+    residual_of,
+)
+from medmrf.runtime.arrays import Array, Floats
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.kernels import Kernel
+from medmrf.runtime.threads import map_in_threads
 
 # Images are warped in pieces of about this many voxels, which fit the cache.
 PIECE_VOXELS = 32_768

@@ -10,7 +10,7 @@ import numpy as np
 from medmrf.imaging.filters import smooth
 from medmrf.imaging.image import Grid, Image
 from medmrf.registration.deformable import Deformer
-from medmrf.registration.spline import Spline
+from medmrf.registration.fields.spline import Spline
 
 # The share of the discrete level's doubt that the finer levels leave, under a supple and a firm polish.
 REMAINING_DOUBTS = (0.08, 0.15)

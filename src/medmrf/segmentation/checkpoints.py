@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from medmrf.arrays import Floats
+from medmrf.runtime.arrays import Floats
 
 
 @dataclass(frozen=True, eq=False)

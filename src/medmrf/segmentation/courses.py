@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from medmrf.arrays import Bools, Floats
-from medmrf.errors import InputError
 from medmrf.imaging.case import Case
 from medmrf.imaging.image import Grid
-from medmrf.progress import Progress
-from medmrf.segmentation.appearance import Calibrate, Example, Limits
+from medmrf.runtime.arrays import Bools, Floats
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.progress import Progress
+from medmrf.segmentation.appearance.network.appearance import NetworkAppearance
+from medmrf.segmentation.appearance.network.learning import Course, first_state, learn_network, plan_course
+from medmrf.segmentation.appearance.protocol import Calibrate, Example, Limits
 from medmrf.segmentation.checkpoints import Checkpoint
-from medmrf.segmentation.network.appearance import NetworkAppearance
-from medmrf.segmentation.network.learning import Course, first_state, learn_network, plan_course
 from medmrf.segmentation.options import TrainingOptions
 
 HELD_OUT_SHARE = 0.15

@@ -7,9 +7,9 @@ from typing import Protocol, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from medmrf.arrays import Floats
-from medmrf.errors import InputError
 from medmrf.imaging.image import Grid, Image
+from medmrf.runtime.arrays import Floats
+from medmrf.runtime.errors import InputError
 from medmrf.segmentation.outline import Outline
 from medmrf.solvers.run import Method
 

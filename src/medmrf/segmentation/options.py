@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from medmrf.errors import InputError
+from medmrf.runtime.errors import InputError
 
 CHOICES = {
     "appearance": ("network", "daisy", "sift4", "sift8", "regions"),

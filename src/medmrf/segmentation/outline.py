@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from medmrf.arrays import Bools, Floats, Ints
-from medmrf.errors import InputError
 from medmrf.imaging.image import Grid
 from medmrf.mrf.solution import Solution, relative_gap
+from medmrf.runtime.arrays import Bools, Floats, Ints
+from medmrf.runtime.errors import InputError
 from medmrf.shapes.mesh import Mesh
 
 

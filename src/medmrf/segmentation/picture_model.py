@@ -8,18 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from medmrf.arrays import Floats
-from medmrf.errors import InputError
 from medmrf.imaging.image import Grid, Image, apply_affine
 from medmrf.imaging.resample import resample
-from medmrf.segmentation import review, search
-from medmrf.segmentation.appearance import Appearance, Evidence, Limits
-from medmrf.segmentation.contour_pass import Contour, Pin, fit_contours, nearest_on_contour
-from medmrf.segmentation.masks import masks_of
+from medmrf.runtime.arrays import Floats
+from medmrf.runtime.errors import InputError
+from medmrf.segmentation import review
+from medmrf.segmentation.appearance.protocol import Appearance, Evidence, Limits
+from medmrf.segmentation.contours import search
+from medmrf.segmentation.contours.contour_pass import Contour, Pin, fit_contours, nearest_on_contour
+from medmrf.segmentation.contours.masks import masks_of
+from medmrf.segmentation.contours.parts import Parts, spans_of, structure_spans
+from medmrf.segmentation.contours.poses import SCALE_STEP, Poses, frame_of, pose_change, turned_and_scaled
 from medmrf.segmentation.model import Model, Pins
 from medmrf.segmentation.outline import Outline, Stage
-from medmrf.segmentation.parts import Parts, spans_of, structure_spans
-from medmrf.segmentation.poses import SCALE_STEP, Poses, frame_of, pose_change, turned_and_scaled
 from medmrf.segmentation.views import prepare, view_of
 from medmrf.shapes.alignment import scale_of
 from medmrf.shapes.geometry import without_loops

@@ -5,26 +5,26 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from medmrf.arrays import Array, Floats
-from medmrf.errors import InputError
 from medmrf.imaging.case import Case
 from medmrf.imaging.image import Grid, Image, apply_affine
 from medmrf.imaging.resample import block_means, resample
-from medmrf.progress import Progress
-from medmrf.segmentation.annotations import annotate, has_landmarks
-from medmrf.segmentation.appearance import Appearance, Example, Limits
+from medmrf.runtime.arrays import Array, Floats
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.progress import Progress
+from medmrf.runtime.threads import map_in_threads
+from medmrf.segmentation.appearance.descriptors.templates import learn_templates
+from medmrf.segmentation.appearance.protocol import Appearance, Example, Limits
 from medmrf.segmentation.checkpoints import Checkpoint
+from medmrf.segmentation.contours.annotations import annotate, has_landmarks
+from medmrf.segmentation.contours.parts import Parts, learn_parts, structure_spans
+from medmrf.segmentation.contours.poses import SCALE_STEP, frame_of, learn_poses, turned_and_scaled
 from medmrf.segmentation.courses import check_grids, hold_out, shared_label_values, train_network
 from medmrf.segmentation.options import TrainingOptions
-from medmrf.segmentation.parts import Parts, learn_parts, structure_spans
 from medmrf.segmentation.picture_model import PictureModel, check_aspect
-from medmrf.segmentation.poses import SCALE_STEP, frame_of, learn_poses, turned_and_scaled
 from medmrf.segmentation.review import learn_limits
-from medmrf.segmentation.templates import learn_templates
 from medmrf.segmentation.views import prepare
 from medmrf.shapes.mesh import Mesh
 from medmrf.shapes.raster import fill
-from medmrf.threads import map_in_threads
 
 PATCH_OVER_SHAPE = 1.15  # at least; a patch is rounded up to whole cells of the network
 LEAST_PATCH_PX = 64
@@ -93,7 +93,7 @@ def train_on_pictures(
             examples, patch, np.ones(2), options, calibrate, progress, checkpoint
         )
     elif options.learner == "svm":
-        from medmrf.segmentation.svm.learning import learn_jointly
+        from medmrf.segmentation.appearance.descriptors.svm.learning import learn_jointly
 
         appearance, parts, limits = learn_jointly(examples, parts, options, calibrate, progress)
     else:

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from medmrf.arrays import Floats
-from medmrf.segmentation.appearance import Evidence, Limits
+from medmrf.runtime.arrays import Floats
+from medmrf.segmentation.appearance.protocol import Evidence, Limits
 from medmrf.segmentation.views import box_around
 from medmrf.shapes.mesh import Mesh
 from medmrf.shapes.raster import fill

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from medmrf.errors import InputError
 from medmrf.imaging.case import Case
-from medmrf.progress import Progress, unwatched
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.progress import Progress, unwatched
 from medmrf.segmentation.checkpoints import Checkpoint
 from medmrf.segmentation.model import Model
 from medmrf.segmentation.options import TrainingOptions

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from medmrf.arrays import Floats
-from medmrf.errors import InputError
 from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import reduce_for, resample
+from medmrf.runtime.arrays import Floats
+from medmrf.runtime.errors import InputError
 
 # Markers, metal and dead pixels lie beyond these percentiles.
 DARKEST_AND_BRIGHTEST_PERCENT = (0.2, 99.8)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from medmrf.arrays import Floats
-from medmrf.errors import InputError
 from medmrf.imaging.case import Case
 from medmrf.imaging.image import Grid
-from medmrf.segmentation.network.warping import THICK_SLICE_RATIO
+from medmrf.runtime.arrays import Floats
+from medmrf.runtime.errors import InputError
+from medmrf.segmentation.appearance.network.spatial_augmentation import THICK_SLICE_RATIO
 from medmrf.segmentation.views import covering_grid
 
 PATCH_OVER_SHAPE = 1.15  # at least; a patch is rounded up to whole cells of the network

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from medmrf.arrays import Floats
-from medmrf.errors import InputError
 from medmrf.imaging.image import Grid, Image
-from medmrf.segmentation.appearance import Limits
+from medmrf.runtime.arrays import Floats
+from medmrf.runtime.errors import InputError
+from medmrf.segmentation.appearance.network.appearance import NetworkAppearance
+from medmrf.segmentation.appearance.protocol import Limits
 from medmrf.segmentation.model import Model, Pins
-from medmrf.segmentation.network.appearance import NetworkAppearance
 from medmrf.segmentation.outline import Outline
 from medmrf.segmentation.review import BLANK, reasons_past_limits
 from medmrf.segmentation.surfaces.model import DataTerm, SurfaceModel

@@ -5,15 +5,15 @@ from itertools import product
 
 import numpy as np
 
-from medmrf.arrays import Floats, Ints
 from medmrf.imaging.filters import smooth
 from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import block_means, resample
-from medmrf.segmentation.network.appearance import NetworkAppearance
+from medmrf.runtime.arrays import Floats, Ints
+from medmrf.runtime.threads import map_in_threads
+from medmrf.segmentation.appearance.network.appearance import NetworkAppearance
 from medmrf.segmentation.review import bounded
 from medmrf.segmentation.views import View, box_around, prepare
 from medmrf.segmentation.volume_frames import VolumeFrames
-from medmrf.threads import map_in_threads
 
 # The network sees tiles this much larger than its training patches, and they overlap by half a patch.
 TILE_OVER_PATCH = 1.5

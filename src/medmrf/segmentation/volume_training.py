@@ -5,15 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from medmrf.errors import InputError
 from medmrf.imaging.case import Case
 from medmrf.imaging.image import Image
 from medmrf.imaging.resample import resample
-from medmrf.progress import Progress
-from medmrf.segmentation.appearance import Example, Limits
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.progress import Progress
+from medmrf.runtime.threads import map_in_threads
+from medmrf.segmentation.appearance.network.appearance import NetworkAppearance
+from medmrf.segmentation.appearance.protocol import Example, Limits
 from medmrf.segmentation.checkpoints import Checkpoint
 from medmrf.segmentation.courses import check_grids, hold_out, shared_label_values, train_network
-from medmrf.segmentation.network.appearance import NetworkAppearance
 from medmrf.segmentation.options import TrainingOptions
 from medmrf.segmentation.review import learn_limits
 from medmrf.segmentation.surfaces.learning import learn_surface_model
@@ -21,7 +22,6 @@ from medmrf.segmentation.surfaces.model import DataTerm
 from medmrf.segmentation.views import prepare
 from medmrf.segmentation.volume_frames import VolumeFrames, learn_frames, structure_points
 from medmrf.segmentation.volume_model import VolumeModel
-from medmrf.threads import map_in_threads
 
 # A volume with this many times the voxels of its frame is kept on the frame, to save memory.
 MOST_OVERSAMPLING = 3

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from medmrf.arrays import Bools, Floats
-from medmrf.errors import InputError
 from medmrf.imaging.image import apply_affine
+from medmrf.runtime.arrays import Bools, Floats
+from medmrf.runtime.errors import InputError
 
 # Procrustes analysis ends when the mean moves by this share of its size; a few rounds suffice.
 SETTLED = 1e-8

@@ -7,9 +7,9 @@ import math
 
 import numpy as np
 
-from medmrf.arrays import Floats
-from medmrf.errors import InputError
-from medmrf.kernels import kernel
+from medmrf.runtime.arrays import Floats
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.kernels import kernel
 from medmrf.shapes.mesh import Mesh
 from medmrf.shapes.raster import fill
 

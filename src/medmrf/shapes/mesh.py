@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from medmrf.arrays import Floats, Ints
+from medmrf.runtime.arrays import Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)

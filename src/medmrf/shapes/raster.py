@@ -9,9 +9,9 @@ import math
 
 import numpy as np
 
-from medmrf.arrays import Bools, Floats, Ints
-from medmrf.errors import InputError
-from medmrf.kernels import inline_kernel, kernel
+from medmrf.runtime.arrays import Bools, Floats, Ints
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.kernels import inline_kernel, kernel
 from medmrf.shapes.mesh import Mesh
 
 

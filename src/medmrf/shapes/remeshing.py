@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from medmrf.arrays import Floats
 from medmrf.imaging.image import Image
+from medmrf.runtime.arrays import Floats
 from medmrf.shapes.geometry import vertex_normals, wound_outwards
 from medmrf.shapes.mesh import Mesh
 

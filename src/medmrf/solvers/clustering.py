@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from medmrf.arrays import Bools, Floats, Ints
-from medmrf.errors import InputError
-from medmrf.kernels import kernel
 from medmrf.mrf.checks import as_finite, as_numbers
+from medmrf.runtime.arrays import Bools, Floats, Ints
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.kernels import kernel
 
 # The dual has stalled when a step raises it by less than this share of all that it has risen.
 STALL_SHARE = 1e-5

@@ -7,9 +7,9 @@ from typing import ClassVar, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from medmrf.arrays import Ints
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.solution import Duals, Solution, StopReason, relative_gap
+from medmrf.runtime.arrays import Ints
 from medmrf.solvers.clock import working_time
 
 

@@ -6,24 +6,24 @@ from numbers import Real
 
 from numpy.typing import ArrayLike
 
-from medmrf.errors import InputError
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.solution import Solution
+from medmrf.runtime.errors import InputError
 from medmrf.solvers.run import Callback, Method, Run
 
 # Each name's module and options class. A method is imported when it is asked for, so commands start fast.
 METHODS = {
-    "auto": ("auto", "Auto"),
-    "fastpd": ("fastpd", "FastPD"),
-    "expansion": ("expansion", "Expansion"),
-    "swap": ("swap", "Swap"),
-    "trws": ("trws", "TRWS"),
-    "subgradient": ("subgradient", "Subgradient"),
-    "admm": ("admm", "ADMM"),
-    "tree": ("trees", "Tree"),
-    "cycles": ("cycles", "Cycles"),
-    "exact": ("elimination", "Exact"),
-    "local": ("local_search", "LocalSearch"),
+    "auto": ("portfolio.auto", "Auto"),
+    "fastpd": ("graphcut.fastpd", "FastPD"),
+    "expansion": ("graphcut.expansion", "Expansion"),
+    "swap": ("graphcut.swap", "Swap"),
+    "trws": ("message_passing.trws", "TRWS"),
+    "subgradient": ("message_passing.subgradient", "Subgradient"),
+    "admm": ("message_passing.admm", "ADMM"),
+    "tree": ("message_passing.trees", "Tree"),
+    "cycles": ("dual_ascent.cycles", "Cycles"),
+    "exact": ("exact.elimination", "Exact"),
+    "local": ("local_search.search", "LocalSearch"),
 }
 
 

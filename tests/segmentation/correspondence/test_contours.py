@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from medmrf.errors import InputError
 from medmrf.imaging.case import Case
 from medmrf.imaging.image import Grid, Image
+from medmrf.runtime.errors import InputError
 from medmrf.segmentation.correspondence.contours import corresponding_contours
 from medmrf.shapes.mesh import Mesh
 from medmrf.shapes.phantoms import chest_phantom

@@ -5,9 +5,9 @@ import pytest
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from medmrf.errors import InputError
 from medmrf.imaging.case import Case
 from medmrf.imaging.image import Grid, Image
+from medmrf.runtime.errors import InputError
 from medmrf.segmentation.surfaces.learning import learn_surface_model
 from medmrf.shapes.phantoms import heart_phantom
 from medmrf.shapes.raster import fill

@@ -9,11 +9,11 @@ import math
 
 import numpy as np
 
-from medmrf.arrays import Array, Floats
 from medmrf.imaging.filters import filter_axis
 from medmrf.imaging.separable import as_volume, block_sums, share
 from medmrf.imaging.similarities.measure import SmoothMeasure, weighted_mean
-from medmrf.kernels import finite_kernel
+from medmrf.runtime.arrays import Array, Floats
+from medmrf.runtime.kernels import finite_kernel
 
 # Narrow windows follow thin vessels and sliding surfaces best. Where the sign may change from place to
 # place they are narrower still, so that few span two kinds of edge.

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from medmrf.arrays import Array, Floats
 from medmrf.imaging.similarities.measure import SmoothMeasure, weighted_mean
+from medmrf.runtime.arrays import Array, Floats
 
 # Below this share of a typical step between neighbours, |d| is rounded off to give it a derivative.
 ROUNDED_STEPS = 0.1

@@ -7,9 +7,9 @@ be summed over any part of the image.
 
 import numpy as np
 
-from medmrf.arrays import Array, Floats
 from medmrf.imaging.filters import smooth
 from medmrf.imaging.similarities.measure import SmoothMeasure
+from medmrf.runtime.arrays import Array, Floats
 
 BINS = 48
 PARZEN_SIGMA_BINS = 1.0

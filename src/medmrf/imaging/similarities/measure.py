@@ -5,9 +5,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from medmrf.arrays import Array, Floats, Ints
-from medmrf.errors import InputError
 from medmrf.imaging.separable import block_sums
+from medmrf.runtime.arrays import Array, Floats, Ints
+from medmrf.runtime.errors import InputError
 
 CostFunction: TypeAlias = Callable[[Floats, Floats], Floats]
 """Takes the fixed and the warped moving voxels, and returns a cost for each voxel: low where they agree."""

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from medmrf.arrays import Floats
 from medmrf.imaging.similarities.correlation import LocalCorrelation
 from medmrf.imaging.similarities.differences import AbsoluteDifference, SquaredDifference
 from medmrf.imaging.similarities.information import MutualInformation, NormalisedMutualInformation
 from medmrf.imaging.similarities.measure import CostFunction, MakeSmoothMeasure, Measure, UsersMeasure
 from medmrf.imaging.similarities.mind import SelfSimilarity
+from medmrf.runtime.arrays import Floats
 
 
 class Metric(NamedTuple):

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from medmrf.arrays import Array, Floats, Ints
-from medmrf.errors import InputError
 from medmrf.imaging.case import Case
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.pairwise import TruncatedQuadratic
-from medmrf.progress import Progress, unwatched
+from medmrf.runtime.arrays import Array, Floats, Ints
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.progress import Progress, unwatched
 from medmrf.segmentation.correspondence.tracing import (
     TRACE_POINTS,
     Part,
@@ -26,8 +26,8 @@ from medmrf.segmentation.correspondence.tracing import (
 )
 from medmrf.shapes.alignment import procrustes
 from medmrf.shapes.mesh import Mesh
+from medmrf.solvers.message_passing.trws import TRWS
 from medmrf.solvers.solve import solve
-from medmrf.solvers.trws import TRWS
 
 Shape = dict[Part, Array]
 

@@ -10,9 +10,10 @@ from functools import partial
 
 import numpy as np
 
-from medmrf.arrays import Floats
 from medmrf.imaging.case import Case
-from medmrf.progress import Progress, unwatched
+from medmrf.runtime.arrays import Floats
+from medmrf.runtime.progress import Progress, unwatched
+from medmrf.runtime.threads import map_in_threads
 from medmrf.segmentation.correspondence.seed import labelled, seed_template
 from medmrf.segmentation.surfaces.controls import move_controls
 from medmrf.segmentation.surfaces.evidence import LogOdds
@@ -21,7 +22,6 @@ from medmrf.segmentation.surfaces.prior import DistancePrior
 from medmrf.segmentation.surfaces.refinement import refine
 from medmrf.segmentation.surfaces.template import Template
 from medmrf.shapes.alignment import procrustes, scale_of
-from medmrf.threads import map_in_threads
 
 # The mean of so many cases has lost the quirks of the first.
 FIRST_ROUND_CASES = 16

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from medmrf.arrays import Floats
 from medmrf.imaging.case import Case
 from medmrf.imaging.filters import smooth
 from medmrf.imaging.image import Grid, Image, apply_affine
 from medmrf.imaging.resample import resample
+from medmrf.runtime.arrays import Floats
 from medmrf.segmentation.correspondence.tracing import SPECK_SHARE
 from medmrf.segmentation.surfaces.evidence import LogOdds, signed_depths, window
 from medmrf.segmentation.surfaces.pose import find_pose

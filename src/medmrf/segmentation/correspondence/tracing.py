@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from medmrf.arrays import Array, Bools, Floats
 from medmrf.imaging.case import Case
 from medmrf.imaging.image import Grid
+from medmrf.runtime.arrays import Array, Bools, Floats
 from medmrf.shapes.geometry import signed_volume
 from medmrf.shapes.mesh import Mesh
 

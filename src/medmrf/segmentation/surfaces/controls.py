@@ -8,19 +8,19 @@ from itertools import product
 
 import numpy as np
 
-from medmrf.arrays import Floats, Ints
 from medmrf.imaging.image import apply_affine
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.pairwise import Table
+from medmrf.runtime.arrays import Floats, Ints
 from medmrf.segmentation.outline import Stage
 from medmrf.segmentation.surfaces.evidence import Evidence
 from medmrf.segmentation.surfaces.pins import NO_PINS, Pins
 from medmrf.segmentation.surfaces.prior import DistancePrior
 from medmrf.segmentation.surfaces.template import Template
 from medmrf.shapes.alignment import fit_rigid, scale_of
+from medmrf.solvers.message_passing.trws import TRWS
 from medmrf.solvers.run import Method
 from medmrf.solvers.solve import solve
-from medmrf.solvers.trws import TRWS
 
 # The length of each round's moves, in radii of the organ.
 STEPS = (0.16, 0.13, 0.1, 0.08, 0.05, 0.03)

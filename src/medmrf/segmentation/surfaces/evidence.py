@@ -6,10 +6,10 @@ from typing import ClassVar, Protocol, Self
 
 import numpy as np
 
-from medmrf.arrays import Bools, Floats, Ints
 from medmrf.imaging.case import Case
 from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import block_means, interpolate
+from medmrf.runtime.arrays import Bools, Floats, Ints
 from medmrf.segmentation.surfaces.template import Template
 
 # No voxel is surer than this, so that between two thick slices the boundary falls near the middle.

@@ -8,8 +8,8 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from medmrf.arrays import Bools, Floats, Ints
-from medmrf.errors import InputError
+from medmrf.runtime.arrays import Bools, Floats, Ints
+from medmrf.runtime.errors import InputError
 from medmrf.solvers.clustering import cluster
 
 Graph = Literal["sparse", "complete", "random"]

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from medmrf.errors import InputError
 from medmrf.imaging.case import Case
-from medmrf.progress import Progress, unwatched
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.progress import Progress, unwatched
 from medmrf.segmentation.correspondence.meshes import Surfaces, corresponding_surfaces
 from medmrf.segmentation.correspondence.seed import labelled, usual_piece_counts
 from medmrf.segmentation.surfaces.model import SurfaceModel

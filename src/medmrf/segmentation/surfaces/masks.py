@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from medmrf.arrays import Bools, Floats
 from medmrf.imaging.filters import smooth
 from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import resample
+from medmrf.runtime.arrays import Bools, Floats
 from medmrf.segmentation.surfaces.evidence import SUREST_LOG_ODDS, LogOdds, probability, thick_axes, window
 from medmrf.segmentation.surfaces.pins import Pins
 from medmrf.segmentation.surfaces.slices import GAP_SHARE

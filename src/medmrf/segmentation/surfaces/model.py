@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from medmrf.arrays import Bools, Floats
 from medmrf.imaging.image import Grid, Image, apply_affine
+from medmrf.runtime.arrays import Bools, Floats
 from medmrf.segmentation.outline import Outline, Stage
 from medmrf.segmentation.surfaces.controls import move_controls
 from medmrf.segmentation.surfaces.evidence import SUREST_LOG_ODDS, Evidence, LogOdds, probability

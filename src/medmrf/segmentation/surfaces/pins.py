@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from medmrf.arrays import Floats, Ints
+from medmrf.runtime.arrays import Floats, Ints
 from medmrf.segmentation.surfaces.template import Template
 
 # A pin rules within about this many radii of the organ: a little more than its control point's cell.

@@ -9,9 +9,9 @@ from functools import cache
 
 import numpy as np
 
-from medmrf.arrays import Floats
 from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import block_means, interpolate
+from medmrf.runtime.arrays import Floats
 from medmrf.segmentation.surfaces.evidence import LogOdds, indices_of, probability
 from medmrf.segmentation.surfaces.pins import NO_PINS, Pins
 from medmrf.segmentation.surfaces.template import Template

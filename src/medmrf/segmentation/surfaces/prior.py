@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from medmrf.arrays import Floats, Ints
+from medmrf.runtime.arrays import Floats, Ints
 from medmrf.segmentation.surfaces.graphs import Graph, choose_edges
 
 # Before any case is seen, a distance is taken to vary by this share of itself plus this share of the mean.

@@ -5,15 +5,15 @@ A vertex is drawn to where the evidence turns from inside to outside, and pushed
 
 import numpy as np
 
-from medmrf.arrays import Floats
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.pairwise import TruncatedQuadratic
+from medmrf.runtime.arrays import Floats
 from medmrf.segmentation.outline import Stage
 from medmrf.segmentation.surfaces.evidence import Evidence
 from medmrf.segmentation.surfaces.pins import NO_PINS, Pins
 from medmrf.segmentation.surfaces.template import Template
+from medmrf.solvers.message_passing.trws import TRWS
 from medmrf.solvers.solve import solve
-from medmrf.solvers.trws import TRWS
 
 # The step between labels in each pass, in edge lengths, and the steps that a vertex may go either way.
 STEPS, REACH = (0.5, 0.35, 0.2), 4

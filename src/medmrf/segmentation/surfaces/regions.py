@@ -11,11 +11,11 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from medmrf.arrays import Bools, Floats, Ints
 from medmrf.imaging.case import Case
 from medmrf.imaging.filters import smooth
 from medmrf.imaging.image import Image
 from medmrf.imaging.resample import interpolate
+from medmrf.runtime.arrays import Bools, Floats, Ints
 from medmrf.segmentation.surfaces.evidence import indices_of
 from medmrf.segmentation.surfaces.template import Template
 

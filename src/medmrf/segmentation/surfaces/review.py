@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from medmrf.arrays import Bools, Floats
+from medmrf.runtime.arrays import Bools, Floats
 from medmrf.segmentation.surfaces.evidence import probability
 from medmrf.segmentation.surfaces.masks import Voxels
 from medmrf.segmentation.surfaces.template import Template

@@ -9,11 +9,11 @@ from typing import Self
 
 import numpy as np
 
-from medmrf.arrays import Array, Floats
 from medmrf.imaging.case import Case
 from medmrf.imaging.filters import smooth
 from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import block_means, interpolate_affine
+from medmrf.runtime.arrays import Array, Floats
 from medmrf.segmentation.surfaces.evidence import LogOdds, thick_axes
 from medmrf.shapes.mesh import Mesh
 

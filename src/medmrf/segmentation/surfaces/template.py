@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from medmrf.arrays import Floats, Ints
 from medmrf.imaging.image import Grid, apply_affine
+from medmrf.runtime.arrays import Floats, Ints
 from medmrf.shapes.alignment import fit_similarity
 from medmrf.shapes.geometry import signed_volume, vertex_normals
 from medmrf.shapes.mesh import Mesh

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from medmrf.arrays import Bools, Floats, Ints
+from medmrf.runtime.arrays import Bools, Floats, Ints
 from medmrf.segmentation.surfaces.evidence import thick_axes
 from medmrf.segmentation.surfaces.masks import Voxels
 from medmrf.segmentation.surfaces.template import Template

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from medmrf.arrays import Floats
-from medmrf.errors import InputError
 from medmrf.imaging.case import Case
 from medmrf.imaging.image import Image
+from medmrf.runtime.arrays import Floats
+from medmrf.runtime.errors import InputError
 from medmrf.shapes.mesh import Mesh
 from medmrf.shapes.raster import fill
 

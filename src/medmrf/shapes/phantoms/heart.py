@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from medmrf.arrays import Bools, Floats
 from medmrf.imaging.case import Case
 from medmrf.imaging.image import Image
+from medmrf.runtime.arrays import Bools, Floats
 
 SHAPE = (10, 64, 64)
 SPACING_MM = (8.0, 2.0, 2.0)

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from medmrf.arrays import Floats, Ints
-from medmrf.kernels import borrowing_kernel
+from medmrf.runtime.arrays import Floats, Ints
+from medmrf.runtime.kernels import borrowing_kernel
 from medmrf.solvers.tabular.tables import Tables
 
 # Samples are drawn from a table of 2**NOISE_BITS Gumbel variates, by a linear congruential generator.

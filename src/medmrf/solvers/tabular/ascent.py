@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from medmrf.arrays import Floats, Ints
-from medmrf.errors import InputError
+from medmrf.runtime.arrays import Floats, Ints
+from medmrf.runtime.errors import InputError
 from medmrf.solvers.tabular.relaxation import Relaxation
 from medmrf.solvers.tabular.survivors import Survivors
 from medmrf.solvers.tabular.tables import tabulate

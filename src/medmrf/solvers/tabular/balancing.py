@@ -9,8 +9,8 @@ do only chooses multipliers: the bound is computed afresh from those.
 import math
 from typing import NamedTuple
 
-from medmrf.arrays import Floats, Ints
-from medmrf.kernels import borrowing_kernel
+from medmrf.runtime.arrays import Floats, Ints
+from medmrf.runtime.kernels import borrowing_kernel
 from medmrf.solvers.tabular.tables import Tables
 
 # No weight falls below this, so that none vanishes. Products of two or three must stay normal numbers.

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from medmrf.arrays import Ints
+from medmrf.runtime.arrays import Ints
 from medmrf.solvers.tabular.annealing import chain_at, change_costs, sample
 from medmrf.solvers.tabular.buckets import ELIMINATION_WORK, eliminate
 from medmrf.solvers.tabular.orders import PLANNING_WORK, plan_elimination

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from medmrf.arrays import Floats, Ints
-from medmrf.kernels import borrowing_kernel, kernel
+from medmrf.runtime.arrays import Floats, Ints
+from medmrf.runtime.kernels import borrowing_kernel, kernel
 from medmrf.solvers.tabular.orders import PLANNING_WORK, Plan, candidate_plans, plan_elimination, sweep_ranks
 from medmrf.solvers.tabular.tables import Scopes, Tables, entry_count, starts_of
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from medmrf.arrays import Bools, Floats, Ints
-from medmrf.kernels import borrowing_kernel, kernel
+from medmrf.runtime.arrays import Bools, Floats, Ints
+from medmrf.runtime.kernels import borrowing_kernel, kernel
 from medmrf.solvers.tabular.balancing import Masks
 from medmrf.solvers.tabular.heaps import sift
 from medmrf.solvers.tabular.tables import Tables, starts_of

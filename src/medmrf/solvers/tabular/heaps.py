@@ -3,8 +3,8 @@
 `heap` lists the items, `place` gives each item's index in it, and `key` each item's key.
 """
 
-from medmrf.arrays import Floats, Ints
-from medmrf.kernels import borrowing_kernel
+from medmrf.runtime.arrays import Floats, Ints
+from medmrf.runtime.kernels import borrowing_kernel
 
 
 @borrowing_kernel

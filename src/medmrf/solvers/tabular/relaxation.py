@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from medmrf.arrays import Floats, Ints
-from medmrf.kernels import borrowing_kernel, kernel
+from medmrf.runtime.arrays import Floats, Ints
+from medmrf.runtime.kernels import borrowing_kernel, kernel
 from medmrf.solvers.tabular.balancing import (
     LEAST_WEIGHT,
     Tilts,

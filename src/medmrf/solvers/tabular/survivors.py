@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from medmrf.arrays import Bools, Floats, Ints
-from medmrf.solvers.combining.stages import Stage
+from medmrf.runtime.arrays import Bools, Floats, Ints
+from medmrf.solvers.portfolio.stages import Stage
 from medmrf.solvers.tabular.tables import entry_count, kept_counts, scopes_of
 
 # A label falls only if its bound passes the best energy by this share, so that rounding drops no optimum.

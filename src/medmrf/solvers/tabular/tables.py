@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from medmrf.arrays import Bools, Floats, Ints
-from medmrf.kernels import borrowing_kernel, kernel
 from medmrf.mrf.domains import Positions
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.factors import Factors
 from medmrf.mrf.pairwise import Edges
 from medmrf.mrf.prices import pair_price
+from medmrf.runtime.arrays import Bools, Floats, Ints
+from medmrf.runtime.kernels import borrowing_kernel, kernel
 
 
 class Scopes(NamedTuple):

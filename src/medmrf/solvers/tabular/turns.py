@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterator
 
 from medmrf.mrf.solution import StopReason
-from medmrf.solvers.combining.stages import Stage
+from medmrf.solvers.portfolio.stages import Stage
 
 # Nanoseconds of work that make one iteration, for the curves and the callback.
 ITERATION_WORK = 2e7

@@ -1,0 +1,115 @@
+"""A whole study in miniature, on phantoms: train, segment, register, score and report."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from medmrf.batch.pairs import register_table
+from medmrf.batch.scoring import evaluate_files
+from medmrf.batch.segmenting import segment_files
+from medmrf.evaluation.scores import Scores
+from medmrf.files.annotations.points import write_landmarks, write_points
+from medmrf.files.atomic import check_writable
+from medmrf.files.images.image_files import write_image
+from medmrf.files.stored.models import save_model
+from medmrf.files.tables.spreadsheets import write_table
+from medmrf.imaging.case import Case
+from medmrf.imaging.image import Image
+from medmrf.registration.phantoms import deformed_pair
+from medmrf.review.page import write_report
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.progress import Progress, unwatched
+from medmrf.segmentation.options import TrainingOptions
+from medmrf.segmentation.training import train
+from medmrf.shapes.phantoms import chest_phantom, heart_phantom
+
+# Marks a folder as the demo's own, so that it never writes over a user's study.
+MARKER = ".medmrf-demo"
+# Few enough cases and steps to end within two minutes on two cores, compilation included.
+TEST_CASES, TRAINING_CHESTS, TRAINING_HEARTS = 6, 32, 12
+CHEST_SIDE = 128
+CHEST_OPTIONS = TrainingOptions(steps=300)
+HEART_OPTIONS = TrainingOptions(steps=120)
+
+
+def demo(out: str | Path = "medmrf-demo", *, progress: Progress = unwatched) -> dict[str, Scores]:
+    """Run three small studies in `out/chests`, `out/hearts` and `out/registration`, and return their scores.
+
+    Each folder holds the inputs and tables too, as examples of the formats.
+    """
+    out = Path(out)
+    check_writable(out, "folder")
+    studies = {"chests": _chests, "hearts": _hearts, "registration": _registration}
+    for name in studies:
+        if (out / name).exists() and not (out / name / MARKER).exists():
+            raise InputError(f"{out / name}: the demo did not make it; choose another output folder")
+    scores = {}
+    for name, study in studies.items():
+        (out / name).mkdir(parents=True, exist_ok=True)
+        (out / name / MARKER).touch()
+        table = study(out / name, progress)
+        scores[name] = evaluate_files(out / name / "out", table)
+        write_report(out / name / "out")
+    return scores
+
+
+def write_cases(table: Path, cases: Mapping[str, Case]) -> None:
+    """Write phantoms as a user would hold them, with their table."""
+    rows = []
+    for name, case in cases.items():
+        grid = case.image.grid
+        suffix = ".png" if grid.ndim == 2 else ".nii.gz"
+        row = {"id": name, "image": f"images/{name}{suffix}"}
+        write_image(table.parent / row["image"], case.image)
+        if case.landmarks:
+            row["landmarks"] = f"landmarks/{name}.csv"
+            write_landmarks(table.parent / row["landmarks"], case.landmarks, grid)
+        else:
+            row["labels"] = f"labels/{name}{suffix}"
+            labels = sum(case.masks[structure] * value for structure, value in case.label_values.items())
+            write_image(table.parent / row["labels"], Image(np.asarray(labels, np.uint8), grid))
+        rows.append(row)
+    write_table(table, rows)
+
+
+def _chests(folder: Path, progress: Progress) -> Path:
+    return _learn_and_segment(
+        folder, "chest", partial(chest_phantom, size=CHEST_SIDE), TRAINING_CHESTS, CHEST_OPTIONS, progress
+    )
+
+
+def _hearts(folder: Path, progress: Progress) -> Path:
+    return _learn_and_segment(folder, "heart", heart_phantom, TRAINING_HEARTS, HEART_OPTIONS, progress)
+
+
+def _learn_and_segment(
+    folder: Path,
+    name: str,
+    phantom: Callable[[int], Case],
+    count: int,
+    options: TrainingOptions,
+    progress: Progress,
+) -> Path:
+    training = {f"{name}_{seed}": phantom(seed) for seed in range(TEST_CASES, TEST_CASES + count)}
+    write_cases(folder / "train.csv", training)
+    write_cases(folder / "test.csv", {f"{name}_{seed}": phantom(seed) for seed in range(TEST_CASES)})
+    save_model(train(list(training.values()), options, progress=progress), folder / "model.medmrf")
+    segment_files([folder / "test.csv"], folder / "model.medmrf", folder / "out", progress=progress)
+    return folder / "test.csv"
+
+
+def _registration(folder: Path, progress: Progress) -> Path:
+    pair = deformed_pair(chest_phantom(0).image)
+    row = {"id": "chest"}
+    for side, image, points in (
+        ("fixed", pair.fixed, pair.fixed_points),
+        ("moving", pair.moving, pair.moving_points),
+    ):
+        row |= {side: f"{side}.png", f"{side}_points": f"{side}_points.csv"}
+        write_image(folder / row[side], image)
+        write_points(folder / row[f"{side}_points"], image.grid.to_index(points), image.grid)
+    write_table(folder / "pairs.csv", [row])
+    register_table(folder / "pairs.csv", folder / "out", progress=progress)
+    return folder / "pairs.csv"

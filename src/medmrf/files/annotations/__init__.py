@@ -1,0 +1,1 @@
+"""Masks, label maps, points and meshes, on the grid of their image."""

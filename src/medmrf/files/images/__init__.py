@@ -1,0 +1,1 @@
+"""Images with their geometry, to and from each format."""

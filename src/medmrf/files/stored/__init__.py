@@ -1,0 +1,1 @@
+"""What medmrf stores and opens again: models, transforms, outlines and energies."""

@@ -1,0 +1,148 @@
+"""The folder that holds what a model found in one image."""
+
+import json
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from medmrf.files.annotations.points import read_landmarks, write_landmarks
+from medmrf.files.annotations.truth import read_labels_on, read_mask
+from medmrf.files.images.image_files import ENDINGS, output_suffix, stem_of, write_image
+from medmrf.files.jsontext import to_json
+from medmrf.files.names import distinct_names, safe_name
+from medmrf.files.reading import reading
+from medmrf.imaging.image import Grid, Image
+from medmrf.runtime.arrays import Bools, Floats
+from medmrf.segmentation.outline import Outline, Stage
+
+FORMAT_VERSION = 1
+RESULT_FILE = "result.json"
+EXPORTS = ("slicer", "dicom-seg")
+CUBIC_MM_IN_ML = 1000
+
+
+def write_outline(
+    folder: Path, outline: Outline, source: Path, exports: Collection[str] = (), series: str | None = None
+) -> None:
+    """Write landmarks, masks, the label map and meshes, in the formats that suit the input `source`."""
+    grid, suffix = outline.grid, output_suffix(source, outline.grid.ndim)
+    file_names = dict(zip(outline.masks, distinct_names(outline.masks), strict=True))
+    write_landmarks(folder / "landmarks.csv", outline.landmarks, grid, outline.landmark_confidence)
+    for structure, mask in outline.masks.items():
+        write_image(folder / "masks" / f"{file_names[structure]}{suffix}", Image(mask, grid))
+    if outline.label_values:
+        write_image(folder / f"labels{suffix}", Image(outline.label_map(), grid))
+    if grid.ndim == 3:
+        from medmrf.files.annotations.meshes import write_mesh
+
+        for structure, mesh in outline.meshes.items():
+            for ending in (".vtp", ".stl"):
+                write_mesh(folder / "meshes" / f"{file_names[structure]}{ending}", mesh, grid)
+    if "slicer" in exports:
+        from medmrf.files.annotations.markups.slicer import write_markups
+
+        write_markups(folder / "landmarks.mrk.json", outline.landmarks, grid)
+    if "dicom-seg" in exports:
+        from medmrf.files.annotations.dicom_seg import write_dicom_seg
+
+        write_dicom_seg(folder / "segmentation.dcm", outline.masks, source, series=series)
+
+
+def write_result(
+    folder: Path, outline: Outline, seconds: float, pins: Mapping[tuple[str, int], Floats]
+) -> dict[str, Any]:
+    """Write `result.json`, and return the outline's row of the summary."""
+    unit, sizes = structure_sizes(outline)
+    result = {
+        "format": "medmrf-outline",
+        "format_version": FORMAT_VERSION,
+        "needs_review": outline.needs_review,
+        "review_reasons": outline.review_reasons,
+        "confidence": outline.confidence,
+        "seconds": seconds,
+        "energy": outline.search.energy,
+        "lower_bound": outline.search.lower_bound,
+        "gap": outline.search.gap,
+        "structures": list(dict.fromkeys([*outline.masks, *outline.landmarks])),
+        "label_values": outline.label_values,
+        "sizes": sizes,
+        "size_unit": unit,
+        "pins": [
+            {"structure": structure, "index": index, **dict(zip("xyz", position[::-1], strict=False))}
+            for (structure, index), position in pins.items()
+        ],
+        "stages": [_described(stage) for stage in outline.stages],
+    }
+    (folder / RESULT_FILE).write_text(to_json(result, indent=1))
+    return {
+        "needs_review": outline.needs_review,
+        "review_reasons": "; ".join(outline.review_reasons),
+        "confidence": round(float(outline.confidence), 4),
+        "gap": float(f"{outline.search.gap:.3g}"),
+        "seconds": round(seconds, 3),
+        **{f"{structure}_{unit}": round(size, 3) for structure, size in sizes.items()},
+    }
+
+
+def structure_sizes(outline: Outline) -> tuple[str, dict[str, float]]:
+    """Return a unit, and each mask's volume or area in it."""
+    grid = outline.grid
+    if not grid.has_spacing:
+        unit, each = "px" if grid.ndim == 2 else "voxels", 1.0
+    else:
+        unit, each = ("mm2", grid.voxel_size) if grid.ndim == 2 else ("ml", grid.voxel_size / CUBIC_MM_IN_ML)
+    return unit, {name: float(np.count_nonzero(mask) * each) for name, mask in outline.masks.items()}
+
+
+def read_result(folder: Path) -> dict[str, Any]:
+    """Read the `result.json` of an outline or of a registration."""
+    with reading(folder / RESULT_FILE, "a result"):
+        return dict(json.loads((folder / RESULT_FILE).read_bytes()))
+
+
+class StoredOutline(NamedTuple):
+    """An outline as it is on disk now, with any corrections that the user made."""
+
+    landmarks: Mapping[str, Floats]
+    masks: Mapping[str, Bools]
+    label_values: Mapping[str, int]
+
+
+class OutlineFiles(NamedTuple):
+    """What a result's folder holds. Masks from another program need no `result.json` beside them."""
+
+    folder: Path
+    landmarks: tuple[str, ...]
+    masks: Mapping[str, Path]
+    label_values: Mapping[str, int]
+
+    @classmethod
+    def find(cls, folder: Path) -> "OutlineFiles":
+        result = read_result(folder) if (folder / RESULT_FILE).exists() else {}
+        masks = {stem_of(path): path for path in _images(folder / "masks", "[!.]*")}
+        structures = tuple(map(safe_name, result.get("structures", ())))
+        ordered = {name: masks[name] for name in structures if name in masks} | masks
+        values = {safe_name(name): value for name, value in result.get("label_values", {}).items()}
+        return cls(folder, structures, ordered, values)
+
+    def load(self, grid: Grid, edited: Collection[str] = ()) -> StoredOutline:
+        """Read the outline. A label map that is among the `edited` files outranks the masks that are not."""
+        points = self.folder / "landmarks.csv"
+        landmarks = read_landmarks(points, grid) if points.exists() else {}
+        masks = {name: read_mask(path, grid) for name, path in self.masks.items()}
+        for path in _images(self.folder, "labels.*"):
+            if path.name in edited:
+                labels = read_labels_on(path, grid).voxels
+                corrected = {name for name, mask in self.masks.items() if f"masks/{mask.name}" in edited}
+                masks |= {n: labels == value for n, value in self.label_values.items() if n not in corrected}
+        return StoredOutline(landmarks, masks, self.label_values)
+
+
+def _images(folder: Path, pattern: str) -> list[Path]:
+    return sorted(path for path in folder.glob(pattern) if path.name.lower().endswith(tuple(ENDINGS)))
+
+
+def _described(stage: Stage) -> dict[str, Any]:
+    return {**vars(stage), "gap": stage.gap}

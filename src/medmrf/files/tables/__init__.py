@@ -1,0 +1,1 @@
+"""Tables of cases and pairs, and data sets laid out as folders."""

@@ -1,0 +1,1 @@
+"""Continuous refinement of a deformation by gradient descent."""

@@ -1,0 +1,1 @@
+"""Deformation as an MRF whose labels are displacements of control points."""

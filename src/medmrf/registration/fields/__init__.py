@@ -1,0 +1,1 @@
+"""Splines and displacement fields: evaluating, inverting and keeping them from folding."""

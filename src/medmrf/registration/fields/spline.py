@@ -1,0 +1,91 @@
+"""A cubic B-spline of displacements, and the affine map that follows it.
+
+Lengths are in voxels of the working grid. The grid is cut into cubes of `spacing` voxels a side, with a
+control point at the centre of each. Beyond the outermost points the spline goes on in a straight line,
+so it holds any affine map exactly.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from medmrf.imaging.separable import apply_bands, band_of
+from medmrf.runtime.arrays import Floats
+
+
+def cell_centres(count: int, width: float) -> Floats:
+    """Return where cells of `width` working voxels have their centres, along one axis."""
+    return width * np.arange(count) + (width - 1) / 2
+
+
+def node_counts(shape: Sequence[int], spacing: int) -> tuple[int, ...]:
+    return tuple(max(2, -(-size // spacing)) for size in shape)
+
+
+def basis(places: Floats, count: int, spacing: float) -> Floats:
+    """Return the weight of each of `count` control points at each place along one axis."""
+    position = (places - (spacing - 1) / 2) / spacing
+    inside = np.clip(position, 0, count - 1)
+    distance = np.abs(inside[:, None] - np.arange(-1, count + 1))
+    weights = (np.maximum(2 - distance, 0) ** 3 - 4 * np.maximum(1 - distance, 0) ** 3) / 6
+    before, after, matrix = weights[:, 0], weights[:, -1], weights[:, 1:-1]
+    under, over = np.maximum(-position, 0), np.maximum(position - inside, 0)
+    matrix[:, 0] += 2 * before + under
+    matrix[:, 1] -= before + under
+    matrix[:, -1] += 2 * after + over
+    matrix[:, -2] -= after + over
+    return matrix
+
+
+def transform_vectors(matrix: Floats, vectors: Floats) -> Floats:
+    """Multiply vectors, whose components run along the first axis, by a matrix."""
+    return np.einsum("ij,j...->i...", matrix.astype(vectors.dtype), vectors)
+
+
+@dataclass(frozen=True, eq=False)
+class Spline:
+    """Takes index x of the fixed working grid to index `affine(x + u(x))` of the moving working grid."""
+
+    affine: Floats
+    spacing: int
+    displacements: Floats  # (D, *nodes), float32: the coefficients of u
+
+    @classmethod
+    def of_affine(cls, affine: Floats, shape: Sequence[int], spacing: int) -> Self:
+        return cls(affine, spacing, np.zeros((len(shape), *node_counts(shape, spacing)), np.float32))
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        return self.displacements.shape[1:]
+
+    def nodes(self) -> Floats:
+        """Return where the control points lie, with the components along the first axis."""
+        return np.indices(self.counts, np.float32) * self.spacing + np.float32((self.spacing - 1) / 2)
+
+    def targets(self) -> Floats:
+        """Return the coefficients of the whole map."""
+        targets = transform_vectors(self.affine[:-1, :-1], self.nodes() + self.displacements)
+        return targets + self.affine[:-1, -1].astype(np.float32).reshape(-1, *(1,) * len(self.counts))
+
+    def bases(self, places: Sequence[Floats]) -> list[Floats]:
+        return [basis(along, count, self.spacing) for along, count in zip(places, self.counts, strict=True)]
+
+    def evaluate(self, coefficients: Floats, places: Sequence[Floats]) -> Floats:
+        """Evaluate coefficients (channels, *nodes) on the lattice with the given places along each axis."""
+        return apply_bands(coefficients, [band_of(matrix) for matrix in self.bases(places)], 1)
+
+    def moved(self, displacements: Floats) -> Self:
+        return replace(self, displacements=np.ascontiguousarray(displacements, np.float32))
+
+    def respaced(self, shape: Sequence[int], spacing: int) -> Self:
+        """Return nearly the same map on another grid of control points."""
+        if spacing == self.spacing:
+            return self
+        bands = []
+        for matrix in self.bases([cell_centres(count, spacing) for count in node_counts(shape, spacing)]):
+            # A spline blurs its coefficients by (1, 4, 1) / 6; this undoes that to second order.
+            matrix[1:-1] -= np.diff(matrix, 2, axis=0) / 6
+            bands.append(band_of(matrix))
+        return replace(self, spacing=spacing, displacements=apply_bands(self.displacements, bands, 1))

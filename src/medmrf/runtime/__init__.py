@@ -1,0 +1,1 @@
+"""What every layer needs: compiling, vectors, threads, memory, progress and errors."""

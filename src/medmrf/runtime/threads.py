@@ -1,0 +1,75 @@
+"""Spreading work over cores.
+
+Kernels release the interpreter lock, so plain threads run them in parallel. Unlike Numba's own
+thread pools these are safe to enter from several threads, and add nothing to compilation time.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from itertools import pairwise
+from typing import TypeVar
+
+from medmrf.runtime.errors import InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_limit = threading.local()
+
+
+def thread_count() -> int:
+    """Return how many threads the calling thread may use."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return getattr(_limit, "count", None) or cores
+
+
+@contextmanager
+def limit_threads(count: int | None) -> Iterator[None]:
+    """Cap the threads of the work done inside this block, those of BLAS included. None sets no cap."""
+    from threadpoolctl import threadpool_limits
+
+    if count is not None and count < 1:
+        raise InputError(f"the number of threads must be at least 1, not {count}")
+    outer = getattr(_limit, "count", None)
+    _limit.count = count or outer
+    try:
+        with threadpool_limits(count):
+            yield
+    finally:
+        _limit.count = outer
+
+
+def work_alone() -> None:
+    """Keep the calling thread from starting more: for workers of a pool that already fills the cores."""
+    _limit.count = 1
+
+
+@cache
+def _pool(workers: int, process_id: int) -> ThreadPoolExecutor:
+    # Keyed by process, because a forked child inherits the pool but not its threads.
+    return ThreadPoolExecutor(workers, "medmrf", work_alone)
+
+
+def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Yield `function(item)` for each item, in order."""
+    workers = thread_count()
+    if workers == 1:
+        return map(function, items)
+    return _pool(workers, os.getpid()).map(function, items)
+
+
+def split_range(function: Callable[..., object], count: int, *arguments: object) -> None:
+    """Call `function(first, last, *arguments)` on one slice of `range(count)` for each thread.
+
+    The slices depend on the thread count, so each index must write only its own results.
+    """
+    parts = max(1, min(thread_count(), count))
+    if parts == 1:
+        function(0, count, *arguments)
+        return
+    bounds = pairwise(count * part // parts for part in range(parts + 1))
+    list(map_in_threads(lambda span: function(*span, *arguments), bounds))

@@ -1,0 +1,1 @@
+"""From an image to the costs of regions and landmarks."""

@@ -1,0 +1,1 @@
+"""Landmark costs that are linear in a dense descriptor."""

@@ -1,0 +1,84 @@
+"""All templates and springs as one vector of weights, in which the energy is linear."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from medmrf.imaging.descriptors import DenseDescriptors
+from medmrf.runtime.arrays import Floats
+from medmrf.runtime.threads import map_in_threads
+from medmrf.segmentation.appearance.descriptors.svm.lessons import Lesson
+from medmrf.segmentation.appearance.descriptors.templates import TemplateAppearance, coarse_pixels, whitening
+from medmrf.segmentation.contours.parts import Parts
+
+BACKGROUND_SAMPLES = 30_000  # descriptors from all over the pictures, enough for their covariance
+# The deviation of a landmark's costs over a picture, as the softmax learner finds it. The review's limits,
+# the landmarks' confidence and the coarse search's slack all take energies to be on this scale.
+COST_DEVIATION = 2.2
+WEAKEST_SPRING = 0.05  # as a share of its Gaussian stiffness
+
+
+@dataclass(frozen=True, eq=False)
+class WeightSpace:
+    """Templates for whitened descriptors come first, then stiffnesses as multiples of the Gaussian ones."""
+
+    descriptor: str
+    gaussian: Parts
+    covariance: Floats  # of descriptors over the pictures
+    mixing: Floats
+    prior_templates: Floats
+
+    @property
+    def prior(self) -> Floats:
+        return np.append(self.prior_templates, np.ones(self.gaussian.stiffness.size))
+
+    @property
+    def floor(self) -> Floats:
+        springs = np.full(self.gaussian.stiffness.size, WEAKEST_SPRING)
+        return np.append(np.full(self.prior_templates.size, -np.inf), springs)
+
+    def model(self, weights: Floats) -> tuple[TemplateAppearance, Parts]:
+        templates, springs = np.split(weights.astype(np.float32), [self.prior_templates.size])
+        stiffness = self.gaussian.stiffness * springs.reshape(-1, 2)
+        return (
+            TemplateAppearance(self.descriptor, templates.reshape(self.prior_templates.shape) @ self.mixing),
+            replace(self.gaussian, stiffness=stiffness),
+        )
+
+    def normalised_model(self, weights: Floats) -> tuple[TemplateAppearance, Parts]:
+        """Return the model with its whole energy scaled to `COST_DEVIATION`, which moves no optimum."""
+        templates = self.model(weights)[0].weights
+        deviation = np.sqrt(np.abs((templates @ self.covariance * templates).sum(axis=1))).mean()
+        return self.model(weights * (COST_DEVIATION / deviation if deviation > 0 else 1))
+
+    def direction(self, lesson: Lesson, descriptors: DenseDescriptors, positions: Floats) -> Floats:
+        """Return the vector whose product with the weights is the energy of `positions` less the truth's."""
+        templates = np.zeros_like(self.prior_templates)
+        at_found, at_truth = descriptors.at(np.array([positions, lesson.truth], int))
+        templates[lesson.nodes] = (at_found - at_truth) @ self.mixing
+        parts, springs = lesson.own_parts(self.gaussian), np.zeros(self.gaussian.stiffness.shape, np.float32)
+        found, true = (np.diff(x[parts.edges], axis=1)[:, 0] - parts.rest for x in (positions, lesson.truth))
+        springs[lesson.edges] = parts.stiffness * (found**2 - true**2)
+        return np.append(templates, springs)
+
+
+def weight_space(lessons: Sequence[Lesson], gaussian: Parts) -> WeightSpace:
+    """Take as the prior the Gaussian springs, and each landmark's linear discriminant against all pixels."""
+
+    def samples(lesson: Lesson) -> tuple[Floats, Floats]:
+        descriptors = lesson.descriptors()
+        pixels = coarse_pixels(descriptors).reshape(-1, 2)
+        spread = np.linspace(0, len(pixels) - 1, min(BACKGROUND_SAMPLES // len(lessons) + 2, len(pixels)))
+        return descriptors.at(pixels[spread.astype(int)]), descriptors.at(lesson.truth.astype(int))
+
+    backgrounds, truths = zip(*map_in_threads(samples, lessons), strict=True)
+    background = np.concatenate(backgrounds)
+    mixing, mean = whitening(background), background.mean(axis=0)
+    templates = np.zeros((len(lessons[0].example.landmarks), len(mean)), np.float32)
+    for lesson, truth in zip(lessons, truths, strict=True):
+        templates[lesson.nodes] += mean - truth
+    templates @= mixing
+    lengths = np.linalg.norm(templates, axis=1, keepdims=True)
+    templates *= COST_DEVIATION / np.where(lengths > 0, lengths, 1)
+    return WeightSpace(lessons[0].descriptor, gaussian, np.cov(background.T), mixing, templates)

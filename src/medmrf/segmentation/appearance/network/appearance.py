@@ -1,0 +1,140 @@
+"""The network as an appearance model."""
+
+import math
+import threading
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from medmrf.imaging.filters import smooth
+from medmrf.mrf.domains import LabelGrids
+from medmrf.runtime.arrays import Floats, Ints
+from medmrf.runtime.kernels import finite_kernel, inline_kernel
+from medmrf.segmentation.appearance.network.architecture import LANDMARK_LEVEL, Architecture
+from medmrf.segmentation.appearance.network.unet import UNet, aligned_copy
+from medmrf.segmentation.views import Box, View
+
+# Local contrast: detail finer than this, in the finest voxels, over its strength within twice as far.
+DETAIL_SIGMA = 3.0
+FAINTEST_DETAIL = 0.05  # in deviations of brightness; anything fainter is noise, and stays faint
+FAINTEST_IMAGE = 0.01  # the same for the deviation of brightness, of values from 0 to 1
+# Past this cost the maps are untrained, so it grows only as a logarithm: springs can overrule a landmark.
+TRUSTED_COST = 8.0
+# The maps are trained to be blurred by a cell, so they know a position better than their width says.
+SHARPENING = 3.0
+NETWORKS_KEPT = 3  # by each thread: a picture is seen in a few shapes, and fresh memory is slow
+
+_recent = threading.local()
+
+
+def input_channels(voxels: Floats, focus: Box, spacing: Floats) -> Floats:
+    """Return standardised brightness and local contrast, (2, *shape)."""
+    channels = np.empty((2, *voxels.shape), np.float32)
+    brightness, contrast = channels
+    sample = voxels[focus][..., ::2]
+    np.subtract(voxels, sample.mean(), out=brightness)
+    brightness /= sample.std() + np.float32(FAINTEST_IMAGE)
+    sigmas = DETAIL_SIGMA * spacing.min() / spacing
+    np.subtract(brightness, smooth(brightness, sigmas), out=contrast)
+    contrast /= np.sqrt(smooth(contrast * contrast, 2 * sigmas) + np.float32(FAINTEST_DETAIL**2))
+    return channels
+
+
+def thread_network(architecture: Architecture, shape: tuple[int, ...]) -> UNet:
+    """Return buffers of the calling thread's own, reusing its last ones where they fit."""
+    if not hasattr(_recent, "network"):
+        _recent.network = lru_cache(NETWORKS_KEPT)(UNet)
+    return _recent.network(architecture, shape)
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkAppearance:
+    architecture: Architecture
+    spacing: Floats  # of the training patches
+    weights: dict[str, Floats]
+
+    def __post_init__(self) -> None:
+        self.architecture.check(self.weights)
+        object.__setattr__(self, "weights", aligned_copy(self.weights))
+
+    def fits(self, landmark_count: int, region_count: int) -> bool:
+        architecture = self.architecture
+        return (architecture.landmark_count, architecture.region_count) == (landmark_count, region_count)
+
+    def look(self, view: View) -> "NetworkEvidence":
+        shape = view.image.grid.shape
+        padded_shape = self.architecture.fitting_shape(shape)
+        voxels = np.pad(view.image.voxels, [(0, spare) for spare in np.subtract(padded_shape, shape)], "edge")
+        network = thread_network(self.architecture, padded_shape)
+        maps = network.forward(self.weights, input_channels(voxels, view.focus, self.spacing))
+        regions = np.ascontiguousarray(maps.regions[:, *map(slice, shape)])
+        return NetworkEvidence(regions, maps.landmarks, np.array(self.architecture.cell(LANDMARK_LEVEL)))
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkEvidence:
+    regions: Floats
+    scores: Floats  # (*cells, landmarks)
+    cell: Ints  # in voxels
+
+    @cached_property
+    def _costs(self) -> Floats:
+        """Minus the log-probability of each cell, (landmarks, *cells)."""
+        cells = np.ceil(self.regions.shape[1:] / self.cell).astype(int)
+        scores = np.moveaxis(self.scores[*map(slice, cells)], -1, 0).reshape(self.scores.shape[-1], -1)
+        costs = np.ascontiguousarray(scores.max(axis=1, keepdims=True) - scores)
+        costs += np.log(np.exp(-np.minimum(costs, 30)).sum(axis=1, keepdims=True))
+        costs = np.minimum(costs, TRUSTED_COST) + np.log1p(np.maximum(costs - TRUSTED_COST, 0))
+        return costs.reshape(-1, *cells)
+
+    @property
+    def chance_cost(self) -> float:
+        return math.log(self._costs[0].size)
+
+    def coarse_costs(self) -> tuple[LabelGrids, Floats]:
+        count, *cells = self._costs.shape
+        return LabelGrids(np.tile((self.cell - 1) / 2, (count, 1)), cells, self.cell), self._costs.reshape(
+            count, -1
+        )
+
+    def landmark_costs(self, windows: LabelGrids) -> Floats:
+        costs = np.empty(windows.label_counts.sum(), np.float32)
+        first = (windows.origin - (self.cell - 1) / 2) / self.cell
+        _interpolate_windows(self._costs, first, windows.step / self.cell, windows.shape, costs)
+        return SHARPENING * costs
+
+
+@inline_kernel
+def _cubic_weight(distance: float) -> float:
+    """Catmull-Rom's, which reproduces the parabola that a Gaussian peak's cost is."""
+    d = abs(distance)
+    return (1.5 * d - 2.5) * d * d + 1 if d < 1 else ((2.5 - 0.5 * d) * d - 4) * d + 2
+
+
+@finite_kernel
+def _interpolate_windows(maps: Floats, first: Floats, step: Floats, shape: Ints, costs: Floats) -> None:
+    _, height, width = maps.shape
+    written = 0
+    for landmark in range(len(maps)):
+        rows, columns = shape[landmark]
+        top = int(np.floor(first[landmark, 0])) - 1
+        bottom = int(np.floor(first[landmark, 0] + (rows - 1) * step[landmark, 0])) + 3
+        lines = np.zeros((bottom + 1 - top, columns), np.float32)
+        for column in range(columns):
+            x = first[landmark, 1] + column * step[landmark, 1]
+            for tap in range(int(np.floor(x)) - 1, int(np.floor(x)) + 3):
+                weight, source = np.float32(_cubic_weight(x - tap)), min(max(tap, 0), width - 1)
+                for line in range(len(lines)):
+                    lines[line, column] += (
+                        weight * maps[landmark, min(max(top + line, 0), height - 1), source]
+                    )
+        for row in range(rows):
+            y, total = first[landmark, 0] + row * step[landmark, 0], costs[written : written + columns]
+            for column in range(columns):
+                total[column] = 0
+            for tap in range(int(np.floor(y)) - 1, int(np.floor(y)) + 3):
+                weight, line = np.float32(_cubic_weight(y - tap)), min(max(tap - top, 0), len(lines) - 1)
+                for column in range(columns):
+                    total[column] += weight * lines[line, column]
+            written += columns

@@ -1,0 +1,129 @@
+"""The shape of the U-Net, chosen from the voxel spacing and the size of a training patch."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from medmrf.runtime.arrays import Floats
+from medmrf.runtime.errors import InputError
+from medmrf.segmentation.appearance.network.layout import round_up
+from medmrf.segmentation.appearance.network.matrix_multiplication import LANES
+
+INPUT_CHANNELS = 2  # brightness and local contrast
+# Channels at each level. A level with an eighth of the cells can afford more than one with a quarter.
+WIDTHS = (16, 32, 64, 96, 128)
+WIDTHS_OF_CUBES = (32, 48, 64, 96)
+# Landmark maps come from this level: coarse enough to be cheap, and smooth enough to interpolate.
+LANDMARK_LEVEL = 2
+# An axis joins in pooling and convolving once its step is within this factor of the finest.
+COMPARABLE_STEPS = 2.0
+FEWEST_CELLS_TO_POOL = 6
+
+
+class Convolution(NamedTuple):
+    level: int
+    kernel_shape: tuple[int, ...]
+    inputs: int
+    outputs: int
+    is_rectified: bool = True
+
+    @property
+    def weight_shape(self) -> tuple[int, int, int]:
+        return math.prod(self.kernel_shape[:-1]), self.kernel_shape[-1] * self.inputs, self.outputs
+
+    def turned(self) -> "Convolution":
+        """Return the convolution that carries a gradient back through this one."""
+        return self._replace(inputs=self.outputs, outputs=self.inputs)
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """Level l has cells of `blocks[l]` cells of the level above, and level 0 of that many voxels.
+
+    Level 0 packs its voxels into channels and unpacks the regions again, so regions come out at full
+    resolution although no layer works at it.
+    """
+
+    blocks: tuple[tuple[int, ...], ...]
+    kernel_shapes: tuple[tuple[int, ...], ...]
+    widths: tuple[int, ...]
+    region_count: int
+    landmark_count: int
+
+    def cell(self, level: int) -> tuple[int, ...]:
+        """Return the size of a level's cells, in voxels."""
+        return tuple(np.prod(self.blocks[: level + 1], axis=0).tolist())
+
+    def fitting_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """Return the smallest input shape of whole cells that holds `shape`."""
+        return tuple(map(round_up, shape, self.cell(len(self.blocks) - 1)))
+
+    def convolutions(self) -> dict[str, Convolution]:
+        point, members = (1,) * len(self.blocks[0]), math.prod(self.blocks[0])
+        layers, inputs = {}, round_up(INPUT_CHANNELS * members, 8)
+        for level, (shape, width) in enumerate(zip(self.kernel_shapes, self.widths, strict=True)):
+            # Across thick slices, one convolution a level gives the context at a third of the cost.
+            in_plane = tuple(1 if block == 1 else 3 for block in self.blocks[0])
+            layers[f"enter{level}"] = Convolution(level, shape, inputs, width)
+            layers[f"down{level}"] = Convolution(level, in_plane, width, width)
+            if level:
+                layers[f"narrow{level}"] = Convolution(level, point, width, inputs, False)
+                layers[f"up{level - 1}"] = layers[f"down{level - 1}"]
+            inputs = width
+        outputs = round_up(max(self.region_count, 1) * members, LANES)
+        layers["regions"] = Convolution(0, point, self.widths[0], outputs, False)
+        if self.landmark_count:
+            outputs = round_up(self.landmark_count, LANES)
+            layers["landmarks"] = Convolution(
+                LANDMARK_LEVEL, point, self.widths[LANDMARK_LEVEL], outputs, False
+            )
+        return layers
+
+    def check(self, weights: Mapping[str, Floats]) -> None:
+        """Refuse stored weights that would send a kernel out of bounds."""
+        layers = self.convolutions()
+        sides = (
+            {side for sizes in self.blocks for side in sizes},
+            {side for sizes in self.kernel_shapes for side in sizes},
+        )
+        expected: dict[str, tuple[int, ...]] = {name: layer.weight_shape for name, layer in layers.items()}
+        expected |= {f"{name}.bias": (layer.outputs,) for name, layer in layers.items()}
+        is_regular = (
+            sides[0] <= {1, 2} and sides[1] <= {1, 3} and not any(width % LANES for width in self.widths)
+        )
+        if not is_regular or expected != {name: values.shape for name, values in weights.items()}:
+            raise InputError("the network's weights do not fit its layers")
+
+    def multiplications(self, shape: tuple[int, ...]) -> int:
+        """Count the multiplications of one forward pass."""
+        return sum(
+            math.prod(layer.weight_shape) * math.prod(shape) // math.prod(self.cell(layer.level))
+            for layer in self.convolutions().values()
+        )
+
+
+def plan_architecture(
+    patch_shape: tuple[int, ...], spacing: Floats, region_count: int, landmark_count: int
+) -> Architecture:
+    """Pool each axis while its cells are comparable with the finest, and enough of them are left."""
+    cell, blocks, kernel_shapes = np.ones(len(patch_shape), int), [], []
+    widths = (
+        WIDTHS_OF_CUBES if len(spacing) == 3 and spacing.max() < COMPARABLE_STEPS * spacing.min() else WIDTHS
+    )
+    finest = spacing.argmin()
+    for level in range(len(widths)):
+        steps = spacing * cell
+        has_room = (np.array(patch_shape) / cell >= FEWEST_CELLS_TO_POOL) | (level <= LANDMARK_LEVEL)
+        block = np.where((steps < COMPARABLE_STEPS * steps[finest]) & has_room, 2, 1)
+        if block.max() == 1:
+            break
+        cell *= block
+        steps = spacing * cell
+        blocks.append(tuple(block.tolist()))
+        kernel_shapes.append(tuple(np.where(steps <= COMPARABLE_STEPS * steps[finest], 3, 1).tolist()))
+    return Architecture(
+        tuple(blocks), tuple(kernel_shapes), widths[: len(blocks)], region_count, landmark_count
+    )

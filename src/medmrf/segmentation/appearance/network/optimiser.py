@@ -1,0 +1,57 @@
+"""One step of gradient descent: Muon for the hidden weights, Adam for the rest.
+
+Muon (Jordan et al., 2024) replaces a weight matrix's momentum by the nearest orthogonal matrix. Every
+layer then learns at the same pace in all its directions, so the network needs no normalising layers.
+"""
+
+import numpy as np
+
+from medmrf.runtime.arrays import Floats
+
+MOMENTUM = 0.9
+MUON_RATE, MUON_DECAY = 0.025, 0.03
+ADAM_RATE, ADAM_MEMORY = 0.012, 0.99
+WARM_UP_SHARE = 0.03
+# A quintic whose repetition pushes all singular values in (0, 1] to about 1.
+NEWTON_SCHULZ, NEWTON_SCHULZ_STEPS = (3.4445, -4.7750, 2.0315), 4
+
+
+def pace(step: int, steps: int) -> float:
+    """Return the share of the full learning rate: a short rise, then a straight fall to zero."""
+    return min((step + 1) / (WARM_UP_SHARE * steps + 1), 1 - step / steps)
+
+
+def orthogonalised(matrix: Floats) -> Floats:
+    """Return a matrix with the same singular vectors, and singular values near 1."""
+    if matrix.shape[0] < matrix.shape[1]:
+        return orthogonalised(matrix.T).T
+    # The iteration runs on the small Gram matrix, so the tall one is multiplied only twice.
+    gram = matrix.T @ matrix
+    size = np.linalg.norm(gram)
+    if size == 0:
+        return matrix
+    gram /= size
+    identity = np.eye(len(gram), dtype=np.float32)
+    mixing = identity / np.sqrt(size)
+    linear, cubic, quintic = NEWTON_SCHULZ
+    for _ in range(NEWTON_SCHULZ_STEPS):
+        factor = linear * identity + cubic * gram + quintic * (gram @ gram)
+        mixing, gram = mixing @ factor, factor @ gram @ factor
+    return matrix @ mixing
+
+
+def muon_step(weights: Floats, gradient: Floats, momentum: Floats, share: float) -> None:
+    momentum *= MOMENTUM
+    momentum += gradient
+    direction = orthogonalised((gradient + MOMENTUM * momentum).reshape(-1, weights.shape[-1]))
+    weights *= 1 - share * MUON_RATE * MUON_DECAY
+    weights -= share * MUON_RATE * direction.reshape(weights.shape)
+
+
+def adam_step(
+    weights: Floats, gradient: Floats, momentum: Floats, power: Floats, rate: float, step: int
+) -> None:
+    momentum += (1 - MOMENTUM) * (gradient - momentum)
+    power += (1 - ADAM_MEMORY) * (gradient * gradient - power)
+    size = np.sqrt(power / (1 - ADAM_MEMORY ** (step + 1))) + 1e-8
+    weights -= rate * momentum / size

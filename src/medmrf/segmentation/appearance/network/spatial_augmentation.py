@@ -1,0 +1,138 @@
+"""Random training patches: an example seen in another pose, and smoothly bent."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from medmrf.imaging.image import apply_affine
+from medmrf.runtime.arrays import Array, Floats
+from medmrf.runtime.kernels import finite_kernel
+from medmrf.segmentation.appearance.protocol import Example
+
+# Deviations of the random changes. Lengths are shares of the patch's side.
+TURN_RADIANS, TURN_OF_THICK_SLICES_RADIANS = 0.14, 0.45
+LOG_SCALE, LOG_STRETCH, SHIFT, BEND = 0.13, 0.06, 0.07, 0.03
+# Each patch scales them all by a factor in this range, so that near-true poses stay common.
+STRENGTHS = (0.3, 1.4)
+# Some patches come from anywhere in the image, so that the network learns what else is not the organ.
+STRAY_SHARE = 0.1
+# And some are at a wrong scale, as the search over scales will show them.
+WRONG_SCALE_SHARE = 0.25
+KNOTS = 6  # along each axis, of the cubic B-spline that bends a patch
+THICK_SLICE_RATIO = 2.0
+
+
+class Patch(NamedTuple):
+    voxels: Floats
+    coverage: Floats  # (structures, *shape), from 0 to 1
+    landmarks: Floats  # indices of the patch
+
+
+@cache
+def _spline_basis(size: int) -> Floats:
+    return _basis_at(np.arange(size, dtype=float), size).astype(np.float32)
+
+
+def _basis_at(positions: Floats, size: int) -> Floats:
+    knots = 1 + np.clip(positions / max(size - 1, 1), 0, 1) * (KNOTS - 3)
+    distance = np.abs(knots[:, None] - np.arange(KNOTS))
+    far, near = np.maximum(2 - distance, 0), np.maximum(1 - distance, 0)
+    return (far * far * far - 4 * near * near * near) / 6
+
+
+def smooth_field(knots: Floats, shape: tuple[int, ...]) -> Floats:
+    """Spread values at the knots, which are the last axes, over an array of `shape`."""
+    field: Floats = knots.astype(np.float32)
+    for size in shape:
+        field = np.tensordot(field, _spline_basis(size), (field.ndim - len(shape), 1))
+    return field
+
+
+def random_patch(
+    example: Example, shape: tuple[int, ...], spacing: Floats, random: np.random.Generator
+) -> Patch:
+    ndim, size = len(shape), np.array(shape)
+    strength = random.uniform(*STRENGTHS)
+    # Interpolating across thick slices would blend different anatomy, so they move only within their plane.
+    is_free = spacing < THICK_SLICE_RATIO * spacing.min()
+    to_frame = np.eye(ndim + 1)
+    to_frame[:-1, :-1] = _random_linear(is_free, strength, random) * spacing / spacing[:, None]
+    if random.random() < WRONG_SCALE_SHARE:
+        to_frame[:-1, :-1] *= np.exp(random.uniform(*np.log(example.other_scales)))
+    centre = example.frame.to_index(example.centre) + strength * SHIFT * size * random.normal(size=ndim)
+    if random.random() < STRAY_SHARE:
+        centre = random.uniform(0, example.frame.shape)
+    shift = centre - to_frame[:-1, :-1] @ (size - 1) / 2
+    to_frame[:-1, -1] = np.where(is_free, shift, shift.round())
+    bends = random.normal(size=(*(KNOTS,) * ndim, ndim)) * strength * BEND * size * is_free
+    knot_indices = (np.moveaxis(np.indices((KNOTS,) * ndim), 0, -1) - 1) / (KNOTS - 3) * (size - 1)
+    to_world = example.frame.affine @ to_frame
+    sources = example.image.grid.to_index(apply_affine(to_world, knot_indices + bends))
+    coordinates = smooth_field(np.moveaxis(sources, -1, 0), shape).reshape(ndim, -1)
+
+    volume = (1,) * (3 - ndim) + example.image.grid.shape
+    voxels, coverage = np.zeros(shape, np.float32), np.zeros((len(example.coverage), *shape), np.float32)
+    _warp(
+        example.image.voxels.reshape(volume),
+        example.coverage.reshape(len(coverage), example.image.voxels.size),
+        coordinates,
+        voxels.ravel(),
+        coverage.reshape(len(coverage), voxels.size),
+    )
+    landmarks = _unbent(apply_affine(np.linalg.inv(to_world), example.landmarks), bends, shape)
+    return Patch(voxels, coverage, landmarks)
+
+
+def _random_linear(is_free: Array, strength: float, random: np.random.Generator) -> Floats:
+    """Draw a turn and a stretch that leave the other axes alone."""
+    ndim = len(is_free)
+    turn = TURN_RADIANS if is_free.all() else TURN_OF_THICK_SLICES_RADIANS
+    half_angles = (
+        np.triu(random.normal(size=(ndim, ndim)), 1) * np.outer(is_free, is_free) * strength * turn / 2
+    )
+    skew = half_angles - half_angles.T
+    rotation = np.linalg.solve(np.eye(ndim) - skew, np.eye(ndim) + skew)
+    logs = LOG_SCALE * random.normal() + LOG_STRETCH * random.normal(size=ndim)
+    return rotation * np.exp(strength * logs * is_free)
+
+
+def _unbent(targets: Floats, bends: Floats, shape: tuple[int, ...]) -> Floats:
+    """Solve x + bend(x) = target by iteration, which converges because the bends are gentle."""
+    points = targets
+    for _ in range(4 if len(targets) else 0):
+        weights = np.ones((len(points), 1))
+        for axis, size in enumerate(shape):
+            weights = (weights[:, :, None] * _basis_at(points[:, axis], size)[:, None]).reshape(
+                len(points), -1
+            )
+        points = targets - weights @ bends.reshape(-1, len(shape))
+    return points
+
+
+@finite_kernel
+def _warp(volume: Floats, labels: Array, coordinates: Floats, voxels: Floats, coverage: Floats) -> None:
+    """Interpolate an image and its labels with the same weights. Both repeat their edges."""
+    depth, height, width = volume.shape
+    source, ndim, one = volume.ravel(), len(coordinates), np.float32(1)
+    for i in range(len(voxels)):
+        z = min(max(coordinates[0, i], np.float32(0)), np.float32(depth - 1))
+        y = min(max(coordinates[ndim - 2, i], np.float32(0)), np.float32(height - 1))
+        x = min(max(coordinates[ndim - 1, i], np.float32(0)), np.float32(width - 1))
+        layer, row, column = int(z + np.float32(1e-3)), int(y), int(x)
+        down, over, along = z - np.float32(layer), y - np.float32(row), x - np.float32(column)
+        right, below = np.uintp(column + 1 < width), np.uintp(width if row + 1 < height else 0)
+        planes = 2 if down > np.float32(1e-3) and layer + 1 < depth else 1
+        for plane in range(planes):
+            share = one if planes == 1 else down if plane else one - down
+            a = np.uintp(((layer + plane) * height + row) * width + column)
+            b, c, d = a + right, a + below, a + below + right
+            wa, wb = share * (one - over) * (one - along), share * (one - over) * along
+            wc, wd = share * over * (one - along), share * over * along
+            value = wa * source[a] + wb * source[b] + wc * source[c] + wd * source[d]
+            voxels[i] += value
+            for s in range(len(labels)):
+                if labels[s, a] | labels[s, b] | labels[s, c] | labels[s, d]:
+                    value = wa * np.float32(labels[s, a]) + wb * np.float32(labels[s, b])
+                    value += wc * np.float32(labels[s, c]) + wd * np.float32(labels[s, d])
+                    coverage[s, i] += value * np.float32(1 / 255)

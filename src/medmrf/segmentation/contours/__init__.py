@@ -1,0 +1,1 @@
+"""The 2D part model: landmarks on curves, joined by springs."""

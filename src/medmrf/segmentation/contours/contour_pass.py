@@ -1,0 +1,172 @@
+"""The contour pass: dense contours move along their normals to fit the regions.
+
+Moving a point outwards takes in a strip of pixels, and costs minus the sum of their log-odds.
+Neighbouring points should move alike, and all should stay near the landmarks. That is an MRF on cycles.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from medmrf.imaging.resample import interpolate
+from medmrf.mrf.energy import Energy
+from medmrf.mrf.pairwise import TruncatedQuadratic
+from medmrf.runtime.arrays import Floats
+from medmrf.segmentation.outline import Stage
+from medmrf.shapes.geometry import encloses, signed_volume, without_loops
+from medmrf.shapes.mesh import Mesh
+from medmrf.shapes.raster import fill
+from medmrf.solvers.message_passing.trws import TRWS
+from medmrf.solvers.solve import solve
+
+POINT_SPACING_PX = 1.5
+FEWEST_POINTS = 12
+# No pixel counts for more than this, so that a confident mistake cannot outweigh the shape.
+SUREST_LOG_ODDS = 3.0
+# Where the regions would leave less than this of the landmarks' area, they have missed the structure.
+LEAST_AREA_SHARE = 0.3
+
+
+class Round(NamedTuple):
+    reach_px: float
+    step_px: float
+    smoothness: float  # cost of neighbours moving one pixel differently
+    anchoring: float  # cost of moving one pixel
+
+
+ROUNDS = (Round(12, 1.0, 4.0, 0.05), Round(4, 0.5, 4.0, 0.1), Round(1.5, 0.125, 4.0, 0.1))
+
+
+class Pin(NamedTuple):
+    """A point that a contour must pass through. Within `reach_px` of it the regions are not believed."""
+
+    position: Floats
+    reach_px: float
+
+
+class Contour(NamedTuple):
+    points: Floats
+    region: int
+    pins: Sequence[Pin] = ()
+
+
+def fit_contours(contours: Sequence[Contour], log_odds: Floats) -> tuple[list[Floats], list[Stage]]:
+    """Return each contour's dense points, none crossing itself, and the energy of each round."""
+    contours = [contour._replace(points=without_loops(contour.points)) for contour in contours]
+    outwards = [_outward_sign(contour, contours) for contour in contours]
+    areas = [_area(contour.points) for contour in contours]
+    stages = []
+    for number, settings in enumerate(ROUNDS, 1):
+        contours = [contour._replace(points=_evenly_spaced(contour)) for contour in contours]
+        offsets = np.arange(-settings.reach_px, settings.reach_px + settings.step_px / 2, settings.step_px)
+        normals = [sign * _normals(contour.points) for contour, sign in zip(contours, outwards, strict=True)]
+        costs = np.concatenate(
+            [
+                _costs(contour, _siblings(contour, contours), normal, offsets, log_odds)
+                for contour, normal in zip(contours, normals, strict=True)
+            ]
+        )
+        costs += settings.anchoring * offsets**2
+        sizes = [len(contour.points) for contour in contours]
+        edges = Mesh.contours(np.empty((len(costs), 2)), sizes).cells
+        smoothness = TruncatedQuadratic(edges, settings.smoothness * settings.step_px**2)
+        solution = solve(Energy(costs - costs.min(axis=1, keepdims=True), smoothness), TRWS(10, 1e-4))
+        moves = np.split(offsets[solution.labels], np.cumsum(sizes)[:-1])
+        contours = [
+            _moved(contour, move[:, None] * normal, area)
+            for contour, move, normal, area in zip(contours, moves, normals, areas, strict=True)
+        ]
+        covers = (
+            f"moves of up to {settings.reach_px:g} px along each normal, in steps of {settings.step_px:g}"
+        )
+        stages.append(Stage.of(f"contours {number}", solution, covers))
+    return [contour.points for contour in contours], stages
+
+
+def nearest_on_contour(points: Floats, contour: Floats) -> Floats:
+    """Return the place on a closed contour that is nearest to each point."""
+    sides = np.roll(contour, -1, axis=0) - contour
+    towards = points[:, None] - contour
+    shares = np.clip(np.einsum("pcd,cd->pc", towards, sides) / ((sides**2).sum(axis=1) + 1e-12), 0, 1)
+    misses = towards - shares[..., None] * sides
+    return points - misses[np.arange(len(points)), np.einsum("pcd,pcd->pc", misses, misses).argmin(axis=1)]
+
+
+def _area(points: Floats) -> float:
+    return signed_volume(Mesh.polygon(points))
+
+
+def _moved(contour: Contour, moves: Floats, first_area: float) -> Contour:
+    points = without_loops(contour.points + moves)
+    return (
+        contour._replace(points=points)
+        if _area(points) * first_area > LEAST_AREA_SHARE * first_area**2
+        else contour
+    )
+
+
+def _siblings(contour: Contour, contours: Sequence[Contour]) -> list[Mesh]:
+    """Return the other pieces and holes of a contour's structure."""
+    return [
+        Mesh.polygon(other.points)
+        for other in contours
+        if other.region == contour.region and other is not contour
+    ]
+
+
+def _outward_sign(contour: Contour, contours: Sequence[Contour]) -> float:
+    area = _area(contour.points)
+    larger = [mesh for mesh in _siblings(contour, contours) if abs(signed_volume(mesh)) > abs(area)]
+    # The points vote, because the centre of a curved contour may lie outside it.
+    depth = sum(np.mean([encloses(mesh, point) for point in contour.points]) > 0.5 for mesh in larger)
+    return 1.0 if (area > 0) == (depth % 2 == 0) else -1.0
+
+
+def _evenly_spaced(contour: Contour) -> Floats:
+    closed = np.vstack([contour.points, contour.points[:1]])
+    along = np.concatenate([[0], np.cumsum(np.linalg.norm(np.diff(closed, axis=0), axis=1))])
+    stops = np.linspace(0, along[-1], max(round(along[-1] / POINT_SPACING_PX), FEWEST_POINTS), endpoint=False)
+    points = np.column_stack([np.interp(stops, along, values) for values in closed.T])
+    # Neighbours move alike, so a kink would outlive every round unless it is eased here.
+    points = (np.roll(points, 1, axis=0) + 2 * points + np.roll(points, -1, axis=0)) / 4
+    for pin in contour.pins:
+        points[np.linalg.norm(points - pin.position, axis=1).argmin()] = pin.position
+    return points
+
+
+def _normals(points: Floats) -> Floats:
+    """Take normals over two neighbours each way, so that they fan out round a corner."""
+    tangents = sum(np.roll(points, -reach, axis=0) - np.roll(points, reach, axis=0) for reach in (1, 2))
+    normals = np.asarray(tangents)[:, ::-1] * [1, -1]
+    return normals / (np.linalg.norm(normals, axis=1, keepdims=True) + 1e-12)
+
+
+def _costs(
+    contour: Contour, siblings: Sequence[Mesh], normals: Floats, offsets: Floats, log_odds: Floats
+) -> Floats:
+    between = (offsets[1:] + offsets[:-1]) / 2
+    places = contour.points[:, None] + between[:, None] * normals[:, None]
+    strips = np.clip(
+        interpolate(log_odds[contour.region], places, -SUREST_LOG_ODDS), -SUREST_LOG_ODDS, SUREST_LOG_ODDS
+    )
+    # Past the middle of a thin structure there is nothing left to give up: its sides would only cross.
+    own = fill(Mesh.polygon(contour.points), log_odds.shape[1:])
+    twice_as_far = 2 * places - contour.points[:, None]
+    is_past_middle = interpolate(own, twice_as_far, 0) == 0
+    is_thin = (between < 0) & is_past_middle & (interpolate(own, contour.points - normals, 0) > 0)[:, None]
+    strips[is_thin] = np.maximum(strips[is_thin], 0)
+    # Nor is anything gained past halfway to another of its contours, or a thin wall would be leapt.
+    for sibling in siblings:
+        inside = fill(sibling, log_odds.shape[1:])
+        is_within = interpolate(inside, contour.points, 0).mean() > 0.5
+        is_past = (interpolate(inside, twice_as_far, 0) > 0.5) != is_within
+        strips[is_past & (strips * between > 0)] = 0
+    costs = np.zeros((len(normals), len(offsets)))
+    np.cumsum(strips * -np.diff(offsets), axis=1, out=costs[:, 1:])
+    for pin in contour.pins:
+        distances = np.linalg.norm(contour.points - pin.position, axis=1)
+        costs *= np.minimum(distances / pin.reach_px, 1)[:, None] ** 4
+    for pin in contour.pins:
+        costs[np.linalg.norm(contour.points - pin.position, axis=1).argmin(), offsets != 0] = np.inf
+    return costs

@@ -1,0 +1,92 @@
+"""From 2D boundaries to masks with the same topology."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from medmrf.imaging.image import Grid, Image
+from medmrf.imaging.resample import interpolate, resample
+from medmrf.runtime.arrays import Bools, Floats
+from medmrf.shapes.mesh import Mesh
+from medmrf.shapes.raster import fill
+
+# Contours of touching structures are fitted apart, and leave gaps up to this wide, in the model's pixels.
+WIDEST_CRACK_PX = 4.0
+
+
+def masks_of(
+    meshes: Mapping[str, Mesh], grid: Grid, are_exclusive: bool, regions: Floats | None, frame: Grid
+) -> dict[str, Bools]:
+    """Fill each mesh. `regions` are the log-odds on `frame`.
+
+    Exclusive structures leave no cracks between them, and where they overlap the smaller keeps the pixels.
+    """
+    masks = {name: fill(mesh, grid.shape) for name, mesh in meshes.items()}
+    pieces, rims = dict.fromkeys(meshes, 1), {}
+    for name, mesh in meshes.items():
+        if len(contours := _contours_of(mesh)) > 1:
+            pieces[name], rims[name] = _pieces_and_rim(contours, masks[name])
+    if are_exclusive and regions is not None and len(masks) > 1:
+        _close_cracks(masks, meshes, grid, regions, frame)
+    taken = np.zeros(grid.shape, bool)
+    for rim in rims.values() if are_exclusive else ():
+        rim &= ~taken
+        taken |= rim
+    for name, mask in sorted(masks.items(), key=lambda item: np.count_nonzero(item[1])):
+        if are_exclusive:
+            mask &= ~taken
+        if name in rims:
+            mask |= rims[name]
+        _drop_stray_pixels(mask, pieces[name])
+        if are_exclusive:
+            taken |= mask
+    return masks
+
+
+def _contours_of(mesh: Mesh) -> list[Floats]:
+    return np.split(mesh.vertices, np.flatnonzero(mesh.cells[:-1, 1] <= mesh.cells[:-1, 0]) + 1)
+
+
+def _pieces_and_rim(contours: list[Floats], mask: Bools) -> tuple[int, Bools]:
+    """Count the pieces, and return the pixels that keep the wall around any hole unbroken."""
+    from scipy.ndimage import binary_erosion
+
+    solid, pieces = np.zeros_like(mask), 0
+    filled = [fill(Mesh.polygon(points), mask.shape) for points in contours]
+    for inside in sorted(filled, key=np.count_nonzero, reverse=True):
+        pieces += int(2 * np.count_nonzero(inside & solid & ~mask) <= np.count_nonzero(inside))
+        solid |= inside
+    if pieces == len(contours):
+        return pieces, np.zeros_like(mask)
+    return pieces, solid & ~binary_erosion(solid, np.ones((3, 3)), border_value=1)
+
+
+def _close_cracks(
+    masks: Mapping[str, Bools], meshes: Mapping[str, Mesh], grid: Grid, regions: Floats, frame: Grid
+) -> None:
+    """Give each pixel that lies between structures, and is probably in one, to the likeliest of them."""
+    from scipy.spatial import KDTree
+
+    chance = resample(Image((1 / (1 + np.exp(-regions))).sum(axis=0), frame), grid, antialias=False).voxels
+    unclaimed = np.argwhere((chance > 0.5) & ~np.logical_or.reduce(list(masks.values())))
+    places = frame.to_index(grid.to_world(unclaimed))
+    trees = [KDTree(frame.to_index(grid.to_world(mesh.vertices))) for mesh in meshes.values()]
+    is_near = np.array([tree.query(places)[0] <= WIDEST_CRACK_PX for tree in trees])
+    owners = np.where(is_near, [interpolate(log_odds, places) for log_odds in regions], -np.inf).argmax(
+        axis=0
+    )
+    for number, mask in enumerate(masks.values()):
+        mask[*unclaimed[(is_near.sum(axis=0) >= 2) & (owners == number)].T] = True
+
+
+def _drop_stray_pixels(whole: Bools, most_pieces: int) -> None:
+    """A tip narrower than a pixel covers some pixel centres and misses those between."""
+    from scipy.ndimage import label
+
+    rows, columns = np.flatnonzero(whole.any(axis=1)), np.flatnonzero(whole.any(axis=0))
+    if len(rows):
+        mask = whole[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        pieces, count = label(mask)
+        if count > most_pieces:
+            largest = 1 + np.argsort(np.bincount(pieces.ravel())[1:])[-most_pieces:]
+            mask &= np.isin(pieces, largest)

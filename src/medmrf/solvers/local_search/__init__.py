@@ -1,0 +1,1 @@
+"""Improving a labelling by local moves."""

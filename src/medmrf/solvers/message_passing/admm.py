@@ -1,0 +1,87 @@
+"""The ADMM of Boussaid and Kokkinos (CVPR 2014) for loopy part models.
+
+Each chain is minimised with a term that is linear in the positions of its shared nodes, and a quadratic one
+that pulls them to the consensus. The consensus becomes the mean of the copies, and the multipliers follow
+the disagreement. On discrete labels the augmented Lagrangian bounds nothing, so the bound comes from
+minimising the chains once more without the quadratic term. Chains that agree need not be at the optimum.
+"""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import ClassVar
+
+import numpy as np
+
+from medmrf.mrf.energy import Energy
+from medmrf.mrf.solution import Solution, StopReason
+from medmrf.runtime.arrays import Floats
+from medmrf.runtime.errors import InputError
+from medmrf.solvers.message_passing.passing import check_limits
+from medmrf.solvers.message_passing.slaves import SlaveDuals, Slaves, require_springs
+from medmrf.solvers.run import Run
+
+# The penalty as a share of the springs' median stiffness. With it, the chains of chest models agree in about
+# as many iterations as in the paper; with much more, they lock on to their first consensus.
+PENALTY_SHARE = 1 / 3
+
+
+@dataclass(frozen=True)
+class ADMM:
+    """`penalty` is the paper's ρ: the cost of a copy that lies one unit of position from the consensus.
+
+    The paper's value of 1 belongs to the scale of its scores. By default it follows the springs' stiffness.
+    """
+
+    iterations: int = 100
+    gap: float = 1e-6
+    penalty: float | None = None
+    name: ClassVar[str] = "admm"
+
+    def __post_init__(self) -> None:
+        check_limits(self.name, self.iterations, self.gap)
+        if self.penalty is not None and not (isinstance(self.penalty, Real) and 0 < self.penalty < math.inf):
+            raise InputError(f"the penalty of admm must be a positive number, not {self.penalty!r}")
+
+    def minimise(self, run: Run) -> Solution:
+        require_springs(run.energy, "the method admm")
+        slaves = Slaves(run.energy, self.name)
+        multipliers: Floats = np.zeros((len(slaves.shared), slaves.shared_positions.shape[1]))
+        penalty = self.penalty or PENALTY_SHARE * _median_stiffness(run.energy)
+        consensus: Floats | None = None
+        duals: SlaveDuals | None = None
+        reason: StopReason = "iterations"
+        for iteration in range(1, self.iterations + 1):
+            linear = slaves.linear_costs(multipliers)
+            bound = slaves.minimise(linear, run)
+            if bound is not None and bound > run.lower_bound:
+                run.offer_bound(bound)
+                duals = SlaveDuals(slaves, linear)
+            if bound is not None and consensus is not None:
+                bound = slaves.minimise(linear + penalty * _squared_distances(slaves, consensus), run)
+            if bound is None:
+                reason = "time"
+                break
+            labels = slaves.passing.labels()
+            run.offer_labels(slaves.of_first_copies(labels))
+            if run.end_iteration(self.gap) or slaves.agree(labels):
+                reason = "converged"
+                break
+            positions = slaves.positions_of(labels)
+            disagreement = slaves.centred_by_copy(positions)
+            consensus = positions - disagreement
+            # The paper's steps diminish but are not summable. They start from ADMM's usual one.
+            step = 2 * penalty / math.sqrt(iteration)
+            multipliers = slaves.centred_by_copy(multipliers + step * disagreement)
+        return run.solution(self.name, reason, duals)
+
+
+def _squared_distances(slaves: Slaves, consensus: Floats) -> Floats:
+    away = slaves.shared_positions - slaves.by_label(consensus)
+    return np.einsum("ld,ld->l", away, away)
+
+
+def _median_stiffness(energy: Energy) -> float:
+    edges, axes = energy.edges, np.arange(energy.positions.points.shape[1])
+    stiffness = edges.weight[:, None] * edges.parameters[edges.start[:, None] + 2 + axes]
+    return float(np.median(stiffness[stiffness > 0])) if stiffness.any() else 1.0

@@ -1,0 +1,243 @@
+"""Messages on a graph whose nodes are visited in a fixed order: the engine of all message passing."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from numbers import Integral, Real
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from medmrf.mrf.domains import Positions
+from medmrf.mrf.energy import Energy
+from medmrf.mrf.message_costs import Room, make_room, message_costs, padded, rounding_allowance
+from medmrf.mrf.pairwise import GRID_SPRING, TABLE, Edges
+from medmrf.runtime.arrays import Floats, Ints
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.kernels import borrowing_kernel
+from medmrf.runtime.simd import aligned_zeros, epsilon
+from medmrf.runtime.threads import map_in_threads
+from medmrf.solvers.message_passing.sweeps import (
+    Graph,
+    choose_labels,
+    lay_out_unary,
+    raise_beliefs,
+    sort_links,
+    sweep,
+)
+
+# Single precision leaves a relative gap of a few millionths, so a smaller one than this is sought in double,
+SINGLE_GAP = 1e-5
+# except on energies with more labels than this in all, where speed and memory matter more.
+LARGE_ENERGY = 200_000
+# The largest cost must lie in this range for sums in single precision to stay clear of its limits.
+SINGLE_RANGE = (1e-15, 1e25)
+# Additions a kernel call: a few tenths of a second at worst, after which Ctrl-C and the clock are heard.
+CALL_WORK = 1e9
+# What a message costs besides its labels, in additions.
+MESSAGE_WORK = 200
+# Labels cost as much as a sweep, so they are chosen anew only when the iterations have grown by this factor.
+LABELLING_GROWTH = 1.15
+# Labels in all from which two threads repay their start.
+HALVING_LABELS = 100_000
+
+Stages = Sequence[Sequence[Ints]]
+
+
+class Costs(NamedTuple):
+    """A pairwise energy as plain arrays, which solvers may crop or copy without checking them again."""
+
+    unary: Floats
+    offsets: Ints
+    edges: Edges
+    positions: Positions
+
+    def has_layout_of(self, other: "Costs") -> bool:
+        """Tell whether two energies have the same graph and label counts, so that duals fit both."""
+        return np.array_equal(self.offsets, other.offsets) and np.array_equal(
+            self.edges.ends, other.edges.ends
+        )
+
+
+def pairwise_costs(energy: Energy, method: str) -> Costs:
+    if energy.factor_count:
+        raise InputError(f"the method {method} takes no higher-order factors; leave the method out")
+    return Costs(energy.unary, energy.offsets, energy.edges, energy.positions)
+
+
+def check_limits(method: str, iterations: int, gap: float) -> None:
+    if not (isinstance(iterations, Integral) and iterations >= 1):
+        raise InputError(f"the iterations of {method} must be a whole number, 1 or more, not {iterations!r}")
+    if not (isinstance(gap, Real) and gap >= 0):
+        raise InputError(f"the gap of {method} must be a number, zero or more, not {gap!r}")
+
+
+def spans(starts: Ints, sizes: Ints) -> Ints:
+    """Return the indices of several ranges, end to end."""
+    ends = np.cumsum(sizes)
+    return np.repeat(starts - (ends - sizes), sizes) + np.arange(sizes.sum())
+
+
+def largest_cost(costs: Costs) -> float:
+    """Return a limit to the size of any one finite cost."""
+    pair = _largest_finite(costs.edges.weight) * _largest_unweighted(costs)
+    return max(_largest_finite(costs.unary), pair)
+
+
+def precision_for(costs: Costs, gap: float) -> DTypeLike:
+    """Choose the type of the messages, given the relative gap that is sought."""
+    if gap < SINGLE_GAP and len(costs.unary) <= LARGE_ENERGY:
+        return np.float64
+    least, most = SINGLE_RANGE
+    fits = least <= largest_cost(costs) <= most and _largest_finite(costs.edges.parameters) <= most
+    return np.float32 if fits else np.float64
+
+
+def _largest_unweighted(costs: Costs) -> float:
+    kinds, positions = costs.edges.kind, costs.positions
+    largest = parameter = _largest_finite(costs.edges.parameters)
+    if (kinds != TABLE).any():
+        largest = max(largest, float(np.diff(costs.offsets).max()) ** 2)
+    if (kinds >= GRID_SPRING).any():
+        parts = positions.origin, positions.step * positions.shape, positions.points
+        stretch = 1 + parameter + 2 * sum(_largest_finite(part.ravel()) for part in parts)
+        largest = max(largest, positions.points.shape[1] * parameter * stretch * stretch)
+    return largest
+
+
+@borrowing_kernel
+def _largest_finite(values: Floats) -> float:
+    # Sizes order as their bits do, and a maximum of integers is vectorised.
+    bits, largest = values.view(np.int64), 0
+    for index in range(len(bits)):
+        size = bits[index] & 0x7FFF_FFFF_FFFF_FFFF
+        largest = max(largest, size if size < 0x7FF0_0000_0000_0000 else 0)
+    return np.int64(largest).view(np.float64)
+
+
+class Passing:
+    """The state of message passing. Between calls, each message points to its edge's earlier end.
+
+    `stages` gives the order of the nodes. The parts of one stage share no edge, and run side by side.
+    On a forest with parents first, `is_forest` sends whole beliefs, which is dynamic programming.
+    """
+
+    def __init__(self, costs: Costs, stages: Stages, dtype: DTypeLike, *, is_forest: bool = False) -> None:
+        self.offsets, counts = costs.offsets, np.diff(costs.offsets)
+        self.stages = stages
+        self.order = np.concatenate([part for stage in stages for part in stage])
+        self.costs, self._edge_constant = message_costs(costs.edges, counts, costs.positions, dtype)
+        self.graph, self.slots = _graph(costs, self.order, dtype, is_forest)
+        self.messages = aligned_zeros(self.slots[-1], dtype)
+        self.unary = aligned_zeros(self.graph.rows[-1], dtype)
+        self.beliefs = self.unary[:0]
+        self.forward_minima, self.backward_minima = np.zeros((2, len(counts)))
+        self._rooms = [make_room(self.costs, dtype) for _ in range(max(map(len, stages)))]
+        self._nodes_a_call = max(1, int(CALL_WORK * len(counts) / (1 + self._work())))
+        self.set_unary(costs.unary)
+
+    def set_unary(self, unary: Floats) -> None:
+        least = np.minimum.reduceat(unary, self.offsets[:-1])
+        least[least == math.inf] = 0
+        lay_out_unary(unary, self.offsets, least, self.graph.rows, self.unary)
+        self._constant = self._edge_constant + float(least.sum())
+
+    def keep_beliefs(self) -> None:
+        """Make the sweeps from now on leave their beliefs behind."""
+        self.beliefs = aligned_zeros(len(self.unary), self.unary.dtype)
+
+    def fork(self) -> "Passing":
+        """Return a copy that keeps beliefs, and whose sweeps leave this one as it is."""
+        twin = copy.copy(self)
+        twin.forward_minima, twin.backward_minima = self.forward_minima.copy(), self.backward_minima.copy()
+        twin.messages = aligned_zeros(len(self.messages), self.messages.dtype)
+        twin.messages[:] = self.messages
+        twin._rooms = [make_room(self.costs, self.messages.dtype) for _ in self._rooms]
+        twin.keep_beliefs()
+        return twin
+
+    def sweep(self, is_forward: bool, may_go_on: Callable[[], bool] = lambda: True) -> bool:
+        """Visit all nodes, unless told to stop, and tell whether that was done."""
+        minima = self.forward_minima if is_forward else self.backward_minima
+        state = self.graph, self.costs, self.unary, self.messages, minima, self.beliefs
+        return self._visit(lambda nodes, room: sweep(nodes, is_forward, *state, room), is_forward, may_go_on)
+
+    @property
+    def lower_bound(self) -> float:
+        """The bound of the last backward sweep."""
+        return float(self.backward_minima.sum()) + self._constant
+
+    def belief_bases(self) -> Floats:
+        """After a sweep each way, a node's base plus its belief bounds its min-marginals from below.
+
+        When the backward sweep reached a node, the forward minima before it and the backward minima
+        after it bounded all costs that were not in its belief.
+        """
+        forward, backward = self.forward_minima[self.order], self.backward_minima[self.order]
+        bases = np.full(len(self.order), self._constant)
+        bases[self.order[1:]] += np.cumsum(forward[:-1])
+        bases[self.order[:-1]] += np.cumsum(backward[:0:-1])[::-1]
+        return bases
+
+    def raised_beliefs(self, bases: Floats) -> Floats:
+        """Return each label's belief plus its node's base, laid out like the unary costs."""
+        raised = np.empty(self.offsets[-1])
+        raise_beliefs(self.beliefs, self.graph.rows, bases, self.offsets, raised)
+        return raised
+
+    def earlier_ends(self) -> Ints:
+        """Return the node that each edge's message points to between sweeps."""
+        ranks, (first, second) = np.argsort(self.order), self.costs.ends.T
+        return np.where(ranks[first] < ranks[second], first, second)
+
+    def labels(self) -> Ints:
+        """Choose labels one after another, each conditioned on those before it."""
+        labels = np.zeros(len(self.order), np.int32)
+        state = self.graph, self.costs, self.unary, self.messages, labels
+        self._visit(lambda nodes, room: choose_labels(nodes, *state, room), True, lambda: True)
+        return labels
+
+    def _visit(
+        self, visit: Callable[[Ints, Room], None], is_forward: bool, may_go_on: Callable[[], bool]
+    ) -> bool:
+        direction, size = 1 if is_forward else -1, self._nodes_a_call
+        for stage in self.stages[::direction]:
+            for first in range(0, max(map(len, stage)), size)[::direction]:
+                if not may_go_on():
+                    return False
+                jobs = [(part[first : first + size], self._rooms[i]) for i, part in enumerate(stage)]
+                if len(jobs) == 1:
+                    visit(*jobs[0])
+                else:
+                    list(map_in_threads(lambda job: visit(*job), jobs))
+        return True
+
+    def _work(self) -> float:
+        """Estimate the additions of one sweep, from above."""
+        kinds, most = self.costs.kinds, int(self.costs.label_counts.max())
+        terms = 1
+        if kinds.bands is not None:
+            terms += 2 * int(kinds.bands.max())
+        if kinds.grids is not None:
+            terms += int(kinds.grids.shape.max(axis=0).sum())
+        if kinds.tables is not None:
+            terms += most
+        if kinds.points is not None:
+            terms += most * (1 + 2 * kinds.points.shape[1])
+        return float(self.slots[-1]) * terms + MESSAGE_WORK * len(self.costs.kind)
+
+
+def _graph(costs: Costs, order: Ints, dtype: DTypeLike, is_forest: bool) -> tuple[Graph, Ints]:
+    """Return the graph, and where each edge's message begins."""
+    ends, sizes = costs.edges.ends, padded(np.diff(costs.offsets), dtype)
+    ranks = np.empty_like(order)
+    ranks[order] = np.arange(len(order))
+    bounds, links = np.zeros(2 * len(order) + 2, np.int64), np.empty(ends.size, np.int64)
+    sort_links(ends, ranks, bounds, links)
+    runs = np.diff(bounds[:-1])
+    shares = np.ones(len(order)) if is_forest else 1 / np.maximum(runs[::2], runs[1::2]).clip(1)
+    slots = np.concatenate([[0], np.cumsum(np.maximum(sizes[ends[:, 0]], sizes[ends[:, 1]]))])
+    rows = np.concatenate([[0], np.cumsum(sizes)])
+    allowance = rounding_allowance(dtype, costs.positions.points.shape[1])
+    return Graph(links, bounds[:-1], slots[links >> 1], rows, shares, allowance, epsilon(dtype) / 2), slots

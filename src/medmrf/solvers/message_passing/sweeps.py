@@ -1,0 +1,155 @@
+"""The inner loops of sequential message passing.
+
+Each edge holds one message, which points to whichever end is visited next. A visit adds a node's messages
+to its costs, takes the minimum out of that belief, and sends a share of the rest along the edges ahead.
+Every cost that is left behind is then at least zero, so the minima of one sweep add up to a lower bound.
+Beliefs are lowered by more than rounding can raise them, so that holds in single precision too.
+"""
+
+import math
+from typing import NamedTuple
+
+from medmrf.mrf.message_costs import MessageCosts, Room
+from medmrf.mrf.messages import send
+from medmrf.runtime.arrays import Floats, Ints
+from medmrf.runtime.kernels import borrowing_kernel
+from medmrf.runtime.simd import (
+    as_index,
+    at,
+    first_within,
+    keep_compact,
+    lesser,
+    load,
+    lowest,
+    magnitude,
+    spread,
+    store,
+    width,
+)
+
+
+class Graph(NamedTuple):
+    """Link 2e + s is edge e as its end s sees it. Rows of labels are padded to whole vectors."""
+
+    links: Ints  # node by node: those to earlier nodes, then those to later ones
+    bounds: Ints  # (2 * nodes + 1): where each of these runs begins
+    slots: Ints  # for each of `links`, where its edge's message begins
+    rows: Ints  # (nodes + 1): where each node's costs begin
+    shares: Floats  # the part of its belief that a node sends along each edge ahead
+    allowance: float  # for the rounding of a message, relative to the size of its terms
+    epsilon: float  # the same for one addition
+
+
+@borrowing_kernel
+def sort_links(ends: Ints, ranks: Ints, bounds: Ints, links: Ints) -> None:
+    """Fill a graph's `links`, and its `bounds`, which come as zeros with one to spare."""
+    end = at(ends, 0)
+    for link in range(len(links)):
+        bounds[2 * end[link] + (ranks[end[link ^ 1]] > ranks[end[link]]) + 2] += 1
+    for run in range(1, len(bounds)):
+        bounds[run] += bounds[run - 1]
+    for link in range(len(links)):
+        run = 2 * end[link] + (ranks[end[link ^ 1]] > ranks[end[link]]) + 1
+        links[bounds[run]] = link
+        bounds[run] += 1
+
+
+@borrowing_kernel
+def lay_out_unary(unary: Floats, offsets: Ints, minima: Floats, rows: Ints, out: Floats) -> None:
+    """Copy each node's costs, less their minimum, into a row that is padded with infinity."""
+    for node in range(len(minima)):
+        costs, row, least = at(unary, offsets[node]), at(out, rows[node]), minima[node]
+        store(out, rows[node + 1] - width(out), math.inf)
+        for label in range(offsets[node + 1] - offsets[node]):
+            row[label] = costs[label] - least
+
+
+@borrowing_kernel
+def sweep(
+    nodes: Ints, is_forward: bool, graph: Graph, costs: MessageCosts, unary: Floats, messages: Floats,
+    minima: Floats, beliefs: Floats, room: Room,
+) -> None:  # fmt: skip
+    """Visit nodes, and write the minimum of each. `beliefs` are kept too, unless that array is empty."""
+    keep_compact()
+    tables, bands, grids, points = costs.kinds
+    lanes, links, slots = width(unary), at(graph.links, 0), at(graph.slots, 0)
+    source = at(room.values, 2 * room.stride)
+    for visit in range(len(nodes)):
+        node = at(nodes, visit if is_forward else len(nodes) - 1 - visit)[0]
+        runs, row = at(graph.bounds, 2 * node), at(graph.rows, node)
+        first, middle, last = runs[0], runs[1], runs[2]
+        own, size = at(unary, row[0]), row[1] - row[0]
+        belief = at(beliefs, row[0]) if len(beliefs) else at(room.values, 0)
+        allowance = graph.allowance + (last - first) * graph.epsilon
+        least, label = spread(unary, math.inf), 0
+        while label < size:
+            total = load(own, label)
+            terms = magnitude(total)
+            for index in range(first, last):
+                message = load(messages, slots[index] + label)
+                total, terms = total + message, terms + magnitude(message)
+            # Infinity less infinity is NaN, which `lesser` turns back into infinity.
+            total = lesser(total - terms * allowance, math.inf)
+            store(belief, label, total)
+            least = lesser(least, total)
+            label += lanes
+        minimum, share = lowest(least), at(graph.shares, node)[0]
+        at(minima, node)[0] = minimum - allowance * abs(minimum) if minimum < math.inf else math.inf
+        for index in range(middle if is_forward else first, last if is_forward else middle):
+            slot, label = at(messages, slots[index]), 0
+            while label < size:
+                part = (load(belief, label) - minimum) * share - load(slot, label)
+                store(source, label, lesser(part, math.inf))
+                label += lanes
+            send(
+                costs, links[index], as_index(-1), source, slot, room, room.hull, tables, bands, grids, points
+            )
+
+
+@borrowing_kernel
+def raise_beliefs(beliefs: Floats, rows: Ints, bases: Floats, offsets: Ints, out: Floats) -> None:
+    """Write each node's beliefs plus its base, without their padding."""
+    for node in range(len(bases)):
+        belief, row, base = at(beliefs, rows[node]), at(out, offsets[node]), bases[node]
+        for label in range(offsets[node + 1] - offsets[node]):
+            row[label] = belief[label] + base
+
+
+@borrowing_kernel
+def choose_labels(
+    nodes: Ints, graph: Graph, costs: MessageCosts, unary: Floats, messages: Floats, labels: Ints, room: Room
+) -> None:
+    """Give each node its best label, given the earlier nodes' labels and the later nodes' messages."""
+    keep_compact()
+    tables, bands, grids, points = costs.kinds
+    lanes, links, slots = width(unary), at(graph.links, 0), at(graph.slots, 0)
+    belief, source = at(room.values, 0), at(room.values, 2 * room.stride)
+    prices = at(room.values, 3 * room.stride)
+    for visit in range(len(nodes)):
+        node = at(nodes, visit)[0]
+        runs, row = at(graph.bounds, 2 * node), at(graph.rows, node)
+        total, size = at(unary, row[0]), row[1] - row[0]
+        for index in range(runs[0], runs[2]):
+            term = at(messages, slots[index])
+            if index < runs[1]:
+                link = links[index] ^ 1
+                neighbour = at(costs.ends, link)[0]
+                label, chosen = 0, as_index(at(labels, neighbour)[0])
+                while label < at(costs.label_counts, neighbour)[0]:
+                    store(source, label, math.inf)
+                    label += lanes
+                source[chosen], term = 0.0, prices
+                send(costs, link, chosen, source, term, room, room.hull, tables, bands, grids, points)
+            label = 0
+            while label < size:
+                store(belief, label, lesser(load(total, label) + load(term, label), math.inf))
+                label += lanes
+            total = belief
+        least, label = spread(unary, math.inf), 0
+        while label < size:
+            least = lesser(least, load(total, label))
+            label += lanes
+        minimum, label = lowest(least), 0
+        while first_within(load(total, label), minimum) == lanes:
+            label += lanes
+        at(labels, node)[0] = label + first_within(load(total, label), minimum)

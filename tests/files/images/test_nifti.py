@@ -1,0 +1,92 @@
+import nibabel
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
+
+from medmrf.files.images.image_files import read_image, write_image
+from medmrf.imaging.image import Grid, Image
+from medmrf.runtime.errors import InputError
+from tests.files.scans import oblique_grid, ramp
+
+SHAPE = (3, 4, 5)
+
+
+def as_nibabel(grid):
+    return np.diag([-1, -1, 1, 1]) @ grid.affine[:, [2, 1, 0, 3]]
+
+
+@pytest.mark.parametrize("kind", [nibabel.Nifti1Image, nibabel.Nifti2Image])
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize(("sform_code", "seed"), [(0, 0), (0, 1), (1, 2)])
+def test_reading_agrees_with_nibabel(tmp_path, kind, order, sform_code, seed):
+    affine = as_nibabel(oblique_grid(SHAPE, seed))
+    written = kind(ramp(SHAPE, float).T / 7 - 3, None, kind.header_class(endianness=order), dtype=np.int16)
+    written.set_qform(affine, 1)
+    written.set_sform(affine, sform_code)
+    written.header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", b"a note"))
+    written.to_filename(tmp_path / "a.nii.gz")
+    ours, theirs = read_image(tmp_path / "a.nii.gz"), nibabel.load(tmp_path / "a.nii.gz")
+    np.testing.assert_allclose(ours.voxels.T, theirs.get_fdata(), atol=1e-5)
+    np.testing.assert_allclose(as_nibabel(ours.grid), theirs.affine, atol=1e-5)
+
+
+@given(st.integers(0, 23), st.booleans(), st.booleans())
+def test_both_written_forms_agree_with_nibabel(tmp_path, turn, flipped, oblique):
+    square = np.eye(4)
+    square[:3, :3] = Rotation.create_group("O")[turn].as_matrix() * (-2 if flipped else 2, 1, 3)
+    grid = oblique_grid(SHAPE, turn) if oblique else Grid(SHAPE, square)
+    write_image(tmp_path / "a.nii.gz", Image(ramp(SHAPE, np.float32), grid))
+    theirs = nibabel.load(tmp_path / "a.nii.gz")
+    np.testing.assert_array_equal(theirs.dataobj, ramp(SHAPE).T)
+    np.testing.assert_allclose(theirs.get_sform(), as_nibabel(grid), atol=1e-5)
+    np.testing.assert_allclose(theirs.get_qform(), as_nibabel(grid), atol=1e-4)
+
+
+@pytest.mark.parametrize("code", [2, 4])
+def test_the_sform_wins_and_the_output_overlays_in_both_libraries(tmp_path, code):
+    grid = oblique_grid(SHAPE)
+    written = nibabel.Nifti1Image(ramp(SHAPE).T, None)
+    written.set_qform(as_nibabel(oblique_grid(SHAPE, 2)), 1)
+    written.set_sform(as_nibabel(grid), code)
+    paths = tmp_path / "a.nii", tmp_path / "mask.nii.gz"
+    written.to_filename(paths[0])
+    image = read_image(paths[0])
+    assert image.grid.matches(grid)
+    write_image(paths[1], Image(image.voxels > 9, image.grid))
+    np.testing.assert_array_equal(*(nibabel.load(path).affine for path in paths))
+    assert sitk.ReadImage(paths[0]).IsSameImageGeometryAs(sitk.ReadImage(paths[1]))
+
+
+@pytest.mark.parametrize("shear", [1e-4, 0.3])
+def test_a_sheared_file_opens_and_ours_opens_in_itk(tmp_path, shear):
+    affine = Grid.upright(SHAPE, 1.0).affine
+    affine[1, 0] = shear
+    nibabel.Nifti1Image(ramp(SHAPE).T, as_nibabel(Grid(SHAPE, affine))).to_filename(tmp_path / "a.nii")
+    np.testing.assert_allclose(read_image(tmp_path / "a.nii").grid.affine, affine, atol=1e-7)
+    write_image(tmp_path / "b.nii", Image(ramp(SHAPE), Grid(SHAPE, affine)))
+    assert sitk.ReadImage(tmp_path / "b.nii").GetSize() == SHAPE[::-1]
+
+
+def test_microns_become_millimetres_and_a_fourth_axis_of_one_is_dropped(tmp_path):
+    written = nibabel.Nifti1Image(ramp((1, *SHAPE)).T, np.diag([100, 200, 300, 1]))
+    written.header.set_xyzt_units("micron", "sec")
+    written.to_filename(tmp_path / "a.nii")
+    np.testing.assert_allclose(read_image(tmp_path / "a.nii").grid.spacing, [0.3, 0.2, 0.1])
+
+
+def test_too_many_voxels_are_refused_from_the_header(tmp_path):
+    header = nibabel.Nifti1Header()
+    header.set_data_shape((4000, 4000, 4000))
+    (tmp_path / "a.nii").write_bytes(header.binaryblock)
+    with pytest.raises(InputError, match="past the limit"):
+        read_image(tmp_path / "a.nii")
+
+
+def test_written_bytes_hold_no_name_or_time(tmp_path):
+    for name in "a.nii.gz", "b.nii.gz":
+        write_image(tmp_path / name, Image.from_array(ramp(SHAPE)))
+    assert (tmp_path / "a.nii.gz").read_bytes() == (tmp_path / "b.nii.gz").read_bytes()
+    assert (tmp_path / "a.nii.gz").read_bytes()[4:8] == bytes(4)
