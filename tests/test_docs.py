@@ -1,18 +1,19 @@
-import ast
+import doctest
 import inspect
 import re
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import medmrf
+from docs import reference
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 LOCAL_LINK = re.compile(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)")
-REFERENCE_ROW = re.compile(r"^\| `(\w+)(\(.*?\))?` \|", re.MULTILINE)
 
 
 def examples_in(page):
@@ -46,11 +47,29 @@ def test_links_lead_to_files_and_headings(page):
     assert [anchor for target, anchor in links if anchor and anchor not in anchors_in(target)] == []
 
 
-def test_the_reference_gives_every_export_with_its_parameters():
-    listed = dict(REFERENCE_ROW.findall((ROOT / "docs" / "python.md").read_text(encoding="utf-8")))
-    assert set(medmrf.__all__) - set(listed) == set()
-    for name in filter(listed.get, medmrf.__all__):
-        shown = ast.parse(f"def f{listed[name]}: ...").body[0].args
-        real = inspect.signature(getattr(medmrf, name)).parameters.values()
-        assert [each.arg for each in shown.args + shown.kwonlyargs] == [each.name for each in real], name
-        assert len(shown.kwonlyargs) == sum(each.kind is each.KEYWORD_ONLY for each in real), name
+def public_things():
+    for name in medmrf.__all__:
+        thing = getattr(medmrf, name)
+        yield name, thing
+        if inspect.isclass(thing):
+            yield from ((f"{name}.{member}", value) for member, value in reference.members_of(thing))
+
+
+PUBLIC = dict(public_things())
+
+
+def test_the_reference_is_written_from_the_docstrings_as_they_are():
+    page = reference.PAGE.read_text(encoding="utf-8")
+    assert page == reference.reference(), "run: python docs/reference.py"
+    assert [name for name in medmrf.__all__ if f"### {name}\n" not in page] == []
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, thing in PUBLIC.items() if "Examples" in reference.sections_of(thing)]
+)
+def test_the_docstrings_examples_give_what_they_show(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = reference.sections_of(PUBLIC[name])["Examples"]
+    examples = doctest.DocTestParser().get_doctest(text, {"medmrf": medmrf, "np": np}, name, None, 0)
+    failed, tried = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(examples)
+    assert tried and not failed

@@ -40,8 +40,9 @@ def test_threads_caps_libraries_that_load_later():
     script = """
 from medmrf.cli.conventions import working
 with working(1):
-    import numpy, threadpoolctl, medmrf.threads
-    print({medmrf.threads.thread_count(), *(pool["num_threads"] for pool in threadpoolctl.threadpool_info())})
+    import numpy, threadpoolctl
+    from medmrf.runtime.threads import thread_count
+    print({thread_count(), *(pool["num_threads"] for pool in threadpoolctl.threadpool_info())})
 """
     assert python(script) == "{1}\n"
 
