@@ -1,4 +1,4 @@
-"""Points, landmarks and pins. In memory they are array indices; see docs/formats.md for the files."""
+"""Points, landmarks and pins. In memory they are array indices; see docs/annotations.md for the files."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
