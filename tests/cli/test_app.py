@@ -36,10 +36,13 @@ medmrf.cli.app.main(["--help"])
     assert not words & {"numpy", "numba", "rich", "PIL"}
 
 
-def test_threads_caps_libraries_that_load_later():
+@pytest.mark.parametrize(("threads", "granted"), [("1", "64"), ("None", "1")])
+def test_threads_and_schedulers_cap_libraries_that_load_later(monkeypatch, threads, granted):
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", granted)
     script = """
 from medmrf.cli.conventions import working
-with working(1):
+from medmrf.runtime.threads import thread_count
+with working(THREADS):
     import numpy, threadpoolctl
     from medmrf.runtime.threads import thread_count
     print({thread_count(), *(pool["num_threads"] for pool in threadpoolctl.threadpool_info())})

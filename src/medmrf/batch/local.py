@@ -9,6 +9,7 @@ from queue import SimpleQueue
 
 from medmrf.batch.jobs import Job, Run
 from medmrf.batch.records import Record
+from medmrf.runtime.memory import free_bytes
 from medmrf.runtime.progress import Progress
 from medmrf.runtime.threads import limit_threads, thread_count, work_alone
 
@@ -50,12 +51,6 @@ def as_finished(
             return
         future = finished.get()
         yield running.pop(future), future
-
-
-def free_bytes() -> int:
-    import psutil
-
-    return int(psutil.virtual_memory().available)
 
 
 class _Room:

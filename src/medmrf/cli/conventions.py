@@ -27,7 +27,7 @@ THREAD_VARIABLES = (
 
 Threads = Annotated[
     int | None,
-    typer.Option("--threads", min=1, metavar="N", help="Use at most N threads. [default: all cores]"),
+    typer.Option("--threads", min=1, metavar="N", help="Use at most N threads. [default: the cores granted]"),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Overwrite = Annotated[
@@ -52,8 +52,10 @@ def working(threads: int | None = None) -> Iterator[Progress]:
     Enter it before importing NumPy, and print results after leaving it.
     """
     from medmrf.cli.bars import progress_bars
-    from medmrf.runtime.threads import limit_threads
+    from medmrf.runtime.threads import limit_threads, thread_count, visible_cores
 
+    if threads is None and thread_count() < visible_cores():
+        threads = thread_count()
     if threads is not None:
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))
     with limit_threads(threads), progress_bars() as progress:

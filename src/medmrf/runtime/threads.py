@@ -14,22 +14,41 @@ from itertools import pairwise
 from typing import TypeVar
 
 from medmrf.runtime.errors import InputError
+from medmrf.runtime.quotas import granted_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _limit = threading.local()
+_granted_cores = cache(granted_cores)
 
 
 def thread_count() -> int:
     """Return how many threads the calling thread may use."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return getattr(_limit, "count", None) or cores
+    return getattr(_limit, "count", None) or int(min(visible_cores(), _granted_cores()))
+
+
+def visible_cores() -> int:
+    """Return the cores that other libraries see, which may be more than are granted."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextmanager
 def limit_threads(count: int | None) -> Iterator[None]:
-    """Cap the threads of the work done inside this block, those of BLAS included. None sets no cap."""
+    """Cap the threads of the work done inside a `with` block, those of BLAS included.
+
+    Without a cap, medmrf uses the cores that the machine, a container and a cluster's scheduler grant.
+
+    Parameters
+    ----------
+    count : int or None
+        The most threads to use. None sets no cap.
+
+    Returns
+    -------
+    context manager
+        Lifts the cap on leaving.
+    """
     from threadpoolctl import threadpool_limits
 
     if count is not None and count < 1:
