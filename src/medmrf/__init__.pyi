@@ -33,6 +33,7 @@ from .files.tables.pairs import read_pair_table as read_pair_table
 from .imaging.case import Case as Case
 from .imaging.image import Grid as Grid
 from .imaging.image import Image as Image
+from .imaging.image import LabelMap as LabelMap
 from .mrf.domains import LabelGrids as LabelGrids
 from .mrf.domains import LabelPoints as LabelPoints
 from .mrf.energy import Energy as Energy

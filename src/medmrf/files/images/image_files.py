@@ -13,7 +13,7 @@ import numpy as np
 from medmrf.files.atomic import replacing_file
 from medmrf.files.images.placement import Placement, Stored
 from medmrf.files.reading import reading
-from medmrf.imaging.image import Grid, Image
+from medmrf.imaging.image import Grid, Image, LabelMap
 from medmrf.runtime.errors import InputError
 
 Format = Literal["picture", "NIfTI", "NRRD", "MetaImage", "DICOM"]
@@ -64,7 +64,7 @@ def read_image(
         return _image(Stored(voxels, placement), series)
 
 
-def read_labels(path: str | Path) -> Image:
+def read_labels(path: str | Path) -> LabelMap:
     """Read a label map: whole numbers from 0 up, in the narrowest type. A palette gives its indices."""
     path = Path(path)
     stored = read_stored(path, as_labels=True)
@@ -82,7 +82,7 @@ def read_labels(path: str | Path) -> Image:
             values = np.rint(values)
         if values.min() < 0:
             raise InputError(f"a label map must not be negative, but this one has {values.min():g}")
-        return Image(values.astype(np.min_scalar_type(int(values.max())), copy=False), image.grid)
+        return LabelMap(values.astype(np.min_scalar_type(int(values.max())), copy=False), image.grid)
 
 
 def read_grid(path: str | Path, *, series: str | int | None = None) -> Grid:
