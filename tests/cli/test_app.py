@@ -44,10 +44,9 @@ from medmrf.cli.conventions import working
 from medmrf.runtime.threads import thread_count
 with working(THREADS):
     import numpy, threadpoolctl
-    from medmrf.runtime.threads import thread_count
     print({thread_count(), *(pool["num_threads"] for pool in threadpoolctl.threadpool_info())})
 """
-    assert python(script) == "{1}\n"
+    assert python(script.replace("THREADS", threads)) == "{1}\n"
 
 
 @pytest.mark.parametrize("command", COMMANDS)
