@@ -4,6 +4,7 @@ import numpy as np
 
 from medmrf.imaging.filters import FEWEST_VALUES_TO_SHARE, smooth
 from medmrf.imaging.image import Grid, Image
+from medmrf.imaging.interpolation import blend, cell_at
 from medmrf.runtime.arrays import Array, Floats
 from medmrf.runtime.kernels import inline_kernel, kernel
 from medmrf.runtime.threads import split_range
@@ -80,36 +81,20 @@ def _as_volume(voxels: Array) -> Floats:
 
 
 @inline_kernel
-def _neighbours(position: float, size: int) -> tuple[int, int, float]:
-    inside = min(max(position, 0.0), size - 1.0) if position == position else 0.0
-    below = int(inside)
-    return below, min(below + 1, size - 1), inside - below
-
-
-@inline_kernel
-def _value_at(volume: Floats, z: float, y: float, x: float, fill: float, repeats_edge: bool) -> float:
-    depth, height, width = volume.shape
-    if not (
-        repeats_edge or (-0.5 <= z <= depth - 0.5 and -0.5 <= y <= height - 0.5 and -0.5 <= x <= width - 0.5)
-    ):
-        return fill
-    z0, z1, down = _neighbours(z, depth)
-    y0, y1, over = _neighbours(y, height)
-    x0, x1, along = _neighbours(x, width)
-    near = volume[z0, y0, x0] + along * (volume[z0, y0, x1] - volume[z0, y0, x0])
-    far = volume[z0, y1, x0] + along * (volume[z0, y1, x1] - volume[z0, y1, x0])
-    value = near + over * (far - near)
-    if down > 0:
-        near = volume[z1, y0, x0] + along * (volume[z1, y0, x1] - volume[z1, y0, x0])
-        far = volume[z1, y1, x0] + along * (volume[z1, y1, x1] - volume[z1, y1, x0])
-        value += down * (near + over * (far - near) - value)
-    return value
+def _value_at(
+    values: Floats, shape: tuple[int, int, int], z: float, y: float, x: float, fill: float, repeats_edge: bool
+) -> float:
+    depth, height, width = shape
+    if repeats_edge or (-0.5 <= z <= depth - 0.5 and -0.5 <= y <= height - 0.5 and -0.5 <= x <= width - 0.5):
+        return blend(values, 0, cell_at(shape, z, y, x, 1))
+    return fill
 
 
 @kernel
 def _interpolate_rows(
     first: int, last: int, volume: Floats, matrix: Floats, fill: float, repeats_edge: bool, result: Floats
 ) -> None:
+    values = volume.ravel()
     for row in range(first, last):
         k, j = divmod(row, result.shape[1])
         z = matrix[0, 0] * k + matrix[0, 1] * j + matrix[0, 3]
@@ -117,7 +102,13 @@ def _interpolate_rows(
         x = matrix[2, 0] * k + matrix[2, 1] * j + matrix[2, 3]
         for i in range(result.shape[2]):
             result[k, j, i] = _value_at(
-                volume, z + matrix[0, 2] * i, y + matrix[1, 2] * i, x + matrix[2, 2] * i, fill, repeats_edge
+                values,
+                volume.shape,
+                z + matrix[0, 2] * i,
+                y + matrix[1, 2] * i,
+                x + matrix[2, 2] * i,
+                fill,
+                repeats_edge,
             )
 
 
@@ -125,7 +116,9 @@ def _interpolate_rows(
 def _interpolate_points(
     volume: Floats, points: Floats, fill: float, repeats_edge: bool, values: Floats
 ) -> None:
-    ndim = points.shape[1]
+    ndim, flat = points.shape[1], volume.ravel()
     for i in range(len(points)):
-        z = points[i, 0] if ndim == 3 else 0.0
-        values[i] = _value_at(volume, z, points[i, ndim - 2], points[i, ndim - 1], fill, repeats_edge)
+        z = points[i, 0] if ndim == 3 else np.float32(0)
+        values[i] = _value_at(
+            flat, volume.shape, z, points[i, ndim - 2], points[i, ndim - 1], fill, repeats_edge
+        )

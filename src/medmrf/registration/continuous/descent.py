@@ -10,15 +10,13 @@ from typing import TypeAlias
 import numpy as np
 
 from medmrf.runtime.arrays import Floats
+from medmrf.solvers.adam import Adam
 
 Objective: TypeAlias = Callable[[Floats], tuple[float, Floats]]
 """Returns a value and its gradient."""
 
-# How much of Adam's mean gradient, and of its mean square, is kept each step: little, as runs are short.
-MOMENTUM = 0.8
-SQUARES_MOMENTUM = 0.9
-# Variables whose gradient is under this share of the mean take shorter steps.
-FAINT_GRADIENT = 0.05
+# Runs are short, so little is remembered. Variables with a faint gradient take shorter steps.
+ADAM = Adam(momentum=0.8, memory=0.9, epsilon=1e-30, relative_epsilon=0.05)
 # A step that fails is cut to this share, and a descent ends at this share of its first step.
 RETREAT = 0.3
 SHORTEST_STEP = 1e-3
@@ -30,16 +28,12 @@ def adam(objective: Objective, start: Floats, evaluations: int, step: float) -> 
     Each variable moves at its own pace, which carries faint structures along with strong ones.
     The start is returned if nothing better was seen.
     """
-    point, values = start, []
-    mean, squares = np.zeros_like(start), np.zeros_like(start)
-    for done in range(1, evaluations + 1):
+    point, mean, power, values = start.copy(), np.zeros_like(start), np.zeros_like(start), []
+    for done in range(evaluations):
         value, gradient = objective(point)
         values.append(value)
-        mean += (gradient - mean) * ((1 - MOMENTUM) / (1 - MOMENTUM**done))
-        squares += (gradient**2 - squares) * ((1 - SQUARES_MOMENTUM) / (1 - SQUARES_MOMENTUM**done))
-        sizes = np.sqrt(squares)
-        sizes += FAINT_GRADIENT * sizes.mean() + 1e-30
-        point = point - step * min(1, 2 * (evaluations + 1 - done) / evaluations) * mean / sizes
+        rate = step * min(1, 2 * (evaluations - done) / evaluations) / (1 - ADAM.momentum ** (done + 1))
+        ADAM.step(point, gradient, mean, power, rate, done)
     return point if values[-1] < values[0] else start
 
 

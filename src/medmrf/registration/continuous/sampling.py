@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
+from medmrf.imaging.interpolation import bilinear, locate
 from medmrf.imaging.separable import share
 from medmrf.runtime.arrays import Bools, Floats, Ints
-from medmrf.runtime.kernels import finite_kernel, inline_kernel
+from medmrf.runtime.kernels import finite_kernel
 
 
 def whole_rows(shape: tuple[int, ...]) -> Ints:
@@ -34,15 +35,6 @@ def sample(voxels: Floats, positions: Floats, spans: Ints) -> Floats:
     return values
 
 
-@inline_kernel
-def _cell(position: np.float32, size: int) -> tuple[np.uint32, np.float32, np.float32]:
-    """Return the voxel below a position, the way to the next, and 1 if the position is inside, else 0."""
-    inside = min(max(position, np.float32(0)), np.float32(size - 1))
-    # Clamped once more as a whole number, so that not even a NaN could lead outside the array.
-    below = min(np.uint32(np.int32(inside)), np.uint32(size - 2))
-    return below, inside - np.float32(np.int32(below)), np.float32(inside == position)
-
-
 @finite_kernel
 def _sample_volume(first: int, last: int, voxels: Floats, rows: Floats, spans: Ints, values: Floats) -> None:
     depth, height, width = voxels.shape
@@ -54,7 +46,7 @@ def _sample_volume(first: int, last: int, voxels: Floats, rows: Floats, spans: I
         found = values[row, begin:end]
         # Three loops, so that only the middle one, which fetches, is left unvectorised.
         for i in range(len(xs)):
-            z, y, x = _cell(zs[i], depth)[0], _cell(ys[i], height)[0], _cell(xs[i], width)[0]
+            z, y, x = locate(zs[i], depth)[0], locate(ys[i], height)[0], locate(xs[i], width)[0]
             starts[i] = (z * np.uint32(height) + y) * np.uint32(width) + x
         for i in range(len(xs)):
             near = np.uint64(starts[i])
@@ -64,19 +56,19 @@ def _sample_volume(first: int, last: int, voxels: Floats, rows: Floats, spans: I
             corners[4, i], corners[5, i] = flat[far], flat[far + one]
             corners[6, i], corners[7, i] = flat[far + line], flat[far + line + one]
         for i in range(len(xs)):
-            _, down, in_z = _cell(zs[i], depth)
-            _, over, in_y = _cell(ys[i], height)
-            _, along, in_x = _cell(xs[i], width)
-            rise_a, rise_b = corners[1, i] - corners[0, i], corners[3, i] - corners[2, i]
-            rise_c, rise_d = corners[5, i] - corners[4, i], corners[7, i] - corners[6, i]
-            a, b = corners[0, i] + along * rise_a, corners[2, i] + along * rise_b
-            c, d = corners[4, i] + along * rise_c, corners[6, i] + along * rise_d
-            top, bottom = a + over * (b - a), c + over * (d - c)
-            rise_top, rise_bottom = rise_a + over * (rise_b - rise_a), rise_c + over * (rise_d - rise_c)
-            found[i] = top + down * (bottom - top)
-            zs[i] = in_z * (bottom - top)
-            ys[i] = in_y * (b - a + down * (d - c - b + a))
-            xs[i] = in_x * (rise_top + down * (rise_bottom - rise_top))
+            _, down, in_z = locate(zs[i], depth)
+            _, over, in_y = locate(ys[i], height)
+            _, along, in_x = locate(xs[i], width)
+            top, top_y, top_x = bilinear(
+                corners[0, i], corners[1, i], corners[2, i], corners[3, i], over, along
+            )
+            low, low_y, low_x = bilinear(
+                corners[4, i], corners[5, i], corners[6, i], corners[7, i], over, along
+            )
+            found[i] = top + down * (low - top)
+            zs[i] = np.float32(in_z) * (low - top)
+            ys[i] = np.float32(in_y) * (top_y + down * (low_y - top_y))
+            xs[i] = np.float32(in_x) * (top_x + down * (low_x - top_x))
 
 
 @finite_kernel
@@ -84,10 +76,8 @@ def _sample_picture(first: int, last: int, voxels: Floats, rows: Floats, spans: 
     height, width = voxels.shape
     for row in range(first, last):
         for i in range(spans[row, 0], spans[row, 1]):
-            y, over, in_y = _cell(rows[0, row, i], height)
-            x, along, in_x = _cell(rows[1, row, i], width)
-            rise_a, rise_b = voxels[y, x + 1] - voxels[y, x], voxels[y + 1, x + 1] - voxels[y + 1, x]
-            a, b = voxels[y, x] + along * rise_a, voxels[y + 1, x] + along * rise_b
-            values[row, i] = a + over * (b - a)
-            rows[0, row, i] = in_y * (b - a)
-            rows[1, row, i] = in_x * (rise_a + over * (rise_b - rise_a))
+            y, over, in_y = locate(rows[0, row, i], height)
+            x, along, in_x = locate(rows[1, row, i], width)
+            a, b, c, d = voxels[y, x], voxels[y, x + 1], voxels[y + 1, x], voxels[y + 1, x + 1]
+            values[row, i], by_y, by_x = bilinear(a, b, c, d, over, along)
+            rows[0, row, i], rows[1, row, i] = np.float32(in_y) * by_y, np.float32(in_x) * by_x

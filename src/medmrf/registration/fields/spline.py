@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 
 from medmrf.imaging.separable import apply_bands, band_of
+from medmrf.imaging.splines import cubic_basis
 from medmrf.runtime.arrays import Floats
 
 
@@ -28,8 +29,7 @@ def basis(places: Floats, count: int, spacing: float) -> Floats:
     """Return the weight of each of `count` control points at each place along one axis."""
     position = (places - (spacing - 1) / 2) / spacing
     inside = np.clip(position, 0, count - 1)
-    distance = np.abs(inside[:, None] - np.arange(-1, count + 1))
-    weights = (np.maximum(2 - distance, 0) ** 3 - 4 * np.maximum(1 - distance, 0) ** 3) / 6
+    weights = cubic_basis(inside + 1, count + 2)
     before, after, matrix = weights[:, 0], weights[:, -1], weights[:, 1:-1]
     under, over = np.maximum(-position, 0), np.maximum(position - inside, 0)
     matrix[:, 0] += 2 * before + under
