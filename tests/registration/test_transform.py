@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from medmrf.imaging.image import Image, apply_affine
-from medmrf.registration.transform import Transform, looks_like_labels
+from medmrf.imaging.image import COLOURS, Image, LabelMap, apply_affine
+from medmrf.registration.transform import Transform
 from medmrf.runtime.errors import InputError
 from tests.registration.scenes import motion, moved, restored, scene
 
@@ -62,24 +62,33 @@ def test_images_go_where_points_go(transform):
 
 def test_labels_are_not_blended(transform):
     values = np.array([0, 7, 300, 2**40])
-    labels = Image(
+    labels = LabelMap(
         values[np.digitize(scene(transform.fixed_grid.ndim).voxels, [30, 90, 150])], transform.moving_grid
     )
     assert np.unique(transform.to_fixed(labels).voxels).tolist() == values.tolist()
     assert len(np.unique(transform.to_fixed(labels, labels=False).voxels)) > 100
 
 
-def test_scans_are_told_from_label_maps(shared_data):
-    from medmrf.files.images.image_files import read_image
+def test_the_type_decides_and_not_the_values(transform):
+    grid = transform.moving_grid
+    thin = np.choose(np.indices(grid.shape)[-1] % 3, [0, 1, 40]).astype(np.int16)
+    for labels in LabelMap(thin, grid), Image(thin > 1, grid):
+        warped = transform.to_fixed(labels)
+        assert isinstance(warped, LabelMap) and set(np.unique(warped.voxels)) == set(np.unique(labels.voxels))
+    assert len(np.unique(transform.to_fixed(Image(thin, grid)).voxels)) > 100
+    assert len(np.unique(transform.to_fixed(Image(thin, grid), labels=True).voxels)) == 3
 
-    kinds = {
-        "reg-brain/s1_labels.nii.gz": True,
-        "reg-lung/dirlab03/fixed_mask.nii.gz": True,
-        "reg-brain/s1_t1.nii.gz": False,
-        "reg-lung/dirlab03/fixed.nii.gz": False,
-        "chest-scr/images/JPCLN001.png": False,
-    }
-    assert {name: looks_like_labels(read_image(shared_data / name).voxels) for name in kinds} == kinds
+
+def test_colour_is_kept_and_the_background_fills_the_rest(transform):
+    grid = transform.moving_grid
+    voxels, beyond = scene(grid.ndim).voxels, moved(scene(grid.ndim), motion(grid.ndim, 0, 5000)).grid
+    slide = Image(np.stack([250 - voxels.round(), 240 - voxels.round(), 0 * voxels + 7]), grid, COLOURS)
+    warped = transform.to_fixed(slide)
+    assert warped.is_colour
+    np.testing.assert_array_equal(warped.voxels[1], transform.to_fixed(slide.channel("green")).voxels)
+    assert np.unique(transform.to_fixed(slide, grid=beyond).voxels).tolist() == [7, 240, 250]
+    cropped_ct = Image(np.where(voxels > 100, -1024, 40).astype(np.int16), grid)
+    assert (transform.to_fixed(cropped_ct, grid=beyond).voxels == -1000).all()
 
 
 def test_unusable_input_is_refused(transform):
@@ -91,6 +100,6 @@ def test_unusable_input_is_refused(transform):
         transform.to_fixed(scene(5 - ndim))
     with pytest.raises(InputError, match="cannot hold the fill value"):
         transform.to_fixed(
-            Image(np.ones(transform.moving_grid.shape, np.uint8), transform.moving_grid), fill=-5
+            LabelMap(np.ones(transform.moving_grid.shape, np.uint8), transform.moving_grid), fill=-5
         )
     assert transform.to_fixed(np.zeros((0, ndim))).shape == (0, ndim)

@@ -1,6 +1,7 @@
 """Separable filters."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +16,14 @@ GAUSSIAN_REACH_SIGMAS = 3.0
 NARROWEST_SIGMA = 0.3
 # Handing work to another thread takes about as long as filtering this many values.
 FEWEST_VALUES_TO_SHARE = 100_000
+
+
+def share(function: Callable[..., object], count: int, size: int, *arguments: object) -> None:
+    """Call `split_range`, unless work on `size` values is too little to hand over."""
+    if size < FEWEST_VALUES_TO_SHARE:
+        function(0, count, *arguments)
+    else:
+        split_range(function, count, *arguments)
 
 
 def gaussian_taps(sigma: float) -> Floats:
@@ -41,10 +50,7 @@ def filter_axis(values: Array, taps: ArrayLike, axis: int) -> Floats:
     arguments = source.reshape(lines), weights, result.reshape(lines)
     outer, length, inner = arguments[0].shape
     function, count = (_filter_along, outer) if inner < 32 else (_filter_across, outer * length)
-    if source.size < FEWEST_VALUES_TO_SHARE:
-        function(0, count, *arguments)
-    else:
-        split_range(function, count, *arguments)
+    share(function, count, source.size, *arguments)
     return result
 
 

@@ -1,28 +1,69 @@
-"""Linear interpolation of an image on another grid, or at points."""
+"""The resampler: an image on another grid, directly or through a map of the world, and values at points."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
-from medmrf.imaging.filters import FEWEST_VALUES_TO_SHARE, smooth
-from medmrf.imaging.image import Grid, Image
+from medmrf.imaging.filters import share, smooth
+from medmrf.imaging.image import Grid, Image, LabelMap
 from medmrf.imaging.interpolation import blend, cell_at
 from medmrf.runtime.arrays import Array, Floats
-from medmrf.runtime.kernels import inline_kernel, kernel
-from medmrf.runtime.threads import split_range
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.kernels import finite_kernel, inline_kernel, kernel
+from medmrf.runtime.threads import map_in_threads
+
+Interpolator: TypeAlias = Callable[[Array, Floats, float | None], Array]
+"""Takes one channel's voxels, indices (..., D) and the value beyond the edge, and returns values (...)."""
 
 # The blur that a well-sampled image is taken to have, in its own voxels.
 NATURAL_SIGMA = 0.4
+# Work goes in pieces of about this many voxels, which fit the cache.
+PIECE_VOXELS = 32_768
 
 
-def resample(image: Image, grid: Grid, *, fill: float | None = None, antialias: bool = True) -> Image:
-    """Interpolate an image on `grid`, as float32.
+def resample(
+    image: Image,
+    grid: Grid,
+    *,
+    fill: float | Sequence[float] | None = None,
+    antialias: bool = True,
+    through: Callable[[Floats], Floats] | None = None,
+    interpolator: Interpolator | None = None,
+) -> Image:
+    """Put an image on `grid`: a label map by its nearest voxels, and all else linearly, as float32.
 
-    Beyond the image's extent the value is `fill`, or else that of the nearest edge. With `antialias`,
-    detail too fine for the new grid is averaged away first.
+    `through` takes world points (n, D) of the grid to the image's world. Beyond the image's extent the
+    value is `fill`, one or one a channel, or else that of the nearest edge. With `antialias`, detail too
+    fine for the new grid is averaged away before linear interpolation.
     """
-    if antialias:
-        image = reduce_for(image, grid)
-    to_source = np.linalg.inv(image.grid.affine) @ grid.affine
-    return Image(interpolate_affine(image.voxels, to_source, grid.shape, fill), grid)
+    interpolator = interpolator or (nearest if isinstance(image, LabelMap) else interpolate)
+    if interpolator is interpolate:
+        image = reduce_for(image, grid) if antialias else image
+        image = image.with_voxels(np.ascontiguousarray(image.voxels, np.float32))
+    sources = list(
+        zip(image.stacked, np.broadcast_to(np.array(fill), image.channel_count).tolist(), strict=True)
+    )
+    to_index = np.linalg.inv(image.grid.affine)
+    if interpolator is interpolate and through is None:
+        channels = [
+            interpolate_affine(voxels, to_index @ grid.affine, grid.shape, own) for voxels, own in sources
+        ]
+        return image.with_voxels(np.stack(channels) if len(channels) > 1 else channels[0], grid)
+    dtype = interpolator(sources[0][0], np.zeros((1, grid.ndim)), sources[0][1]).dtype
+    result = np.empty((len(sources), math.prod(grid.shape)), dtype)
+
+    def fill_piece(first: int) -> None:
+        piece = result[:, first : first + PIECE_VOXELS]
+        points = np.empty((piece.shape[1], grid.ndim))
+        _lattice_points(grid.affine, first, np.array(grid.shape), points)
+        indices = moved_points(to_index, through(points) if through else points)
+        for values, (voxels, own) in zip(piece, sources, strict=True):
+            values[:] = interpolator(voxels, indices, own)
+
+    list(map_in_threads(fill_piece, range(0, result.shape[1], PIECE_VOXELS)))
+    return image.with_voxels(result.reshape(-1, *grid.shape), grid)
 
 
 def reduce_for(image: Image, grid: Grid) -> Image:
@@ -32,22 +73,23 @@ def reduce_for(image: Image, grid: Grid) -> Image:
     factors = np.clip(steps // 2, 1, image.grid.shape).astype(int)
     image = block_means(image, tuple(factors))
     sigmas = NATURAL_SIGMA * np.sqrt(np.maximum((steps / factors) ** 2 - 1, 0))
-    return Image(smooth(image.voxels, np.minimum(sigmas, image.grid.shape)), image.grid)
+    return image.with_voxels(smooth(image.stacked, [0, *np.minimum(sigmas, image.grid.shape)]))
 
 
 def block_means(image: Image, factors: tuple[int, ...]) -> Image:
     """Average blocks of voxels. What fills no block is dropped evenly from both ends."""
-    voxels, to_source = image.voxels, np.eye(image.ndim + 1)
+    voxels, to_source = image.stacked, np.eye(image.ndim + 1)
     for axis, factor in enumerate(factors):
         if factor > 1:
-            count, spare = divmod(voxels.shape[axis], factor)
-            lines = np.moveaxis(voxels, axis, 0)[spare // 2 :][: count * factor]
+            count, spare = divmod(voxels.shape[axis + 1], factor)
+            lines = np.moveaxis(voxels, axis + 1, 0)[spare // 2 :][: count * factor]
             total = lines[::factor].astype(np.float32)
             for member in range(1, factor):
                 total += lines[member::factor]
-            voxels = np.moveaxis(total / np.float32(factor), 0, axis)
+            voxels = np.moveaxis(total / np.float32(factor), 0, axis + 1)
             to_source[axis, axis], to_source[axis, -1] = factor, spare // 2 + (factor - 1) / 2
-    return Image(voxels, Grid(voxels.shape, image.grid.affine @ to_source, image.grid.has_spacing))
+    grid = Grid(voxels.shape[1:], image.grid.affine @ to_source, image.grid.has_spacing)
+    return image.with_voxels(voxels, grid)
 
 
 def interpolate_affine(
@@ -59,11 +101,7 @@ def interpolate_affine(
     matrix[missing:, missing:] = to_source
     result = np.empty((1,) * missing + tuple(shape), np.float32)
     arguments = _as_volume(voxels), matrix, np.float32(np.nan if fill is None else fill), fill is None, result
-    rows = result.shape[0] * result.shape[1]
-    if result.size < FEWEST_VALUES_TO_SHARE:
-        _interpolate_rows(0, rows, *arguments)
-    else:
-        split_range(_interpolate_rows, rows, *arguments)
+    share(_interpolate_rows, result.shape[0] * result.shape[1], result.size, *arguments)
     return result.reshape(shape)
 
 
@@ -74,6 +112,47 @@ def interpolate(voxels: Array, indices: Floats, fill: float | None = None) -> Fl
     outside = np.float32(np.nan if fill is None else fill)
     _interpolate_points(_as_volume(voxels), points, outside, fill is None, values)
     return values.reshape(indices.shape[:-1])
+
+
+def nearest(voxels: Array, indices: Floats, fill: float | None = None) -> Array:
+    """Return the values of the voxels nearest to finite array indices, in their own type."""
+    cells, is_inside = [], np.ones(indices.shape[:-1], bool)
+    for axis, size in enumerate(voxels.shape):
+        cell = np.floor(indices[..., axis] + 0.5)
+        is_inside &= (cell >= 0) & (cell < size)
+        cells.append(np.clip(cell, 0, size - 1).astype(np.intp))
+    if fill is None:
+        return voxels[tuple(cells)]
+    if voxels.dtype.kind != "f" and np.array(fill).astype(voxels.dtype) != fill:
+        raise InputError(f"labels of type {voxels.dtype} cannot hold the fill value {fill}")
+    return np.where(is_inside, voxels[tuple(cells)], voxels.dtype.type(fill))
+
+
+@finite_kernel
+def moved_points(affine: Floats, points: Floats) -> Floats:
+    """Do `apply_affine` on points (n, D), several times as fast as a matrix product of so few columns."""
+    moved, last = np.empty(points.shape), points.shape[1] - 1
+    for axis in range(last + 1):
+        a, b, c = affine[axis, 0], affine[axis, 1], affine[axis, 2] * (last - 1)
+        shift = affine[axis, last + 1]
+        for i in range(len(points)):
+            moved[i, axis] = a * points[i, 0] + b * points[i, 1] + c * points[i, last] + shift
+    return moved
+
+
+@finite_kernel
+def _lattice_points(affine: Floats, first: int, shape: Array, points: Floats) -> None:
+    """Write where the voxels of a grid lie, from the flat index `first` on."""
+    ndim, width, done = len(shape), shape[-1], 0
+    while done < len(points):
+        row, x = divmod(first + done, width)
+        z, y = divmod(row, shape[-2])
+        line = points[done : done + width - x]
+        for axis in range(ndim):
+            start, step = affine[axis, 0] * z + affine[axis, -3] * y + affine[axis, -1], affine[axis, -2]
+            for i in range(len(line)):
+                line[i, axis] = start + step * (x + i)
+        done += len(line)
 
 
 def _as_volume(voxels: Array) -> Floats:

@@ -1,16 +1,15 @@
 """Linear maps that act on each axis of an array in turn, and may change its length."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from medmrf.imaging.filters import FEWEST_VALUES_TO_SHARE
+from medmrf.imaging.filters import share
 from medmrf.runtime.arrays import Array, Floats, Ints
 from medmrf.runtime.kernels import finite_kernel
-from medmrf.runtime.threads import split_range
 
 
 class Band(NamedTuple):
@@ -50,14 +49,6 @@ def apply_bands(values: Array, bands: Sequence[Band], first_axis: int = 0) -> Fl
 def block_sums(values: Array, block: int) -> Floats:
     """Sum over cubes of `block` voxels a side. The last cube of an axis may be cut short."""
     return apply_bands(values, [_summing_band(size, block) for size in values.shape])
-
-
-def share(function: Callable[..., object], count: int, size: int, *arguments: object) -> None:
-    """Call `split_range`, unless work on `size` values is too little to hand over."""
-    if size < FEWEST_VALUES_TO_SHARE:
-        function(0, count, *arguments)
-    else:
-        split_range(function, count, *arguments)
 
 
 def as_volume(values: Array, leading: int = 0) -> Array:

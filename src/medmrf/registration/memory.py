@@ -7,6 +7,7 @@ from medmrf.imaging.image import Grid
 from medmrf.registration.options import RegistrationOptions
 from medmrf.registration.pyramid import field_grid, working_grids
 from medmrf.runtime.errors import InputError
+from medmrf.runtime.memory import free_bytes
 
 # Measured peaks, rounded up. The working stage is over before the field is made.
 PROGRAM_BYTES = 250e6
@@ -26,11 +27,7 @@ def memory_bytes(fixed: Grid, moving: Grid, options: RegistrationOptions) -> int
 
 def check_memory(fixed: Grid, moving: Grid, options: RegistrationOptions, held_bytes: int = 0) -> None:
     """Refuse a job that cannot fit, naming the options that would make it. `held_bytes` of it are in use."""
-    import psutil
-
-    free = min(
-        psutil.virtual_memory().available + PROGRAM_BYTES + held_bytes, 1e9 * (options.memory_gb or math.inf)
-    )
+    free = min(free_bytes() + PROGRAM_BYTES + held_bytes, 1e9 * (options.memory_gb or math.inf))
     needed = memory_bytes(fixed, moving, options)
     if needed <= free:
         return

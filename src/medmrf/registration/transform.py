@@ -1,15 +1,15 @@
 """The result of a registration, which moves images and points both ways."""
 
-import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from medmrf.imaging.image import Grid, Image, apply_affine
-from medmrf.imaging.resample import interpolate, resample
+from medmrf.imaging.background import background
+from medmrf.imaging.image import Grid, Image, LabelMap
+from medmrf.imaging.resample import moved_points, resample
 from medmrf.imaging.separable import as_volume
 from medmrf.mrf.checks import as_numbers
 from medmrf.registration.discrete.lattice import LevelRecord
@@ -18,20 +18,10 @@ from medmrf.registration.fields.mapping import (
     Residual,
     go_backwards,
     go_forwards,
-    lattice_points,
     residual_of,
 )
 from medmrf.runtime.arrays import Array, Floats
 from medmrf.runtime.errors import InputError
-from medmrf.runtime.kernels import Kernel
-from medmrf.runtime.threads import map_in_threads
-
-# Images are warped in pieces of about this many voxels, which fit the cache.
-PIECE_VOXELS = 32_768
-# Whole numbers are labels if they are this few, or if neighbours off the background are this often equal:
-# scans reach a quarter, and even the thin ribbon of the cortex 0.95.
-FEW_LABELS = 16
-EQUAL_NEIGHBOURS_SHARE = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +76,7 @@ class Transform:
 
     @overload
     def to_fixed(
-        self, moving: Image, *, labels: bool | None = ..., fill: float = ..., grid: Grid | None = ...
+        self, moving: Image, *, labels: bool | None = ..., fill: float | None = ..., grid: Grid | None = ...
     ) -> Image: ...
     @overload
     def to_fixed(self, moving: ArrayLike) -> Floats: ...
@@ -95,13 +85,27 @@ class Transform:
         moving: Image | ArrayLike,
         *,
         labels: bool | None = None,
-        fill: float = 0,
+        fill: float | None = None,
         grid: Grid | None = None,
     ) -> Image | Floats:
-        """Carry an image, or world points (..., D), from the moving image's world to the fixed image's.
+        """Carry an image or world points from the moving image's world to the fixed image's.
 
-        An image lands on the fixed grid, or on `grid`, with `fill` where it does not reach. A label map
-        is recognised and never blended; `labels` overrules that guess.
+        Parameters
+        ----------
+        moving : Image or array_like
+            An image, with all its channels, or world points of shape (..., D). A `LabelMap` or a boolean
+            image takes its nearest voxels. Any other image is interpolated linearly, as float32.
+        labels : bool, optional
+            Treat the image as a label map, or as none, whatever its type.
+        fill : float, optional
+            The value where the image does not reach. By default it is the image's background: 0 for
+            labels, air for a CT, white for a section on a white slide.
+        grid : Grid, optional
+            Where the image lands; by default on the fixed image's grid.
+
+        Returns
+        -------
+        Image or ndarray
         """
         if isinstance(moving, Image):
             return self._pull(moving, grid or self.fixed_grid, True, labels, fill)
@@ -109,7 +113,7 @@ class Transform:
 
     @overload
     def to_moving(
-        self, fixed: Image, *, labels: bool | None = ..., fill: float = ..., grid: Grid | None = ...
+        self, fixed: Image, *, labels: bool | None = ..., fill: float | None = ..., grid: Grid | None = ...
     ) -> Image: ...
     @overload
     def to_moving(self, fixed: ArrayLike) -> Floats: ...
@@ -118,10 +122,22 @@ class Transform:
         fixed: Image | ArrayLike,
         *,
         labels: bool | None = None,
-        fill: float = 0,
+        fill: float | None = None,
         grid: Grid | None = None,
     ) -> Image | Floats:
-        """Carry an image or world points the other way: see `to_fixed`."""
+        """Carry an image or world points from the fixed image's world to the moving image's.
+
+        Parameters
+        ----------
+        fixed : Image or array_like
+            An image, or world points of shape (..., D).
+        labels, fill, grid
+            As for `to_fixed`. By default an image lands on the moving image's grid.
+
+        Returns
+        -------
+        Image or ndarray
+        """
         if isinstance(fixed, Image):
             return self._pull(fixed, grid or self.moving_grid, False, labels, fill)
         return self._carry(fixed, True)
@@ -140,12 +156,12 @@ class Transform:
     def _residual(self) -> Residual:
         return residual_of(self.field, self.field_grid.affine, self.affine)
 
-    def _route(self, is_forwards: bool) -> tuple[Floats, Kernel, Floats]:
-        """Return the matrix from one world to the kernel's indices, the kernel, and the matrix back out."""
+    def _through(self, is_forwards: bool, points: Floats) -> Floats:
         fixed, moving = self.field_grid.affine, self.affine @ self.field_grid.affine
-        if is_forwards:
-            return np.linalg.inv(fixed), go_forwards, moving
-        return np.linalg.inv(moving), go_backwards, fixed
+        source, go, target = (fixed, go_forwards, moving) if is_forwards else (moving, go_backwards, fixed)
+        indices = moved_points(np.linalg.inv(source), points)
+        go(self._residual, indices)
+        return moved_points(target, indices)
 
     def _carry(self, points: ArrayLike, is_forwards: bool) -> Floats:
         ndim, world = self.fixed_grid.ndim, as_numbers(points, "points")
@@ -154,36 +170,22 @@ class Transform:
                 f"points must be finite and have shape (..., {ndim}), not {world.shape}; "
                 "pass an image as an Image"
             )
-        inwards, go, outwards = self._route(is_forwards)
-        indices = np.zeros((world.size // ndim, 3))
-        indices[:, -ndim:] = apply_affine(inwards, world.reshape(-1, ndim))
-        go(self._residual, indices)
-        return apply_affine(outwards, indices[:, -ndim:]).reshape(world.shape)
+        return self._through(is_forwards, np.array(world, float, order="C").reshape(-1, ndim)).reshape(
+            world.shape
+        )
 
-    def _pull(self, image: Image, grid: Grid, is_forwards: bool, labels: bool | None, fill: float) -> Image:
+    def _pull(
+        self, image: Image, grid: Grid, is_forwards: bool, labels: bool | None, fill: float | None
+    ) -> Image:
         ndim = self.fixed_grid.ndim
         if image.ndim != ndim or grid.ndim != ndim:
             raise InputError(f"the transform is {ndim}D, but the image is {5 - ndim}D")
-        is_nearest = looks_like_labels(image.voxels) if labels is None else labels
-        source = image.voxels if is_nearest else np.ascontiguousarray(image.voxels, np.float32)
-        if source.dtype.kind != "f" and not np.array(fill).astype(source.dtype) == fill:
-            raise InputError(f"labels of type {source.dtype} cannot hold the fill value {fill}")
-        inwards, go, outwards = self._route(is_forwards)
-        from_grid, to_source = _in_3d(inwards @ grid.affine), np.linalg.inv(image.grid.affine) @ outwards
-        result = np.empty(grid.shape, source.dtype)
-        rows, residual = result.reshape(-1, grid.shape[-1]), self._residual
-        step = math.ceil(PIECE_VOXELS / grid.shape[-1])
-
-        def pull_rows(first: int) -> None:
-            piece = rows[first : first + step]
-            points = np.empty((*piece.shape, 3))
-            lattice_points(from_grid, first, grid.shape[-2], points)
-            go(residual, points.reshape(-1, 3))
-            indices = apply_affine(to_source, points[..., -ndim:])
-            piece[:] = _nearest(source, indices, fill) if is_nearest else interpolate(source, indices, fill)
-
-        list(map_in_threads(pull_rows, range(0, len(rows), step)))
-        return Image(result, grid)
+        is_labels = isinstance(image, LabelMap) or image.voxels.dtype == bool if labels is None else labels
+        typed = (LabelMap if is_labels else Image)(image.voxels, image.grid, image.channels, image.modalities)
+        through = partial(self._through, is_forwards)
+        return resample(
+            typed, grid, fill=background(typed) if fill is None else fill, antialias=False, through=through
+        )
 
 
 def checked_affine(matrix: ArrayLike, ndim: int, name: str) -> Floats:
@@ -204,26 +206,11 @@ def looks_like_labels(voxels: Array) -> bool:
     if voxels.dtype.kind == "f" and not all(np.array_equal(part, np.rint(part)) for part in voxels):
         return False
     low, high = voxels.min(), voxels.max()
-    if float(high) - float(low) < FEW_LABELS:
+    if float(high) - float(low) < 16:
         return True
     equal = pairs = 0
     for part in as_volume(voxels):
         both = (part[:, 1:] != low) & (part[:, :-1] != low)
         pairs += int(np.count_nonzero(both))
         equal += int(np.count_nonzero(both & (part[:, 1:] == part[:, :-1])))
-    return equal >= EQUAL_NEIGHBOURS_SHARE * pairs
-
-
-def _nearest(voxels: Array, indices: Floats, fill: float) -> Array:
-    cells, is_inside = [], np.ones(indices.shape[:-1], bool)
-    for axis, size in enumerate(voxels.shape):
-        cell = np.floor(indices[..., axis] + 0.5)
-        is_inside &= (cell >= 0) & (cell < size)
-        cells.append(np.clip(cell, 0, size - 1).astype(np.intp))
-    return np.where(is_inside, voxels[tuple(cells)], voxels.dtype.type(fill))
-
-
-def _in_3d(affine: Floats) -> Floats:
-    matrix = np.eye(4)
-    matrix[-len(affine) :, -len(affine) :] = affine
-    return matrix[:3]
+    return equal >= 0.5 * pairs

@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from medmrf.imaging.filters import filter_axis
-from medmrf.imaging.separable import as_volume, block_sums, share
+from medmrf.imaging.filters import filter_axis, share
+from medmrf.imaging.separable import as_volume, block_sums
 from medmrf.imaging.similarities.measure import SmoothMeasure, weighted_mean
 from medmrf.runtime.arrays import Array, Floats
 from medmrf.runtime.kernels import finite_kernel

@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from medmrf.imaging.filters import filter_axis
-from medmrf.imaging.separable import as_volume, share
+from medmrf.imaging.filters import filter_axis, share
+from medmrf.imaging.separable import as_volume
 from medmrf.imaging.similarities.measure import Measure
 from medmrf.runtime.arrays import Array, Floats, Ints
 from medmrf.runtime.kernels import finite_kernel, inline_kernel

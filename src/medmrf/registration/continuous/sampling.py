@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from medmrf.imaging.filters import share
 from medmrf.imaging.interpolation import bilinear, locate
-from medmrf.imaging.separable import share
 from medmrf.runtime.arrays import Bools, Floats, Ints
 from medmrf.runtime.kernels import finite_kernel
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from medmrf.imaging.separable import as_volume, share
+from medmrf.imaging.filters import share
+from medmrf.imaging.separable import as_volume
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.kernels import finite_kernel
 

@@ -53,21 +53,13 @@ def residual_of(field: Floats, to_world: Floats, affine: Floats) -> Residual:
 
 
 @finite_kernel
-def lattice_points(matrix: Floats, first_row: int, height: int, points: Floats) -> None:
-    """Fill `points` (rows, width, 3) with a 3 × 4 matrix applied to the indices of some rows of a grid."""
-    for row in range(len(points)):
-        z, y = divmod(first_row + row, height)
-        for axis in range(3):
-            start = matrix[axis, 0] * z + matrix[axis, 1] * y + matrix[axis, 3]
-            for x in range(points.shape[1]):
-                points[row, x, axis] = start + matrix[axis, 2] * x
-
-
-@finite_kernel
 def go_forwards(residual: Residual, points: Floats) -> None:
-    """Replace each point p, of shape (points, 3), by g(p)."""
+    """Replace each point p, of shape (points, D), by g(p)."""
     for i in range(len(points)):
-        points[i, 0], points[i, 1], points[i, 2] = _image(residual, points[i, 0], points[i, 1], points[i, 2])
+        # A picture's first coordinate is written twice, and the second time rightly.
+        points[i, 0], points[i, -2], points[i, -1] = _image(
+            residual, points[i, 0] * (points.shape[1] - 2), points[i, -2], points[i, -1]
+        )
 
 
 @finite_kernel
@@ -75,13 +67,13 @@ def go_backwards(residual: Residual, points: Floats) -> None:
     """Replace each point q by the p with g(p) = q, by Newton's method with a line search."""
     slopes = np.empty((3, 3))
     for i in range(len(points)):
-        to_z, to_y, to_x = points[i, 0], points[i, 1], points[i, 2]
+        to_z, to_y, to_x = points[i, 0] * (points.shape[1] - 2), points[i, -2], points[i, -1]
         z, y, x, least = to_z, to_y, to_x, 1e300
         w, v, u = _image(residual, z, y, x)
         for _ in range(MOST_NEWTON_STEPS):
             miss = (w - to_z) ** 2 + (v - to_y) ** 2 + (u - to_x) ** 2
             if miss < least:
-                least, points[i, 0], points[i, 1], points[i, 2] = miss, z, y, x
+                least, points[i, 0], points[i, -2], points[i, -1] = miss, z, y, x
             if miss < TOLERANCE_VOXELS**2:
                 break
             # Far from the answer, slopes over a long baseline see past the field's fine detail.
