@@ -63,11 +63,6 @@ def test_the_public_landmarks_are_read_as_expected(shared_data):
     folder = shared_data / "formats-landmarks"
     for row in read_table(folder / "expected.csv"):
         facts = info(folder / row["file"])
-        count = int(row["points"])
-        if row["file"] == "4074_S_lm1.fcsv":
-            # Each row holds a carriage return, so the table counts it twice.
-            count = (folder / row["file"]).read_text().count("vtkMRMLMarkupsFiducialNode")
-            assert 2 * count == int(row["points"])
-        assert (facts["points"], facts["records"]) == (count, int(row["records"])), row["file"]
+        assert (facts["points"], facts["records"]) == (int(row["points"]), int(row["records"])), row["file"]
         assert facts["first"] == numbers(" ".join(row[f"first_{axis}"] for axis in "xyz"))
         assert row["coordinate_system"] in ("", facts["coordinate_system"])
