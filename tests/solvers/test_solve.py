@@ -4,16 +4,13 @@ import _thread
 import subprocess
 import sys
 import threading
-import time
 
-import numba
 import numpy as np
 import pytest
 
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.pairwise import Potts
 from medmrf.runtime.errors import InputError
-from medmrf.solvers.clock import working_time
 from medmrf.solvers.dual_ascent.cycles import Cycles
 from medmrf.solvers.message_passing.trws import TRWS
 from medmrf.solvers.solve import METHODS, as_method, solve
@@ -51,8 +48,8 @@ def test_bad_arguments_are_named(arguments, cause):
 def test_one_method_loads_no_other():
     code = "import sys, medmrf.solvers.solve as s; s.as_method('trws'); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert "solvers.trws" in loaded
-    assert not any(f"solvers.{name}" in loaded for name in ("auto", "fastpd", "tabular"))
+    assert "solvers.message_passing.trws" in loaded
+    assert not any(f"solvers.{name}" in loaded for name in ("portfolio", "graphcut", "dual_ascent"))
 
 
 @pytest.mark.parametrize("method", ITERATIVE)
@@ -75,12 +72,6 @@ def test_ctrl_c_comes_through():
     timer = threading.Timer(0.05, _thread.interrupt_main)
     with pytest.raises(KeyboardInterrupt):
         solve(HARD, seconds=60, callback=lambda it: timer.start() if it.number == 5 else None)
-
-
-def test_compiling_takes_no_working_time():
-    wall, working = time.perf_counter(), working_time()
-    numba.njit(lambda x: x + 1)(1)
-    assert working_time() - working < (time.perf_counter() - wall) / 2
 
 
 def test_a_solution_is_a_start_for_any_other_method():

@@ -50,6 +50,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit: 0 when done, 1 if cases failed, 2 for bad input, 130 on Ctrl-C."""
     # Python would otherwise walk all of Numba's objects on the way out, for a fifth of a short run.
     atexit.register(gc.freeze)
+    # And several times while they are imported, in full collections that find nothing.
+    gc.set_threshold(2000, 10, 100)
     try:
         app(arguments, prog_name="medmrf")
     except (InputError, OSError, MemoryError) as error:

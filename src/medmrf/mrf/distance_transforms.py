@@ -13,17 +13,16 @@ import numpy as np
 
 from medmrf.mrf.domains import Positions
 from medmrf.runtime.arrays import Floats
+from medmrf.runtime.kernels import borrowing_routine, borrowing_step
 from medmrf.runtime.simd import (
     Pointer,
     as_index,
     at,
+    broadcast,
     keep_compact,
-    lane_routine,
-    lane_step,
-    lesser,
     load,
-    lowest,
-    spread,
+    reduce_min,
+    simd_min,
     store,
     width,
 )
@@ -55,13 +54,13 @@ class Band(NamedTuple):
     targets_are_rows: bool
 
 
-@lane_step
+@borrowing_step
 def line_cost(line: Line, source: int, target: int) -> float:
     stretch = abs(line.shift + target * line.target_step - source * line.source_step)
     return line.stiffness * stretch * (stretch if line.is_squared else 1.0)
 
 
-@lane_routine
+@borrowing_routine
 def transform_by_envelope(line: Line, source: Pointer, out: Pointer, stride: int, hull: Floats) -> None:
     """Transform one line. `hull` holds the sources that win somewhere, and the first target of each."""
     keep_compact()
@@ -90,7 +89,7 @@ def transform_by_envelope(line: Line, source: Pointer, out: Pointer, stride: int
         out[target * stride] = source[winner * stride] + line_cost(line, winner, target)
 
 
-@lane_step
+@borrowing_step
 def _first_win(line: Line, holder: int, rival: int, lead: float) -> int:
     """Return the first target at which a later source, lower by `lead`, is the cheaper of the two."""
     apart = (rival - holder) * line.source_step
@@ -101,7 +100,7 @@ def _first_win(line: Line, holder: int, rival: int, lead: float) -> int:
     return math.ceil(min(max(crossing, 0.0), float(line.targets)))
 
 
-@lane_step
+@borrowing_step
 def _multiply(
     left: Pointer, left_row: int, left_column: int, right: Pointer, right_row: int,
     out: Pointer, rows: int, columns: int, band: Band,
@@ -121,20 +120,20 @@ def _multiply(
                 target, span = (row, 4) if band.targets_are_rows else (column, lanes)
                 first = max(min(target + band.offset, last) - band.reach, 0)
                 last = min(max(target + span + band.offset, 0) + band.reach, last)
-            best0 = best1 = best2 = best3 = spread(out, math.inf)
+            best0 = best1 = best2 = best3 = broadcast(out, math.inf)
             if row + 1 == rows:
                 for k in range(first, last):
                     line = load(right, k * right_row + column)
-                    best0 = lesser(best0, line + left[row * left_row + k * left_column])
+                    best0 = simd_min(best0, line + left[row * left_row + k * left_column])
                 store(out, row * columns + column, best0)
                 break
             row2, row3 = min(row + 2, rows - 1), min(row + 3, rows - 1)
             for k in range(first, last):
                 line, terms = load(right, k * right_row + column), at(left, k * left_column)
-                best0 = lesser(best0, line + terms[row * left_row])
-                best1 = lesser(best1, line + terms[(row + 1) * left_row])
-                best2 = lesser(best2, line + terms[row2 * left_row])
-                best3 = lesser(best3, line + terms[row3 * left_row])
+                best0 = simd_min(best0, line + terms[row * left_row])
+                best1 = simd_min(best1, line + terms[(row + 1) * left_row])
+                best2 = simd_min(best2, line + terms[row2 * left_row])
+                best3 = simd_min(best3, line + terms[row3 * left_row])
             store(out, row * columns + column, best0)
             store(out, (row + 1) * columns + column, best1)
             store(out, row2 * columns + column, best2)
@@ -143,7 +142,7 @@ def _multiply(
         column -= lanes
 
 
-@lane_step
+@borrowing_step
 def _transform_axis(
     line: Line, cost_range: float, source: Pointer, out: Pointer, outer: int, inner: int, room: Pointer
 ) -> None:
@@ -175,19 +174,20 @@ def _transform_axis(
         _multiply(costs, as_index(1), cost_row, slab, inner, out_slab, targets, inner, band)
 
 
-@lane_step
+@borrowing_step
 def _range_of(values: Pointer, count: int) -> float:
     """Return the greatest value less the least, or infinity. The values must fill a vector."""
     keep_compact()
     least = load(values, count - width(values))
     negated, index = least * -1.0, 0
     while index + width(values) < count:
-        least, negated = lesser(least, load(values, index)), lesser(negated, load(values, index) * -1.0)
+        least, negated = simd_min(least, load(values, index)), simd_min(negated, load(values, index) * -1.0)
         index += width(values)
-    return -np.float64(lowest(negated)) - lowest(least) if lowest(negated) > -math.inf else math.inf
+    greatest = -np.float64(reduce_min(negated))
+    return greatest - reduce_min(least) if greatest < math.inf else math.inf
 
 
-@lane_routine
+@borrowing_routine
 def transform_grid(
     grids: Positions, sender: int, receiver: int, spring: Pointer, weight: float, sign: float, only: int,
     source: Pointer, room: Pointer, stride: int, hull: Floats | None,

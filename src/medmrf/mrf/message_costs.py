@@ -19,7 +19,7 @@ from medmrf.mrf.pairwise import (
 )
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.kernels import borrowing_kernel
-from medmrf.runtime.simd import aligned_zeros, at, epsilon, lane_count
+from medmrf.runtime.simd import aligned_zeros, at, epsilon, simd_width
 
 # Labels. A truncated cost that reaches further is sent by the lower envelope.
 LONG_REACH = 64
@@ -68,7 +68,7 @@ def rounding_allowance(dtype: DTypeLike, ndim: int) -> float:
 
 
 def padded(counts: Ints, dtype: DTypeLike) -> Ints:
-    lanes = lane_count(dtype)
+    lanes = simd_width(dtype)
     return (counts + (lanes - 1)) & -lanes
 
 
@@ -102,7 +102,7 @@ def make_room(costs: MessageCosts, dtype: DTypeLike) -> Room:
         size, longest = max(size, int(halfway.max(initial=0))), int(grids.shape.max())
         matrix = (min(longest, LONG_AXIS) + 1) ** 2
     needs_hull = longest > LONG_AXIS or (bands is not None and bands.max() > LONG_REACH)
-    lanes = lane_count(dtype)
+    lanes = simd_width(dtype)
     stride = (size // lanes + 3) * lanes
     values = aligned_zeros(5 * stride + matrix + lanes, dtype)
     values[stride : 2 * stride] = math.inf

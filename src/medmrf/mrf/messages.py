@@ -10,23 +10,22 @@ from medmrf.mrf.domains import Positions
 from medmrf.mrf.message_costs import LONG_REACH, MessageCosts, Room, Tables
 from medmrf.mrf.pairwise import GRID_SPRING, POINT_SPRING, POTTS, TABLE, TRUNCATED_QUADRATIC
 from medmrf.runtime.arrays import Floats, Ints
+from medmrf.runtime.kernels import borrowing_routine, borrowing_step
 from medmrf.runtime.simd import (
     Pointer,
     as_index,
     at,
+    broadcast,
     keep_compact,
-    lane_routine,
-    lane_step,
-    lesser,
     load,
-    lowest,
-    spread,
+    reduce_min,
+    simd_min,
     store,
     width,
 )
 
 
-@lane_step
+@borrowing_step
 def send(
     costs: MessageCosts, link: int, only: int, source: Pointer, out: Pointer, room: Room, hull: Floats | None,
     tables: Tables | None, bands: Ints | None, grids: Positions | None, points: Floats | None,
@@ -61,7 +60,7 @@ def send(
         _copy_capped(out, out, targets, _ceiling(source, sources, weight, parameters[1]))
 
 
-@lane_step
+@borrowing_step
 def _ceiling(source: Pointer, sources: int, weight: float, cap: float) -> float:
     """Return what any target can be reached for by paying the cap."""
     keep_compact()
@@ -69,21 +68,21 @@ def _ceiling(source: Pointer, sources: int, weight: float, cap: float) -> float:
         return math.inf
     least, label = load(source, 0), width(source)
     while label < sources:
-        least = lesser(least, load(source, label))
+        least = simd_min(least, load(source, label))
         label += width(source)
-    return lowest(least) + weight * cap
+    return reduce_min(least) + weight * cap
 
 
-@lane_step
+@borrowing_step
 def _copy_capped(values: Pointer, out: Pointer, count: int, ceiling: float) -> None:
     keep_compact()
     label = 0
     while label < count:
-        store(out, label, lesser(load(values, label), ceiling))
+        store(out, label, simd_min(load(values, label), ceiling))
         label += width(out)
 
 
-@lane_step
+@borrowing_step
 def _send_table(
     table: Pointer, weight: float, source: Pointer, sources: int, out: Pointer, targets: int
 ) -> None:
@@ -93,18 +92,18 @@ def _send_table(
     column = 0
     while column < targets:
         # Two minima, so that neither waits for its own last step. An odd last source is taken twice.
-        even = odd = spread(out, math.inf)
+        even = odd = broadcast(out, math.inf)
         label = 0
         while label < sources:
             following = min(label + 1, sources - 1)
-            even = lesser(even, load(table, label * row + column) * weight + source[label])
-            odd = lesser(odd, load(table, following * row + column) * weight + source[following])
+            even = simd_min(even, load(table, label * row + column) * weight + source[label])
+            odd = simd_min(odd, load(table, following * row + column) * weight + source[following])
             label += 2
-        store(out, column, lesser(even, odd))
+        store(out, column, simd_min(even, odd))
         column += lanes
 
 
-@lane_step
+@borrowing_step
 def _send_truncated(
     line: Line, cap: float, reach: int, source: Pointer, out: Pointer, hull: Floats | None
 ) -> None:
@@ -120,22 +119,22 @@ def _send_truncated(
     while label < (line.targets + lanes - 1) // lanes * lanes + reach:
         store(source, label, math.inf)
         label += lanes
-    stiffness = spread(out, line.stiffness)
-    growth = spread(out, 2.0 if line.is_squared else 0.0)
+    stiffness = broadcast(out, line.stiffness)
+    growth = broadcast(out, 2.0 if line.is_squared else 0.0)
     label = 0
     while label < line.targets:
-        best = lesser(load(source, label), ceiling)
-        cost = rise = spread(out, 1.0)
+        best = simd_min(load(source, label), ceiling)
+        cost = rise = broadcast(out, 1.0)
         for distance in range(1, reach + 1):
-            nearer = lesser(load(source, label - distance), load(source, label + distance))
-            best = lesser(best, cost * stiffness + nearer)
+            nearer = simd_min(load(source, label - distance), load(source, label + distance))
+            best = simd_min(best, cost * stiffness + nearer)
             rise = rise + growth
             cost = cost + rise
         store(out, label, best)
         label += lanes
 
 
-@lane_routine
+@borrowing_routine
 def _send_points(
     points: Floats, sender: int, receiver: int, spring: Pointer, weight: float, sign: float,
     source: Pointer, out: Pointer, room: Room,

@@ -1,166 +1,115 @@
-"""The decorators that compile inner loops with one set of Numba options, and the cache of their code.
+"""The decorators that compile inner loops with Numba, each with one set of options.
 
-Numba's own cache watches only the file that a function is in, so after an upgrade it would serve
-code with an old callee or constant baked in. This one names each compiled function by a digest of
-all that went into it. Such a file is never stale, and processes may write it side by side.
+A kernel is compiled or loaded on its first call with each set of argument types. Call none while its own
+module is being imported: the thread that loads it would wait for that import.
 """
 
-import hashlib
 import inspect
-import logging
-import pickle
-import sys
-import uuid
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import cache, cached_property
-from pathlib import Path
-from types import CodeType, FunctionType
+from collections.abc import Callable, Hashable
+from functools import cached_property, update_wrapper
 from typing import Any
 
 import numba
 import numpy as np
-from numba.core import event, serialize, sigutils
-from numba.core.caching import CompileResultCacheImpl, NullCache
-from numba.core.dispatcher import Dispatcher
-from numba.core.runtime import rtsys
+from numba.extending import typeof_impl
+
+from medmrf.runtime.compiling import specialise
 
 Kernel = Callable[..., Any]
 
 # Division follows IEEE instead of raising, because the check for zero would stop vectorisation.
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+# As `numba.extending.register_jitable` documents, this turns allocation off, and reference counts with it.
+_BORROWING = {"_nrt": False}
+_SCALARS = frozenset({bool, int, float, type(None)})
 
 
 def kernel(function: Kernel) -> Kernel:
     """Compile a function with exact floating-point semantics, so infinite costs are safe."""
-    return _compile(function)
+    return _decorate(function)
 
 
 def finite_kernel(function: Kernel) -> Kernel:
     """Compile a function that meets no infinity or NaN, so its sums and minima may be vectorised."""
-    return _compile(function, fastmath=True)
+    return _decorate(function, fastmath=True)
 
 
 def inline_kernel(function: Kernel) -> Kernel:
     """Compile a small function into each kernel that calls it."""
-    return _compile(function, inline="always")
+    return _decorate(function, inline="always")
 
 
 def borrowing_kernel(function: Kernel) -> Kernel:
     """Compile a function that allocates nothing, so that arrays pass to it with no reference counting."""
-    return _compile(function, _nrt=False, no_cfunc_wrapper=True)
+    return _decorate(function, **_BORROWING)
+
+
+def borrowing_routine(function: Kernel) -> Kernel:
+    """Compile a function that allocates nothing, and that only kernels call. It may take pointers."""
+    return _decorate(function, **_BORROWING, no_cpython_wrapper=True)
 
 
 def borrowing_step(function: Kernel) -> Kernel:
-    """Compile a function that only borrowing kernels call, into each of them. Python cannot call it."""
-    options: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(forceinline=True, **_OPTIONS, **options)(function)
+    """Compile a borrowing routine into each kernel that calls it."""
+    return _decorate(function, **_BORROWING, no_cpython_wrapper=True, forceinline=True)
 
 
-def _compile(function: Kernel, **options: Any) -> Kernel:
-    dispatcher = numba.njit(**_OPTIONS, **options)(function)
-    if isinstance(dispatcher, Dispatcher):  # It is the plain function under NUMBA_DISABLE_JIT.
-        dispatcher._cache = _DigestCache(dispatcher)  # type: ignore[attr-defined]
-    return dispatcher
+def _decorate(function: Kernel, **options: Any) -> Kernel:
+    return function if vars(numba.config)["DISABLE_JIT"] else _Kernel(function, _OPTIONS | options)
 
 
-class _DigestCache(NullCache):
-    def __init__(self, dispatcher: Dispatcher) -> None:
-        self._dispatcher = dispatcher
+class _Kernel:
+    """Python's calls go to one cached dispatcher for each signature, and other kernels' to `callee`."""
+
+    def __init__(self, function: Kernel, options: dict[str, Any]) -> None:
+        update_wrapper(self, function)
+        self.py_func, self.targetoptions = function, options  # Named as on a dispatcher, for inlining.
+        self._arity = function.__code__.co_argcount
+        self._by_layout: dict[Hashable, Kernel] = {}
+        self._by_signature: dict[Hashable, Kernel] = {}
 
     @cached_property
-    def _store(self) -> Any:
-        """Numba's choice of a writable folder: NUMBA_CACHE_DIR, beside the source, or the user's cache."""
-        try:
-            return CompileResultCacheImpl(self._dispatcher.py_func)
-        except RuntimeError:  # None of them is writable, so each process compiles for itself.
-            return None
+    def callee(self) -> Kernel:
+        return numba.njit(**self.targetoptions)(self.py_func)
 
-    def _path(self, signature: Any, codegen: Any) -> Path:
-        machine = numba.__version__, np.__version__, sys.version, codegen.magic_tuple()
-        settings = [getattr(numba.config, name) for name in ("BOUNDSCHECK", "OPT")]
-        arguments = tuple(sigutils.normalize_signature(signature)[0])
-        parts = [repr((machine, settings)), *_ingredients((self._dispatcher, arguments), set())]
-        digest = hashlib.sha256("\n".join(parts).encode()).hexdigest()[:24]
-        function = self._dispatcher.py_func
-        name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}.{digest}.nbc"
-        return Path(self._store.locator.get_cache_path(), name)
+    def __reduce__(self) -> str | tuple:
+        # Numba's cache pickles the kernels in a closure, and must find them the same each time.
+        name = self.py_func.__qualname__
+        return (_Kernel, (self.py_func, self.targetoptions)) if "<" in name else name
 
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        if self._store is None:
-            return None
-        try:
-            stored = self._path(sig, target_context.codegen()).read_bytes()
-            payload = pickle.loads(stored)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            return None
-        # Numba would now import its whole compiler, the largest part of a short command's time.
-        # Finished code links only to the runtime and, if it hashes strings, to the hash secret.
-        rtsys.initialize(target_context)
-        if b"_numba_hashsecret" in stored:
-            target_context.refresh()
-        return self._store.rebuild(target_context, payload)
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        if named or len(arguments) < self._arity:
+            bound = inspect.signature(self.py_func).bind(*arguments, **named)
+            bound.apply_defaults()
+            arguments = bound.args
+        layout = _layout(arguments)
+        dispatcher = self._by_layout.get(layout)
+        if dispatcher is None:
+            dispatcher = self._by_layout[layout] = self._dispatcher(tuple(map(numba.typeof, arguments)))
+        return dispatcher(*arguments)
 
-    def save_overload(self, sig: Any, cres: Any) -> None:
-        if self._store is None or not self._store.check_cachable(cres):
-            return
-        path = self._path(sig, cres.codegen)
-        partial = path.with_suffix(f".{uuid.uuid4().hex}")
-        with suppress(OSError):  # A full disk costs the next run time, and this one nothing.
-            partial.write_bytes(serialize.dumps(self._store.reduce(cres)))
-            partial.replace(path)
-        partial.unlink(missing_ok=True)
+    def _dispatcher(self, signature: tuple) -> Kernel:
+        if "no_cpython_wrapper" in self.targetoptions:
+            raise TypeError(f"only kernels can call {self.py_func.__name__}")
+        if signature not in self._by_signature:
+            self._by_signature[signature] = specialise(self, signature)
+        return self._by_signature[signature]
 
 
-def _ingredients(value: Any, seen: set[Dispatcher]) -> Iterator[str]:
-    """Yield text that changes whenever the machine code made from this value would."""
-    if isinstance(value, Dispatcher):
-        function = value.py_func
-        yield f"{function.__module__}.{function.__qualname__} {sorted(value.targetoptions.items())}"
-        if value not in seen:
-            seen.add(value)
-            scope = function.__globals__
-            used = [scope[name] for name in _names(function.__code__) if name in scope]
-            enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
-            yield from _ingredients((function.__code__, function.__defaults__, *used, *enclosed), seen)
-    elif isinstance(value, CodeType):
-        yield f"{value.co_code.hex()} {value.co_names} {value.co_varnames}"
-        yield from _ingredients(value.co_consts, seen)
-    elif isinstance(value, tuple | numba.types.BaseTuple):
-        layout = getattr(value, "instance_class", type(value))
-        yield f"{layout} {getattr(layout, '_fields', '')} {len(value)}"
-        for item in value:  # type: ignore[union-attr]
-            yield from _ingredients(item, seen)
-    elif isinstance(value, np.ndarray):
-        yield f"{value.dtype} {value.shape} {value.tobytes().hex()}"
-    elif isinstance(plain := getattr(value, "__wrapped__", value), FunctionType):
-        # An intrinsic or an overload, whose code generator may be anywhere in its file.
-        yield f"{plain.__qualname__} {Path(inspect.getfile(plain)).read_bytes().hex()}"
-    elif inspect.ismodule(value):
-        yield value.__name__
-    else:
-        yield f"{value!r} {getattr(value, '_fields', '')}"
+@typeof_impl.register(_Kernel)
+def _type_as_callee(value: _Kernel, _: Any) -> Any:
+    return numba.typeof(value.callee)
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
-
-
-@cache
-def _announce_compilation() -> None:
-    logging.getLogger("medmrf").warning("Compiling for this computer. Later runs will start at once.")
-
-
-class _CompilationListener(event.Listener):
-    def on_start(self, compilation: Any) -> None:
-        if isinstance(getattr(compilation.data["dispatcher"], "_cache", None), _DigestCache):
-            _announce_compilation()
-
-    def on_end(self, compilation: Any) -> None:
-        pass
-
-
-event.register("numba:compile", _CompilationListener())
+def _layout(values: tuple) -> Hashable:
+    """Tell arguments apart at least as finely as `numba.typeof` does, and much sooner."""
+    parts: list[Any] = [type(values)]
+    for value in values:
+        kind = type(value)
+        if kind is np.ndarray:
+            parts += value.dtype, value.ndim, value.flags.num
+        elif kind in _SCALARS or isinstance(value, np.number):
+            parts.append(kind)
+        else:
+            parts.append(_layout(value) if isinstance(value, tuple) else numba.typeof(value))
+    return tuple(parts)

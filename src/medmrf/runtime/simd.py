@@ -1,6 +1,6 @@
-"""Explicit vectors and pointers for kernels whose rows are too short for automatic vectorisation.
+"""Explicit SIMD vectors and pointers, for kernels whose rows are too short for automatic vectorisation.
 
-A `Lanes` value is one cache line of floats. LLVM splits it to fit the registers of the CPU at hand.
+A `Vector` value is one cache line of floats. LLVM splits it to fit the registers of the CPU at hand.
 Loads and stores always move a whole line, so callers pad their rows.
 """
 
@@ -8,7 +8,6 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
@@ -24,26 +23,9 @@ Pointer = Any
 # Numba compiles a function anew for each literal and each width of integer that it is given. This hides both.
 as_index: Any = np.int64
 _INDEX = ir.IntType(32)
-# As for `borrowing_kernel`, but with no wrapper for Python, which could not pass a pointer anyway.
-_OPTIONS: dict[str, Any] = {
-    "error_model": "numpy",
-    "_nrt": False,
-    "no_cfunc_wrapper": True,
-    "no_cpython_wrapper": True,
-}
 
 
-def lane_routine(function: Kernel) -> Kernel:
-    """Compile a function that only kernels call."""
-    return numba.njit(**_OPTIONS)(function)
-
-
-def lane_step(function: Kernel) -> Kernel:
-    """Compile a function that only kernels call, into each of them."""
-    return numba.njit(forceinline=True, **_OPTIONS)(function)
-
-
-def lane_count(dtype: DTypeLike) -> int:
+def simd_width(dtype: DTypeLike) -> int:
     return LINE_BYTES // np.dtype(dtype).itemsize
 
 
@@ -54,22 +36,22 @@ def epsilon(dtype: Any) -> float:
 
 def aligned_zeros(size: int, dtype: DTypeLike) -> Floats:
     """Return zeros that begin on a cache line, and after which one more line may be read."""
-    spare = np.zeros(size + 2 * lane_count(dtype), dtype)
+    spare = np.zeros(size + 2 * simd_width(dtype), dtype)
     skipped = -spare.ctypes.data % LINE_BYTES // spare.itemsize
     return spare[skipped : skipped + size]
 
 
-class Lanes(types.Type):
+class Vector(types.Type):
     def __init__(self, dtype: Any) -> None:
         self.dtype, self.count = dtype, 8 * LINE_BYTES // dtype.bitwidth
-        super().__init__(f"Lanes({dtype})")
+        super().__init__(f"Vector({dtype})")
 
 
-@register_model(Lanes)
-class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, lanes: Lanes) -> None:
-        element = manager.lookup(lanes.dtype).get_value_type()
-        super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.count))
 
 
 def _intrinsic(typer: Kernel) -> Kernel:
@@ -80,13 +62,13 @@ def _shuffled(builder: Any, vector: Any, picks: list[int]) -> Any:
     return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_INDEX, len(picks)), picks))
 
 
-def _as_lanes(context: Any, builder: Any, value: Any, given: Any, lanes: Lanes) -> Any:
+def _as_vector(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
     """Copy a number to every lane; leave a vector as it is."""
-    if isinstance(given, Lanes):
+    if isinstance(given, Vector):
         return value
-    number = context.cast(builder, value, given, lanes.dtype)
-    first = builder.insert_element(context.get_value_type(lanes)(ir.Undefined), number, _INDEX(0))
-    return _shuffled(builder, first, [0] * lanes.count)
+    number = context.cast(builder, value, given, vector.dtype)
+    first = builder.insert_element(context.get_value_type(vector)(ir.Undefined), number, _INDEX(0))
+    return _shuffled(builder, first, [0] * vector.count)
 
 
 def _address(context: Any, builder: Any, given: Any, arguments: Any) -> Any:
@@ -97,7 +79,7 @@ def _address(context: Any, builder: Any, given: Any, arguments: Any) -> Any:
 
 
 def _line_address(context: Any, builder: Any, given: Any, arguments: Any) -> Any:
-    line = context.get_value_type(Lanes(given[0].dtype))
+    line = context.get_value_type(Vector(given[0].dtype))
     return builder.bitcast(_address(context, builder, given, arguments), line.as_pointer())
 
 
@@ -124,7 +106,8 @@ def keep_compact(typing: Any) -> Any:
 @_intrinsic
 def width(typing: Any, memory: Any) -> Any:
     """Return how many of this memory's elements fill the lanes."""
-    return types.intp(memory), lambda context, *_: context.get_constant(types.intp, Lanes(memory.dtype).count)
+    lanes = Vector(memory.dtype).count
+    return types.intp(memory), lambda context, *_: context.get_constant(types.intp, lanes)
 
 
 @_intrinsic
@@ -132,7 +115,7 @@ def load(typing: Any, memory: Any, index: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_line_address(context, builder, signature.args, arguments), align=4)
 
-    return Lanes(memory.dtype)(memory, index), build
+    return Vector(memory.dtype)(memory, index), build
 
 
 @_intrinsic
@@ -140,77 +123,77 @@ def store(typing: Any, memory: Any, index: Any, value: Any) -> Any:
     """Write a vector, or one number to a whole line."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        line = _as_lanes(context, builder, arguments[2], value, Lanes(memory.dtype))
+        line = _as_vector(context, builder, arguments[2], value, Vector(memory.dtype))
         builder.store(line, _line_address(context, builder, signature.args, arguments), align=4)
 
     return types.void(memory, index, value), build
 
 
 @_intrinsic
-def spread(typing: Any, memory: Any, number: Any) -> Any:
+def broadcast(typing: Any, memory: Any, number: Any) -> Any:
     """Copy a number to every lane, in the precision of `memory`."""
-    lanes = Lanes(memory.dtype)
+    vector = Vector(memory.dtype)
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _as_lanes(context, builder, arguments[1], number, lanes)
+        return _as_vector(context, builder, arguments[1], number, vector)
 
-    return lanes(memory, number), build
+    return vector(memory, number), build
 
 
 @_intrinsic
-def lesser(typing: Any, lanes: Any, other: Any) -> Any:
+def simd_min(typing: Any, vector: Any, other: Any) -> Any:
     """Return the minimum in each lane. Where the first argument is NaN, that is the second."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _lesser(builder, arguments[0], _as_lanes(context, builder, arguments[1], other, lanes))
+        return _lesser(builder, arguments[0], _as_vector(context, builder, arguments[1], other, vector))
 
-    return lanes(lanes, other), build
+    return vector(vector, other), build
 
 
 @_intrinsic
-def magnitude(typing: Any, lanes: Any) -> Any:
+def simd_abs(typing: Any, vector: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        bits = ir.VectorType(ir.IntType(lanes.dtype.bitwidth), lanes.count)
-        all_but_sign = bits([(1 << lanes.dtype.bitwidth - 1) - 1] * lanes.count)
+        bits = ir.VectorType(ir.IntType(vector.dtype.bitwidth), vector.count)
+        all_but_sign = bits([(1 << vector.dtype.bitwidth - 1) - 1] * vector.count)
         cleared = builder.and_(builder.bitcast(arguments[0], bits), all_but_sign)
         return builder.bitcast(cleared, arguments[0].type)
 
-    return lanes(lanes), build
+    return vector(vector), build
 
 
 @_intrinsic
-def lowest(typing: Any, lanes: Any) -> Any:
+def reduce_min(typing: Any, vector: Any) -> Any:
     """Return the minimum over the lanes."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        rest, half = arguments[0], lanes.count // 2
+        rest, half = arguments[0], vector.count // 2
         while half:
             halves = (_shuffled(builder, rest, list(range(first, first + half))) for first in (0, half))
             rest, half = _lesser(builder, *halves), half // 2
         return builder.extract_element(rest, _INDEX(0))
 
-    return lanes.dtype(lanes), build
+    return vector.dtype(vector), build
 
 
 @_intrinsic
-def first_within(typing: Any, lanes: Any, limit: Any) -> Any:
+def first_within(typing: Any, vector: Any, limit: Any) -> Any:
     """Return the first lane that is at most `limit`, or the number of lanes if there is none."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        limits = _as_lanes(context, builder, arguments[1], limit, lanes)
-        mask = builder.bitcast(builder.fcmp_ordered("<=", arguments[0], limits), ir.IntType(lanes.count))
+        limits = _as_vector(context, builder, arguments[1], limit, vector)
+        mask = builder.bitcast(builder.fcmp_ordered("<=", arguments[0], limits), ir.IntType(vector.count))
         return builder.zext(builder.cttz(mask, ir.IntType(1)(0)), context.get_value_type(types.intp))
 
-    return types.intp(lanes, limit), build
+    return types.intp(vector, limit), build
 
 
 def _define_operator(function: Callable[[Any, Any], Any], instruction: str) -> None:
-    """Let `lanes ∘ lanes` and `lanes ∘ number` be written as such."""
-    type_callable(function)(lambda _: lambda left, right: left if isinstance(left, Lanes) else None)
+    """Let `vector ∘ vector` and `vector ∘ number` be written as such."""
+    type_callable(function)(lambda _: lambda left, right: left if isinstance(left, Vector) else None)
 
-    @lower_builtin(function, Lanes, types.Any)
+    @lower_builtin(function, Vector, types.Any)
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        right = _as_lanes(context, builder, arguments[1], signature.args[1], signature.args[0])
+        right = _as_vector(context, builder, arguments[1], signature.args[1], signature.args[0])
         return getattr(builder, instruction)(arguments[0], right, flags=["contract"])
 
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.solution import Duals, Solution, StopReason, relative_gap
 from medmrf.runtime.arrays import Ints
-from medmrf.solvers.clock import working_time
+from medmrf.runtime.clock import working_time
 
 
 class Iteration(NamedTuple):

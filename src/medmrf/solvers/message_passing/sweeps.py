@@ -16,13 +16,13 @@ from medmrf.runtime.kernels import borrowing_kernel
 from medmrf.runtime.simd import (
     as_index,
     at,
+    broadcast,
     first_within,
     keep_compact,
-    lesser,
     load,
-    lowest,
-    magnitude,
-    spread,
+    reduce_min,
+    simd_abs,
+    simd_min,
     store,
     width,
 )
@@ -81,25 +81,25 @@ def sweep(
         own, size = at(unary, row[0]), row[1] - row[0]
         belief = at(beliefs, row[0]) if len(beliefs) else at(room.values, 0)
         allowance = graph.allowance + (last - first) * graph.epsilon
-        least, label = spread(unary, math.inf), 0
+        least, label = broadcast(unary, math.inf), 0
         while label < size:
             total = load(own, label)
-            terms = magnitude(total)
+            terms = simd_abs(total)
             for index in range(first, last):
                 message = load(messages, slots[index] + label)
-                total, terms = total + message, terms + magnitude(message)
-            # Infinity less infinity is NaN, which `lesser` turns back into infinity.
-            total = lesser(total - terms * allowance, math.inf)
+                total, terms = total + message, terms + simd_abs(message)
+            # Infinity less infinity is NaN, which `simd_min` turns back into infinity.
+            total = simd_min(total - terms * allowance, math.inf)
             store(belief, label, total)
-            least = lesser(least, total)
+            least = simd_min(least, total)
             label += lanes
-        minimum, share = lowest(least), at(graph.shares, node)[0]
+        minimum, share = reduce_min(least), at(graph.shares, node)[0]
         at(minima, node)[0] = minimum - allowance * abs(minimum) if minimum < math.inf else math.inf
         for index in range(middle if is_forward else first, last if is_forward else middle):
             slot, label = at(messages, slots[index]), 0
             while label < size:
                 part = (load(belief, label) - minimum) * share - load(slot, label)
-                store(source, label, lesser(part, math.inf))
+                store(source, label, simd_min(part, math.inf))
                 label += lanes
             send(
                 costs, links[index], as_index(-1), source, slot, room, room.hull, tables, bands, grids, points
@@ -142,14 +142,14 @@ def choose_labels(
                 send(costs, link, chosen, source, term, room, room.hull, tables, bands, grids, points)
             label = 0
             while label < size:
-                store(belief, label, lesser(load(total, label) + load(term, label), math.inf))
+                store(belief, label, simd_min(load(total, label) + load(term, label), math.inf))
                 label += lanes
             total = belief
-        least, label = spread(unary, math.inf), 0
+        least, label = broadcast(unary, math.inf), 0
         while label < size:
-            least = lesser(least, load(total, label))
+            least = simd_min(least, load(total, label))
             label += lanes
-        minimum, label = lowest(least), 0
+        minimum, label = reduce_min(least), 0
         while first_within(load(total, label), minimum) == lanes:
             label += lanes
         at(labels, node)[0] = label + first_within(load(total, label), minimum)
