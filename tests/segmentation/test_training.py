@@ -48,7 +48,7 @@ def test_an_interrupted_run_resumes_to_the_same_model(chests, tmp_path, monkeypa
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_diverging_loss_is_reported(chests, monkeypatch):
-    monkeypatch.setattr(optimiser, "MUON_RATE", 1e12)
+    monkeypatch.setattr(optimiser.OptimiserSettings, "schedule", lambda *_: 1e12)
     with pytest.raises(InputError, match="stopped being finite"):
         medmrf.train(chests[:3], SHORT)
 

@@ -11,7 +11,12 @@ from medmrf.runtime.arrays import Bools, Floats
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress
 from medmrf.segmentation.appearance.network.appearance import NetworkAppearance
-from medmrf.segmentation.appearance.network.learning import Course, first_state, learn_network, plan_course
+from medmrf.segmentation.appearance.network.learning import (
+    TrainingPlan,
+    first_state,
+    learn_network,
+    plan_training,
+)
 from medmrf.segmentation.appearance.protocol import Calibrate, Example, Limits
 from medmrf.segmentation.checkpoints import Checkpoint
 from medmrf.segmentation.options import TrainingOptions
@@ -66,7 +71,7 @@ def train_network(
     progress: Progress,
     checkpoint: Checkpoint | None,
 ) -> tuple[NetworkAppearance, Limits]:
-    course = plan_course(examples, least_patch_shape, spacing, options.effort, options.steps, options.seed)
+    course = plan_training(examples, least_patch_shape, spacing, options.effort, options.steps, options.seed)
     fingerprint = _fingerprint(examples, course)
     state = None if checkpoint is None else checkpoint.load()
     if state is not None and state.fingerprint != fingerprint:
@@ -78,7 +83,7 @@ def train_network(
     )
 
 
-def _fingerprint(examples: Sequence[Example], course: Course) -> str:
+def _fingerprint(examples: Sequence[Example], course: TrainingPlan) -> str:
     digest = hashlib.sha256(
         repr((course.architecture, course.patch_shape, course.steps, course.seed)).encode()
     )

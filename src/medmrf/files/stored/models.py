@@ -29,6 +29,7 @@ STORED_CLASSES = {
     "NetworkAppearance": "segmentation.appearance.network.appearance",
     "Parts": "segmentation.contours.parts",
     "PictureModel": "segmentation.picture_model",
+    "PredictionSettings": "segmentation.appearance.network.appearance",
     "Poses": "segmentation.contours.poses",
     "RegionStatistics": "segmentation.surfaces.regions",
     "SurfaceModel": "segmentation.surfaces.model",

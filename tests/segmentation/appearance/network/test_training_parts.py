@@ -3,9 +3,9 @@ import pytest
 from scipy import ndimage
 
 from medmrf import Image, LabelGrids
-from medmrf.segmentation.appearance.network.appearance import SHARPENING, NetworkEvidence
-from medmrf.segmentation.appearance.network.losses import landmark_loss, region_loss
-from medmrf.segmentation.appearance.network.spatial_augmentation import random_patch
+from medmrf.segmentation.appearance.network.appearance import NetworkEvidence, PredictionSettings
+from medmrf.segmentation.appearance.network.losses import LossSettings, landmark_loss, region_loss
+from medmrf.segmentation.appearance.network.spatial_augmentation import SpatialAugmentation, random_patch
 from medmrf.segmentation.appearance.protocol import Example, window_pixels
 
 
@@ -14,28 +14,30 @@ def slope_along(loss, values, direction):
     return (loss(values + step)[0] - loss(values - step)[0]) / 0.04
 
 
-def test_region_slopes_match_finite_differences_and_skip_the_unlabelled():
+def test_region_gradient_match_finite_differences_and_skip_the_unlabelled():
     random = np.random.default_rng(0)
     log_odds, direction = random.normal(0, 2, (2, 3, 5, 7)).astype(np.float32)
     coverage = random.random(log_odds.shape, np.float32)
 
     def loss(values):
-        return region_loss(values, coverage, np.array([True, False, True]))
+        return region_loss(values, coverage, np.array([True, False, True]), LossSettings())
 
-    slopes = loss(log_odds)[1]
-    assert (slopes * direction).sum() == pytest.approx(slope_along(loss, log_odds, direction), rel=0.01)
-    assert not slopes[1].any()
+    gradients = loss(log_odds)[1]
+    assert (gradients * direction).sum() == pytest.approx(slope_along(loss, log_odds, direction), rel=0.01)
+    assert not gradients[1].any()
 
 
-def test_landmark_slopes_match_finite_differences_and_skip_the_unseen():
+def test_landmark_gradient_match_finite_differences_and_skip_the_unseen():
     scores, direction = np.random.default_rng(0).normal(size=(2, 4, 6, 3)).astype(np.float32)
 
     def loss(values):
-        return landmark_loss(values, np.array([[9.0, 30.0], [np.nan, np.nan], [99.0, 3.0]]), np.array([8, 8]))
+        return landmark_loss(
+            values, np.array([[9.0, 30.0], [np.nan, np.nan], [99.0, 3.0]]), np.array([8, 8]), LossSettings()
+        )
 
-    slopes = loss(scores)[1]
-    assert (slopes * direction).sum() == pytest.approx(slope_along(loss, scores, direction), rel=0.01)
-    assert not slopes[..., 1:].any()
+    gradients = loss(scores)[1]
+    assert (gradients * direction).sum() == pytest.approx(slope_along(loss, scores, direction), rel=0.01)
+    assert not gradients[..., 1:].any()
 
 
 def test_costs_between_cells_recover_a_parabola():
@@ -45,7 +47,7 @@ def test_costs_between_cells_recover_a_parabola():
     windows = LabelGrids(peaks - 4, [[9, 7], [1, 8]])
     costs = NetworkEvidence(np.empty((0, 64, 72)), scores, cell).landmark_costs(windows)
     pixels, nodes = window_pixels(windows)
-    remainder = costs / SHARPENING - ((pixels - peaks[nodes]) ** 2).sum(axis=1) / 400
+    remainder = costs / PredictionSettings().sharpening - ((pixels - peaks[nodes]) ** 2).sum(axis=1) / 400
     assert max(np.ptp(remainder[nodes == node]) for node in (0, 1)) < 1e-4
 
 
@@ -60,7 +62,9 @@ def test_image_labels_and_landmarks_move_together(shape, spacing):
     centre = image.grid.to_world(middle)
     example = Example(image, image.grid, coverage[None], np.ones(1, bool), centre[None], centre, False)
     patches = [
-        random_patch(example, shape, np.array(spacing, float), np.random.default_rng(seed))
+        random_patch(
+            example, shape, np.array(spacing, float), SpatialAugmentation(), np.random.default_rng(seed)
+        )
         for seed in range(8)
     ]
     centred = [patch for patch in patches if (np.abs(patch.landmarks[0] / shape - 0.5) < 0.3).all()]

@@ -8,24 +8,30 @@ from medmrf.segmentation.appearance.network.architecture import plan_architectur
 from medmrf.segmentation.appearance.network.layout import Layout
 from medmrf.segmentation.appearance.network.matrix_multiplication import add_weight_gradient, convolve
 from medmrf.segmentation.appearance.network.optimiser import orthogonalised
-from medmrf.segmentation.appearance.network.unet import Maps, UNet, aligned_copy, initial_weights, turn_round
+from medmrf.segmentation.appearance.network.unet import (
+    Maps,
+    UNet,
+    aligned_copy,
+    initial_weights,
+    transpose_convolution,
+)
 
 
 @given(st.lists(st.integers(1, 6), min_size=2, max_size=3), st.sampled_from([16, 32, 48]), st.data())
 def test_convolution_and_its_weight_gradient_match_scipy(shape, outputs, data):
     kernel_shape = tuple(data.draw(st.sampled_from([1, 3])) for _ in shape)
     random, layout, inputs = np.random.default_rng(0), Layout(tuple(shape)), 8
-    source, slopes = (np.zeros((layout.size, width), np.float32) for width in (inputs, outputs))
+    source, gradients = (np.zeros((layout.size, width), np.float32) for width in (inputs, outputs))
     source[layout.cells] = random.normal(size=(*shape, inputs))
-    slopes[layout.cells] = random.normal(size=(*shape, outputs))
+    gradients[layout.cells] = random.normal(size=(*shape, outputs))
     taps = random.normal(size=(*kernel_shape, inputs, outputs)).astype(np.float32)
     bias = random.normal(size=outputs).astype(np.float32)
     runs = layout.runs(kernel_shape)
     weights = taps.reshape(len(runs), -1, outputs)
-    result, gradient = np.zeros_like(slopes), np.zeros_like(weights)
+    result, gradient = np.zeros_like(gradients), np.zeros_like(weights)
 
     convolve(source, runs, weights, bias, result, layout.first, layout.last)
-    add_weight_gradient(source, runs, slopes, gradient, layout.first, layout.last)
+    add_weight_gradient(source, runs, gradients, gradient, layout.first, layout.last)
 
     for output in range(outputs):
         expected = bias[output] + sum(
@@ -36,7 +42,7 @@ def test_convolution_and_its_weight_gradient_match_scipy(shape, outputs, data):
     padded = np.pad(source[layout.cells], [(size // 2,) * 2 for size in kernel_shape] + [(0, 0)])
     for tap in np.ndindex(kernel_shape):
         shifted = padded[tuple(slice(start, start + size) for start, size in zip(tap, shape, strict=True))]
-        expected = shifted.reshape(-1, inputs).T @ slopes[layout.cells].reshape(-1, outputs)
+        expected = shifted.reshape(-1, inputs).T @ gradients[layout.cells].reshape(-1, outputs)
         np.testing.assert_allclose(gradient.reshape(taps.shape)[tap], expected, atol=1e-3)
 
 
@@ -50,23 +56,23 @@ def test_gradient_matches_finite_differences(shape, spacing, landmarks):
     shape = architecture.fitting_shape(shape)
     network, weights = UNet(architecture, shape), initial_weights(architecture, random)
     channels = random.normal(size=(2, *shape)).astype(np.float32)
-    slopes = Maps(
+    gradients = Maps(
         *(random.normal(size=maps.shape).astype(np.float32) for maps in network.forward(weights, channels))
     )
-    turned = {}
+    transposed = {}
     for name, layer in architecture.convolutions().items():
-        turned[name] = np.zeros(
+        transposed[name] = np.zeros(
             layer._replace(inputs=layer.outputs, outputs=layer.inputs).weight_shape, np.float32
         )
-        turn_round(weights[name], layer.inputs, turned[name])
+        transpose_convolution(weights[name], layer.inputs, transposed[name])
     gradient = {name: np.zeros_like(values) for name, values in weights.items()}
     # An earlier pass must leave nothing behind in the buffers.
-    network.backward(turned, Maps(*(9 - maps for maps in slopes)), aligned_copy(gradient))
-    network.backward(turned, slopes, gradient)
+    network.backward(transposed, Maps(*(9 - maps for maps in gradients)), aligned_copy(gradient))
+    network.backward(transposed, gradients, gradient)
 
     def loss(name, change):
         maps = network.forward(aligned_copy(weights | {name: weights[name] + change}), channels)
-        return sum((found.astype(float) * slope).sum() for found, slope in zip(maps, slopes, strict=True))
+        return sum((found.astype(float) * slope).sum() for found, slope in zip(maps, gradients, strict=True))
 
     for name in weights:
         size = np.linalg.norm(gradient[name])

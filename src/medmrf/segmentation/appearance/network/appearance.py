@@ -15,29 +15,35 @@ from medmrf.segmentation.appearance.network.architecture import LANDMARK_LEVEL, 
 from medmrf.segmentation.appearance.network.unet import UNet, aligned_copy
 from medmrf.segmentation.views import Box, View
 
-# Local contrast: detail finer than this, in the finest voxels, over its strength within twice as far.
-DETAIL_SIGMA = 3.0
-FAINTEST_DETAIL = 0.05  # in deviations of brightness; anything fainter is noise, and stays faint
-FAINTEST_IMAGE = 0.01  # the same for the deviation of brightness, of values from 0 to 1
-# Past this cost the maps are untrained, so it grows only as a logarithm: springs can overrule a landmark.
-TRUSTED_COST = 8.0
-# The maps are trained to be blurred by a cell, so they know a position better than their width says.
-SHARPENING = 3.0
 NETWORKS_KEPT = 3  # by each thread: a picture is seen in a few shapes, and fresh memory is slow
 
 _recent = threading.local()
 
 
-def input_channels(voxels: Floats, focus: Box, spacing: Floats) -> Floats:
+@dataclass(frozen=True)
+class PredictionSettings:
+    """The numbers, other than weights, that a trained network's answers depend on."""
+
+    # Local contrast: detail finer than this, in the finest voxels, over its strength within twice as far.
+    detail_sigma: float = 3.0
+    faintest_detail: float = 0.05  # in deviations of brightness; anything fainter is noise, and stays faint
+    faintest_image: float = 0.01  # the same for the deviation of brightness, of values from 0 to 1
+    # Past this cost the maps are untrained, so it grows only as a logarithm: springs can overrule a landmark.
+    trusted_cost: float = 8.0
+    # The maps are trained to be blurred by a cell, so they know a position better than their width says.
+    sharpening: float = 3.0
+
+
+def input_channels(voxels: Floats, focus: Box, spacing: Floats, settings: PredictionSettings) -> Floats:
     """Return standardised brightness and local contrast, (2, *shape)."""
     channels = np.empty((2, *voxels.shape), np.float32)
     brightness, contrast = channels
     sample = voxels[focus][..., ::2]
     np.subtract(voxels, sample.mean(), out=brightness)
-    brightness /= sample.std() + np.float32(FAINTEST_IMAGE)
-    sigmas = DETAIL_SIGMA * spacing.min() / spacing
+    brightness /= sample.std() + np.float32(settings.faintest_image)
+    sigmas = settings.detail_sigma * spacing.min() / spacing
     np.subtract(brightness, smooth(brightness, sigmas), out=contrast)
-    contrast /= np.sqrt(smooth(contrast * contrast, 2 * sigmas) + np.float32(FAINTEST_DETAIL**2))
+    contrast /= np.sqrt(smooth(contrast * contrast, 2 * sigmas) + np.float32(settings.faintest_detail**2))
     return channels
 
 
@@ -53,6 +59,7 @@ class NetworkAppearance:
     architecture: Architecture
     spacing: Floats  # of the training patches
     weights: dict[str, Floats]
+    settings: PredictionSettings = PredictionSettings()
 
     def __post_init__(self) -> None:
         self.architecture.check(self.weights)
@@ -67,9 +74,11 @@ class NetworkAppearance:
         padded_shape = self.architecture.fitting_shape(shape)
         voxels = np.pad(view.image.voxels, [(0, spare) for spare in np.subtract(padded_shape, shape)], "edge")
         network = thread_network(self.architecture, padded_shape)
-        maps = network.forward(self.weights, input_channels(voxels, view.focus, self.spacing))
+        maps = network.forward(self.weights, input_channels(voxels, view.focus, self.spacing, self.settings))
         regions = np.ascontiguousarray(maps.regions[:, *map(slice, shape)])
-        return NetworkEvidence(regions, maps.landmarks, np.array(self.architecture.cell(LANDMARK_LEVEL)))
+        return NetworkEvidence(
+            regions, maps.landmarks, np.array(self.architecture.cell(LANDMARK_LEVEL)), self.settings
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +86,7 @@ class NetworkEvidence:
     regions: Floats
     scores: Floats  # (*cells, landmarks)
     cell: Ints  # in voxels
+    settings: PredictionSettings = PredictionSettings()
 
     @cached_property
     def _costs(self) -> Floats:
@@ -85,7 +95,8 @@ class NetworkEvidence:
         scores = np.moveaxis(self.scores[*map(slice, cells)], -1, 0).reshape(self.scores.shape[-1], -1)
         costs = np.ascontiguousarray(scores.max(axis=1, keepdims=True) - scores)
         costs += np.log(np.exp(-np.minimum(costs, 30)).sum(axis=1, keepdims=True))
-        costs = np.minimum(costs, TRUSTED_COST) + np.log1p(np.maximum(costs - TRUSTED_COST, 0))
+        trusted = self.settings.trusted_cost
+        costs = np.minimum(costs, trusted) + np.log1p(np.maximum(costs - trusted, 0))
         return costs.reshape(-1, *cells)
 
     @property
@@ -102,7 +113,7 @@ class NetworkEvidence:
         costs = np.empty(windows.label_counts.sum(), np.float32)
         first = (windows.origin - (self.cell - 1) / 2) / self.cell
         _interpolate_windows(self._costs, first, windows.step / self.cell, windows.shape, costs)
-        return SHARPENING * costs
+        return self.settings.sharpening * costs
 
 
 @inline_kernel

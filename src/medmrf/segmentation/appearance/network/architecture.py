@@ -10,7 +10,7 @@ import numpy as np
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.errors import InputError
 from medmrf.segmentation.appearance.network.layout import round_up
-from medmrf.segmentation.appearance.network.matrix_multiplication import LANES
+from medmrf.segmentation.appearance.network.matrix_multiplication import SIMD_WIDTH
 
 INPUT_CHANNELS = 2  # brightness and local contrast
 # Channels at each level. A level with an eighth of the cells can afford more than one with a quarter.
@@ -28,13 +28,13 @@ class Convolution(NamedTuple):
     kernel_shape: tuple[int, ...]
     inputs: int
     outputs: int
-    is_rectified: bool = True
+    has_relu: bool = True
 
     @property
     def weight_shape(self) -> tuple[int, int, int]:
         return math.prod(self.kernel_shape[:-1]), self.kernel_shape[-1] * self.inputs, self.outputs
 
-    def turned(self) -> "Convolution":
+    def transposed(self) -> "Convolution":
         """Return the convolution that carries a gradient back through this one."""
         return self._replace(inputs=self.outputs, outputs=self.inputs)
 
@@ -73,10 +73,10 @@ class Architecture:
                 layers[f"narrow{level}"] = Convolution(level, point, width, inputs, False)
                 layers[f"up{level - 1}"] = layers[f"down{level - 1}"]
             inputs = width
-        outputs = round_up(max(self.region_count, 1) * members, LANES)
+        outputs = round_up(max(self.region_count, 1) * members, SIMD_WIDTH)
         layers["regions"] = Convolution(0, point, self.widths[0], outputs, False)
         if self.landmark_count:
-            outputs = round_up(self.landmark_count, LANES)
+            outputs = round_up(self.landmark_count, SIMD_WIDTH)
             layers["landmarks"] = Convolution(
                 LANDMARK_LEVEL, point, self.widths[LANDMARK_LEVEL], outputs, False
             )
@@ -92,7 +92,7 @@ class Architecture:
         expected: dict[str, tuple[int, ...]] = {name: layer.weight_shape for name, layer in layers.items()}
         expected |= {f"{name}.bias": (layer.outputs,) for name, layer in layers.items()}
         is_regular = (
-            sides[0] <= {1, 2} and sides[1] <= {1, 3} and not any(width % LANES for width in self.widths)
+            sides[0] <= {1, 2} and sides[1] <= {1, 3} and not any(width % SIMD_WIDTH for width in self.widths)
         )
         if not is_regular or expected != {name: values.shape for name, values in weights.items()}:
             raise InputError("the network's weights do not fit its layers")

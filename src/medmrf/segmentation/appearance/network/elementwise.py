@@ -1,4 +1,4 @@
-"""The network's kernels other than convolution: rectifying, pooling and packing."""
+"""The network's kernels other than convolution: leaky ReLU, average pooling and space-to-depth packing."""
 
 import numpy as np
 
@@ -6,19 +6,19 @@ from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.kernels import finite_kernel
 
 # The slope below zero. Without normalising layers, a unit with none could die for good.
-LEAK = np.float32(0.1)
+NEGATIVE_SLOPE = np.float32(0.1)
 
 
 @finite_kernel
-def rectify(values: Floats) -> None:
+def leaky_relu(values: Floats) -> None:
     for i in range(len(values)):
-        values[i] *= np.float32(1) if values[i] > 0 else LEAK
+        values[i] *= np.float32(1) if values[i] > 0 else NEGATIVE_SLOPE
 
 
 @finite_kernel
-def rectify_gradient(values: Floats, gradient: Floats) -> None:
+def leaky_relu_gradient(values: Floats, gradient: Floats) -> None:
     for i in range(len(values)):
-        gradient[i] *= np.float32(1) if values[i] > 0 else LEAK
+        gradient[i] *= np.float32(1) if values[i] > 0 else NEGATIVE_SLOPE
 
 
 @finite_kernel

@@ -1,5 +1,6 @@
-"""Random changes to a patch's values, as another scanner, another export or a disease would make them."""
+"""Intensity augmentation: values as another scanner, another export or a disease would make them."""
 
+from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -9,37 +10,55 @@ from medmrf.runtime.arrays import Floats
 from medmrf.segmentation.appearance.network.spatial_augmentation import KNOTS, smooth_field
 from medmrf.segmentation.views import Box
 
-# How often each change is made.
-BLUR_SHARE, SHARPEN_SHARE, NOISE_SHARE, SHADOW_SHARE, COVER_SHARE, BORDER_SHARE = 0.2, 0.3, 0.3, 0.4, 0.2, 0.3
-# Sizes of the changes, for values that run from 0 to 1.
-LOG_GAMMA, S_CURVE, UNEVEN_LIGHT, MOST_NOISE, SHADOW_DEPTH = 0.35, 0.05, 0.1, 0.04, 0.3
-WIDEST_BORDER = 0.2  # as a share of the patch's side
+
+@dataclass(frozen=True)
+class IntensityAugmentation:
+    """A share says how often a change is made. Sizes are for values that run from 0 to 1."""
+
+    blur_share: float = 0.2
+    sharpen_share: float = 0.3
+    noise_share: float = 0.3
+    shadow_share: float = 0.4
+    cutout_share: float = 0.2
+    border_share: float = 0.3
+    log_gamma: float = 0.35
+    s_curve: float = 0.05
+    bias_field: float = 0.1
+    most_noise: float = 0.04
+    shadow_depth: float = 0.3
+    widest_border: float = 0.2  # as a share of the patch's side
 
 
-def distorted(voxels: Floats, spacing: Floats, random: np.random.Generator) -> Floats:
+def augment_intensities(
+    voxels: Floats, spacing: Floats, settings: IntensityAugmentation, random: np.random.Generator
+) -> Floats:
     """Return a patch with other contrast, sharpness, noise, shadows and borders. May overwrite the input."""
     shape, per_axis = voxels.shape, spacing.min() / spacing
-    if random.random() < SHADOW_SHARE:
+    if random.random() < settings.shadow_share:
         for _ in range(random.integers(1, 4)):
-            voxels += _blob(shape, random) * np.float32(SHADOW_DEPTH * random.normal())
-    voxels = np.clip(voxels, 1e-6, 1) ** np.float32(np.exp(LOG_GAMMA * random.normal()))
-    voxels += np.float32(S_CURVE * random.normal()) * np.sin(np.float32(2 * np.pi) * voxels)
-    voxels += smooth_field(random.normal(0, UNEVEN_LIGHT * random.random(), (KNOTS,) * len(shape)), shape)
+            voxels += _blob(shape, random) * np.float32(settings.shadow_depth * random.normal())
+    voxels = np.clip(voxels, 1e-6, 1) ** np.float32(np.exp(settings.log_gamma * random.normal()))
+    voxels += np.float32(settings.s_curve * random.normal()) * np.sin(np.float32(2 * np.pi) * voxels)
+    voxels += smooth_field(
+        random.normal(0, settings.bias_field * random.random(), (KNOTS,) * len(shape)), shape
+    )
     focus = random.random()
-    if focus < BLUR_SHARE:
+    if focus < settings.blur_share:
         voxels = smooth(voxels, random.uniform(0.4, 1.5) * per_axis)
-    elif focus < BLUR_SHARE + SHARPEN_SHARE:
+    elif focus < settings.blur_share + settings.sharpen_share:
         voxels += np.float32(random.uniform(0, 1.5)) * (
             voxels - smooth(voxels, random.uniform(1, 6) * per_axis)
         )
-    if random.random() < NOISE_SHARE:
-        voxels += np.float32(random.uniform(0, MOST_NOISE)) * random.standard_normal(shape, np.float32)
-    if random.random() < COVER_SHARE:
+    if random.random() < settings.noise_share:
+        voxels += np.float32(random.uniform(0, settings.most_noise)) * random.standard_normal(
+            shape, np.float32
+        )
+    if random.random() < settings.cutout_share:
         sides = np.maximum(random.uniform(0.03, 0.2, len(shape)) * shape, 1)
         corner = random.uniform(0, shape - sides)
         voxels[*map(slice, corner.astype(int), (corner + sides).astype(int))] = random.random()
-    if random.random() < BORDER_SHARE:
-        voxels = _with_borders(voxels, random)
+    if random.random() < settings.border_share:
+        voxels = _with_borders(voxels, settings.widest_border, random)
     return voxels
 
 
@@ -58,12 +77,10 @@ def _blob(shape: tuple[int, ...], random: np.random.Generator) -> Floats:
     return reduce(np.multiply.outer, (profile.astype(np.float32) for profile in profiles))
 
 
-def _with_borders(voxels: Floats, random: np.random.Generator) -> Floats:
+def _with_borders(voxels: Floats, widest: float, random: np.random.Generator) -> Floats:
     """Cut the picture's sides off, and fill them as a collimator, an export or our own resampling would."""
     widths = np.zeros((voxels.ndim, 2), int)
-    widths[-2:] = (
-        random.uniform(-WIDEST_BORDER, WIDEST_BORDER, (2, 2)).clip(0) * np.array(voxels.shape[-2:])[:, None]
-    )
+    widths[-2:] = random.uniform(-widest, widest, (2, 2)).clip(0) * np.array(voxels.shape[-2:])[:, None]
     kept = voxels[
         *(slice(before, size - after) for size, (before, after) in zip(voxels.shape, widths, strict=True))
     ]

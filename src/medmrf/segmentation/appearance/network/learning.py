@@ -6,7 +6,7 @@ on the number of threads nor on where a run was interrupted.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -18,6 +18,7 @@ from medmrf.runtime.progress import Progress
 from medmrf.runtime.threads import map_in_threads
 from medmrf.segmentation.appearance.network.appearance import (
     NetworkAppearance,
+    PredictionSettings,
     input_channels,
     thread_network,
 )
@@ -26,12 +27,22 @@ from medmrf.segmentation.appearance.network.architecture import (
     Architecture,
     plan_architecture,
 )
-from medmrf.segmentation.appearance.network.intensity_augmentation import distorted, random_focus
+from medmrf.segmentation.appearance.network.intensity_augmentation import (
+    IntensityAugmentation,
+    augment_intensities,
+    random_focus,
+)
 from medmrf.segmentation.appearance.network.layout import aligned_zeros
-from medmrf.segmentation.appearance.network.losses import landmark_loss, region_loss
-from medmrf.segmentation.appearance.network.optimiser import ADAM_RATE, adam_step, muon_step, pace
-from medmrf.segmentation.appearance.network.spatial_augmentation import random_patch
-from medmrf.segmentation.appearance.network.unet import HEADS, Maps, aligned_copy, initial_weights, turn_round
+from medmrf.segmentation.appearance.network.losses import LossSettings, landmark_loss, region_loss
+from medmrf.segmentation.appearance.network.optimiser import OptimiserSettings, adam_step, muon_step
+from medmrf.segmentation.appearance.network.spatial_augmentation import SpatialAugmentation, random_patch
+from medmrf.segmentation.appearance.network.unet import (
+    HEADS,
+    Maps,
+    aligned_copy,
+    initial_weights,
+    transpose_convolution,
+)
 from medmrf.segmentation.appearance.protocol import Calibrate, Example, Limits
 from medmrf.segmentation.checkpoints import Checkpoint, TrainingState
 
@@ -46,7 +57,7 @@ STEPS_BETWEEN_SAVES = 250
 
 
 @dataclass(frozen=True, eq=False)
-class Course:
+class TrainingPlan:
     """What a training run will do."""
 
     architecture: Architecture
@@ -54,16 +65,20 @@ class Course:
     spacing: Floats
     steps: int
     seed: int
+    spatial: SpatialAugmentation = field(default_factory=SpatialAugmentation)
+    intensity: IntensityAugmentation = field(default_factory=IntensityAugmentation)
+    loss: LossSettings = field(default_factory=LossSettings)
+    optimiser: OptimiserSettings = field(default_factory=OptimiserSettings)
 
 
-def plan_course(
+def plan_training(
     examples: Sequence[Example],
     least_shape: tuple[int, ...],
     spacing: Floats,
     effort: str,
     steps: int | None,
     seed: int,
-) -> Course:
+) -> TrainingPlan:
     architecture = plan_architecture(
         least_shape, spacing, len(examples[0].coverage), len(examples[0].landmarks)
     )
@@ -71,11 +86,11 @@ def plan_course(
     multiplications, most_steps = EFFORTS[effort]
     affordable = math.ceil(multiplications / PATCHES_A_STEP / architecture.multiplications(patch_shape))
     useful = round(most_steps * (1 + min(len(examples) / AMPLE_CASES, 1)) / 2)
-    return Course(architecture, patch_shape, spacing, steps or min(affordable, useful), seed)
+    return TrainingPlan(architecture, patch_shape, spacing, steps or min(affordable, useful), seed)
 
 
-def first_state(course: Course, fingerprint: str) -> TrainingState:
-    weights = initial_weights(course.architecture, np.random.default_rng(course.seed))
+def first_state(plan: TrainingPlan, fingerprint: str) -> TrainingState:
+    weights = initial_weights(plan.architecture, np.random.default_rng(plan.seed))
     momentum = {name: np.zeros_like(values) for name, values in weights.items()}
     power = {name: np.zeros_like(values) for name, values in weights.items() if not _is_hidden(name)}
     return TrainingState(fingerprint, 0, weights, momentum, power, {})
@@ -83,28 +98,28 @@ def first_state(course: Course, fingerprint: str) -> TrainingState:
 
 def learn_network(
     examples: Sequence[Example],
-    course: Course,
+    plan: TrainingPlan,
     state: TrainingState,
     calibrate: Calibrate[NetworkAppearance],
     checkpoint: Checkpoint | None,
     progress: Progress,
 ) -> tuple[NetworkAppearance, Limits]:
-    """Train from `state` to the end of the course."""
-    course.architecture.check(state.weights)
+    """Train from `state` to the end of the plan."""
+    plan.architecture.check(state.weights)
     state = replace(
         state,
         weights=aligned_copy(state.weights),
         momentum=aligned_copy(state.momentum),
         power=aligned_copy(state.power),
     )
-    trainer = _Trainer(course, state)
-    calibration_step = int(CALIBRATION_SHARE * course.steps)
+    trainer = _Trainer(plan, state)
+    calibration_step = int(CALIBRATION_SHARE * plan.steps)
     before_calibration = [example for example in examples if not example.is_held_out]
     # The threads here already fill the cores, and BLAS on several would sum in another order.
     with threadpool_limits(1):
-        for step in range(state.step, course.steps):
+        for step in range(state.step, plan.steps):
             if step == calibration_step:
-                limits = calibrate(NetworkAppearance(course.architecture, course.spacing, state.weights))
+                limits = calibrate(NetworkAppearance(plan.architecture, plan.spacing, state.weights))
                 state = replace(state, limits=limits)
             loss = trainer.take_step(step, before_calibration if step < calibration_step else examples)
             if not math.isfinite(loss):
@@ -113,8 +128,8 @@ def learn_network(
                 )
             if checkpoint is not None and (step + 1) % STEPS_BETWEEN_SAVES == 0:
                 checkpoint.save(replace(state, step=step + 1))
-            progress("Learning appearance", step + 1, course.steps)
-    return NetworkAppearance(course.architecture, course.spacing, state.weights), state.limits
+            progress("Learning appearance", step + 1, plan.steps)
+    return NetworkAppearance(plan.architecture, plan.spacing, state.weights), state.limits
 
 
 def _is_hidden(name: str) -> bool:
@@ -122,15 +137,15 @@ def _is_hidden(name: str) -> bool:
 
 
 class _Trainer:
-    def __init__(self, course: Course, state: TrainingState) -> None:
-        self._course, self._state = course, state
-        self._layers = course.architecture.convolutions()
+    def __init__(self, plan: TrainingPlan, state: TrainingState) -> None:
+        self._plan, self._state = plan, state
+        self._layers = plan.architecture.convolutions()
         self._gradients = [aligned_copy(state.weights) for _ in range(PATCHES_A_STEP)]
-        self._turned = {
-            name: aligned_zeros(*layer.turned().weight_shape) for name, layer in self._layers.items()
+        self._transposed = {
+            name: aligned_zeros(*layer.transposed().weight_shape) for name, layer in self._layers.items()
         }
         for name, layer in self._layers.items():
-            turn_round(state.weights[name], layer.inputs, self._turned[name])
+            transpose_convolution(state.weights[name], layer.inputs, self._transposed[name])
         self._largest_first = sorted(self._layers, key=lambda name: -state.weights[name].size)
 
     def take_step(self, step: int, examples: Sequence[Example]) -> float:
@@ -140,37 +155,48 @@ class _Trainer:
         return loss / PATCHES_A_STEP
 
     def _learn_from_patch(self, step: int, examples: Sequence[Example], slot: int) -> float:
-        course, gradient = self._course, self._gradients[slot]
-        random = np.random.default_rng([course.seed, step, slot])
+        plan, gradient = self._plan, self._gradients[slot]
+        random = np.random.default_rng([plan.seed, step, slot])
         example = examples[int(random.integers(len(examples)))]
-        patch = random_patch(example, course.patch_shape, course.spacing, random)
-        voxels = distorted(patch.voxels, course.spacing, random)
-        network = thread_network(course.architecture, course.patch_shape)
-        channels = input_channels(voxels, random_focus(course.patch_shape, random), course.spacing)
+        patch = random_patch(example, plan.patch_shape, plan.spacing, plan.spatial, random)
+        voxels = augment_intensities(patch.voxels, plan.spacing, plan.intensity, random)
+        network = thread_network(plan.architecture, plan.patch_shape)
+        channels = input_channels(
+            voxels, random_focus(plan.patch_shape, random), plan.spacing, PredictionSettings()
+        )
         maps = network.forward(self._state.weights, channels)
-        of_regions, region_slopes = region_loss(maps.regions, patch.coverage, example.is_labelled)
-        cell = np.array(course.architecture.cell(LANDMARK_LEVEL))
-        of_landmarks, landmark_slopes = landmark_loss(maps.landmarks, patch.landmarks, cell)
+        of_regions, region_gradient = region_loss(
+            maps.regions, patch.coverage, example.is_labelled, plan.loss
+        )
+        cell = np.array(plan.architecture.cell(LANDMARK_LEVEL))
+        of_landmarks, landmark_gradient = landmark_loss(maps.landmarks, patch.landmarks, cell, plan.loss)
         for values in gradient.values():
             values.fill(0)
-        network.backward(self._turned, Maps(region_slopes, landmark_slopes), gradient)
+        network.backward(self._transposed, Maps(region_gradient, landmark_gradient), gradient)
         return of_regions + of_landmarks
 
     def _update_layer(self, step: int, layer: str) -> None:
-        state, share = self._state, pace(step, self._course.steps)
+        state, optimiser = self._state, self._plan.optimiser
+        share = optimiser.schedule(step, self._plan.steps)
         for name in (layer, f"{layer}.bias"):
             gradient = self._gradients[0][name]
             for other in self._gradients[1:]:
                 gradient += other[name]
             if _is_hidden(name):
-                muon_step(state.weights[name], gradient, state.momentum[name], share)
+                muon_step(
+                    state.weights[name],
+                    gradient,
+                    state.momentum[name],
+                    share * optimiser.muon_rate,
+                    optimiser.weight_decay,
+                )
             else:
                 adam_step(
                     state.weights[name],
                     gradient,
                     state.momentum[name],
                     state.power[name],
-                    share * ADAM_RATE,
+                    share * optimiser.adam_rate,
                     step,
                 )
-        turn_round(state.weights[layer], self._layers[layer].inputs, self._turned[layer])
+        transpose_convolution(state.weights[layer], self._layers[layer].inputs, self._transposed[layer])

@@ -1,4 +1,4 @@
-"""The matrix products that a convolution and its gradients come down to.
+"""The matrix multiplications that a convolution and its gradients come down to.
 
 Nearly all training time is spent in one loop: a tile of the result stays in vector registers while
 products are added to it. Numba cannot keep such a tile in registers, so that loop is written as LLVM
@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.kernels import inline_kernel, kernel
 
-LANES = 16  # floats in a vector; channel counts are multiples of it
+SIMD_WIDTH = 16  # floats in a vector; channel counts are multiples of it
 _FEATURES = vars(numba.config)["CPU_FEATURES"]  # set where code is compiled for another processor
 _HAS_WIDE_REGISTERS = "+avx512f" in (
     binding.get_host_cpu_features().flatten() if _FEATURES is None else _FEATURES
@@ -40,10 +40,10 @@ def _tile_adder(rows: int, vectors: int) -> Any:
     def add(typing, a, a_row, a_step, b, b_step, length, initial, initial_row, c, c_row):  # type: ignore[no-untyped-def]
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
             a, a_row, a_step, b, b_step, length, initial, initial_row, c, c_row = arguments
-            vector = ir.VectorType(ir.FloatType(), LANES)
-            lane_zero = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
+            vector = ir.VectorType(ir.FloatType(), SIMD_WIDTH)
+            lane_zero = ir.Constant(ir.VectorType(ir.IntType(32), SIMD_WIDTH), None)
             fused = cgutils.get_or_insert_function(
-                builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{LANES}f32"
+                builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{SIMD_WIDTH}f32"
             )
 
             def scalar_at(address: Any, *offsets: Any) -> Any:
@@ -53,7 +53,7 @@ def _tile_adder(rows: int, vectors: int) -> Any:
                 return pointer
 
             def vector_at(address: Any, offset: Any, column: int) -> Any:
-                pointer = scalar_at(address, offset, offset.type(column * LANES))
+                pointer = scalar_at(address, offset, offset.type(column * SIMD_WIDTH))
                 return builder.bitcast(pointer, vector.as_pointer())
 
             def times(stride: Any, row: int) -> Any:
@@ -104,7 +104,7 @@ def _add_rows(
     """Compute `rows` whole rows of the product, an even number, where b and c have `width` columns."""
     column = 0
     while column < width:
-        is_wide = column + TILE_VECTORS * LANES <= width and rows % TILE_ROWS == 0
+        is_wide = column + TILE_VECTORS * SIMD_WIDTH <= width and rows % TILE_ROWS == 0
         row = 0
         while row < rows:
             left, right = a + 4 * row * a_row, b + 4 * column
@@ -118,7 +118,7 @@ def _add_rows(
             else:
                 _add_narrow_tile(left, a_row, a_step, right, width, length, start, initial_row, end, width)
             row += TILE_ROWS
-        column += TILE_VECTORS * LANES if is_wide else LANES
+        column += TILE_VECTORS * SIMD_WIDTH if is_wide else SIMD_WIDTH
 
 
 @inline_kernel

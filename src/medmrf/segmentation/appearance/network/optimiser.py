@@ -4,21 +4,27 @@ Muon (Jordan et al., 2024) replaces a weight matrix's momentum by the nearest or
 layer then learns at the same pace in all its directions, so the network needs no normalising layers.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from medmrf.runtime.arrays import Floats
 
-MOMENTUM = 0.9
-MUON_RATE, MUON_DECAY = 0.025, 0.03
-ADAM_RATE, ADAM_MEMORY = 0.012, 0.99
-WARM_UP_SHARE = 0.03
+MOMENTUM, ADAM_MEMORY = 0.9, 0.99
 # A quintic whose repetition pushes all singular values in (0, 1] to about 1.
 NEWTON_SCHULZ, NEWTON_SCHULZ_STEPS = (3.4445, -4.7750, 2.0315), 4
 
 
-def pace(step: int, steps: int) -> float:
-    """Return the share of the full learning rate: a short rise, then a straight fall to zero."""
-    return min((step + 1) / (WARM_UP_SHARE * steps + 1), 1 - step / steps)
+@dataclass(frozen=True)
+class OptimiserSettings:
+    muon_rate: float = 0.025  # the peak learning rate of the hidden weights
+    weight_decay: float = 0.03
+    adam_rate: float = 0.012  # that of the heads and biases
+    warm_up_share: float = 0.03  # of the steps
+
+    def schedule(self, step: int, steps: int) -> float:
+        """Return the share of the peak learning rate: a short warm-up, then a linear decay to zero."""
+        return min((step + 1) / (self.warm_up_share * steps + 1), 1 - step / steps)
 
 
 def orthogonalised(matrix: Floats) -> Floats:
@@ -40,12 +46,12 @@ def orthogonalised(matrix: Floats) -> Floats:
     return matrix @ mixing
 
 
-def muon_step(weights: Floats, gradient: Floats, momentum: Floats, share: float) -> None:
+def muon_step(weights: Floats, gradient: Floats, momentum: Floats, rate: float, decay: float) -> None:
     momentum *= MOMENTUM
     momentum += gradient
     direction = orthogonalised((gradient + MOMENTUM * momentum).reshape(-1, weights.shape[-1]))
-    weights *= 1 - share * MUON_RATE * MUON_DECAY
-    weights -= share * MUON_RATE * direction.reshape(weights.shape)
+    weights *= 1 - rate * decay
+    weights -= rate * direction.reshape(weights.shape)
 
 
 def adam_step(

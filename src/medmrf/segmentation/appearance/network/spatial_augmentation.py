@@ -1,5 +1,6 @@
-"""Random training patches: an example seen in another pose, and smoothly bent."""
+"""Spatial augmentation: a training patch in another pose, with an elastic deformation."""
 
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
@@ -10,17 +11,25 @@ from medmrf.runtime.arrays import Array, Floats
 from medmrf.runtime.kernels import finite_kernel
 from medmrf.segmentation.appearance.protocol import Example
 
-# Deviations of the random changes. Lengths are shares of the patch's side.
-TURN_RADIANS, TURN_OF_THICK_SLICES_RADIANS = 0.14, 0.45
-LOG_SCALE, LOG_STRETCH, SHIFT, BEND = 0.13, 0.06, 0.07, 0.03
-# Each patch scales them all by a factor in this range, so that near-true poses stay common.
-STRENGTHS = (0.3, 1.4)
-# Some patches come from anywhere in the image, so that the network learns what else is not the organ.
-STRAY_SHARE = 0.1
-# And some are at a wrong scale, as the search over scales will show them.
-WRONG_SCALE_SHARE = 0.25
 KNOTS = 6  # along each axis, of the cubic B-spline that bends a patch
 THICK_SLICE_RATIO = 2.0
+
+
+@dataclass(frozen=True)
+class SpatialAugmentation:
+    """Standard deviations of the random changes. Lengths are shares of the patch's side."""
+
+    rotation_radians: float = 0.14
+    in_plane_rotation_radians: float = 0.45  # of thick slices
+    log_scale: float = 0.13
+    log_stretch: float = 0.06
+    shift: float = 0.07
+    elastic: float = 0.03
+    # Each patch scales them all by a factor in this range, so that near-true poses stay common.
+    strengths: tuple[float, float] = (0.3, 1.4)
+    # Some patches come from anywhere in the image, so that the network learns what else is not the organ.
+    background_share: float = 0.1
+    wrong_scale_share: float = 0.25  # as the search over scales will show them
 
 
 class Patch(NamedTuple):
@@ -50,22 +59,28 @@ def smooth_field(knots: Floats, shape: tuple[int, ...]) -> Floats:
 
 
 def random_patch(
-    example: Example, shape: tuple[int, ...], spacing: Floats, random: np.random.Generator
+    example: Example,
+    shape: tuple[int, ...],
+    spacing: Floats,
+    settings: SpatialAugmentation,
+    random: np.random.Generator,
 ) -> Patch:
     ndim, size = len(shape), np.array(shape)
-    strength = random.uniform(*STRENGTHS)
+    strength = random.uniform(*settings.strengths)
     # Interpolating across thick slices would blend different anatomy, so they move only within their plane.
     is_free = spacing < THICK_SLICE_RATIO * spacing.min()
     to_frame = np.eye(ndim + 1)
-    to_frame[:-1, :-1] = _random_linear(is_free, strength, random) * spacing / spacing[:, None]
-    if random.random() < WRONG_SCALE_SHARE:
+    to_frame[:-1, :-1] = _random_linear(is_free, strength, settings, random) * spacing / spacing[:, None]
+    if random.random() < settings.wrong_scale_share:
         to_frame[:-1, :-1] *= np.exp(random.uniform(*np.log(example.other_scales)))
-    centre = example.frame.to_index(example.centre) + strength * SHIFT * size * random.normal(size=ndim)
-    if random.random() < STRAY_SHARE:
+    centre = example.frame.to_index(example.centre) + strength * settings.shift * size * random.normal(
+        size=ndim
+    )
+    if random.random() < settings.background_share:
         centre = random.uniform(0, example.frame.shape)
     shift = centre - to_frame[:-1, :-1] @ (size - 1) / 2
     to_frame[:-1, -1] = np.where(is_free, shift, shift.round())
-    bends = random.normal(size=(*(KNOTS,) * ndim, ndim)) * strength * BEND * size * is_free
+    bends = random.normal(size=(*(KNOTS,) * ndim, ndim)) * strength * settings.elastic * size * is_free
     knot_indices = (np.moveaxis(np.indices((KNOTS,) * ndim), 0, -1) - 1) / (KNOTS - 3) * (size - 1)
     to_world = example.frame.affine @ to_frame
     sources = example.image.grid.to_index(apply_affine(to_world, knot_indices + bends))
@@ -84,16 +99,18 @@ def random_patch(
     return Patch(voxels, coverage, landmarks)
 
 
-def _random_linear(is_free: Array, strength: float, random: np.random.Generator) -> Floats:
+def _random_linear(
+    is_free: Array, strength: float, settings: SpatialAugmentation, random: np.random.Generator
+) -> Floats:
     """Draw a turn and a stretch that leave the other axes alone."""
     ndim = len(is_free)
-    turn = TURN_RADIANS if is_free.all() else TURN_OF_THICK_SLICES_RADIANS
+    turn = settings.rotation_radians if is_free.all() else settings.in_plane_rotation_radians
     half_angles = (
         np.triu(random.normal(size=(ndim, ndim)), 1) * np.outer(is_free, is_free) * strength * turn / 2
     )
     skew = half_angles - half_angles.T
     rotation = np.linalg.solve(np.eye(ndim) - skew, np.eye(ndim) + skew)
-    logs = LOG_SCALE * random.normal() + LOG_STRETCH * random.normal(size=ndim)
+    logs = settings.log_scale * random.normal() + settings.log_stretch * random.normal(size=ndim)
     return rotation * np.exp(strength * logs * is_free)
 
 

@@ -35,7 +35,7 @@ def initial_weights(architecture: Architecture, random: np.random.Generator) -> 
     """Draw weights that keep the size of the signal from layer to layer."""
     weights = {}
     for name, layer in architecture.convolutions().items():
-        gain = 0.1 if name in HEADS else 2.0 if layer.is_rectified and not name.startswith("up") else 1.0
+        gain = 0.1 if name in HEADS else 2.0 if layer.has_relu and not name.startswith("up") else 1.0
         deviation = math.sqrt(gain / math.prod(layer.weight_shape[:2]))
         weights[name] = random.normal(0, deviation, layer.weight_shape)
         weights[f"{name}.bias"] = np.full(layer.outputs, INITIAL_LOG_ODDS if name == "regions" else 0.0)
@@ -49,10 +49,10 @@ def aligned_copy(weights: Weights) -> dict[str, Floats]:
     return copies
 
 
-def turn_round(weights: Floats, inputs: int, turned: Floats) -> None:
+def transpose_convolution(weights: Floats, inputs: int, transposed: Floats) -> None:
     """Write the weights of the convolution that carries a gradient back: taps reversed, channels swapped."""
     taps = weights.reshape(-1, inputs, weights.shape[-1])[::-1]
-    turned.reshape(len(taps), -1, inputs)[...] = taps.transpose(0, 2, 1)
+    transposed.reshape(len(taps), -1, inputs)[...] = taps.transpose(0, 2, 1)
 
 
 class UNet:
@@ -104,16 +104,16 @@ class UNet:
         elementwise.unpack(regions, self._region_slots, scores.ravel())
         return Maps(regions.reshape(-1, *self._shape), landmarks)
 
-    def backward(self, turned_weights: Weights, slopes: Maps, gradient: Weights) -> None:
-        """Add to `gradient` that of a loss whose slopes in the last forward pass's maps are given."""
+    def backward(self, transposed_weights: Weights, gradients: Maps, gradient: Weights) -> None:
+        """Add to `gradient` that of a loss whose gradients in the last forward pass's maps are given."""
         if not self._gradients:
             self._gradients = {name: aligned_zeros(*values.shape) for name, values in self._values.items()}
-        regions = slopes.regions.reshape(-1, len(self._region_slots))
+        regions = gradients.regions.reshape(-1, len(self._region_slots))
         elementwise.pack(regions, self._region_slots, self._gradients["regions"].ravel())
         if count := self._architecture.landmark_count:
-            self._gradients["landmarks"][self._layouts[LANDMARK_LEVEL].cells, :count] = slopes.landmarks
+            self._gradients["landmarks"][self._layouts[LANDMARK_LEVEL].cells, :count] = gradients.landmarks
         undo: dict[str, Callable[..., None]] = {
-            "convolve": partial(self._convolve_back, turned_weights, gradient, set()),
+            "convolve": partial(self._convolve_back, transposed_weights, gradient, set()),
             "pool": self._pool_back,
             "merge": self._merge_back,
         }
@@ -143,29 +143,29 @@ class UNet:
             self._values[source], self._runs[name], weights[name], bias, result, layout.first, layout.last
         )
         elementwise.clear_rows(result, layout.gaps)
-        if layer.is_rectified:
-            elementwise.rectify(result.ravel())
+        if layer.has_relu:
+            elementwise.leaky_relu(result.ravel())
         self._tape.append(("convolve", name, source))
         return name
 
     def _convolve_back(
-        self, turned_weights: Weights, gradient: Weights, reached: set[str], name: str, source: str
+        self, transposed_weights: Weights, gradient: Weights, reached: set[str], name: str, source: str
     ) -> None:
-        layer, runs, slopes = self._layers[name], self._runs[name], self._gradients[name]
+        layer, runs, gradients = self._layers[name], self._runs[name], self._gradients[name]
         layout = self._layouts[layer.level]
         span = layout.first, layout.last
-        elementwise.clear_rows(slopes, layout.gaps)
-        if layer.is_rectified:
-            elementwise.rectify_gradient(self._values[name].ravel(), slopes.ravel())
+        elementwise.clear_rows(gradients, layout.gaps)
+        if layer.has_relu:
+            elementwise.leaky_relu_gradient(self._values[name].ravel(), gradients.ravel())
         # Several positions to a row, because rows of few channels would not fill the vectors.
         totals = np.zeros((POSITION_MULTIPLE, layer.outputs), np.float32)
-        elementwise.add_rows(slopes.reshape(-1, totals.size), totals.ravel())
+        elementwise.add_rows(gradients.reshape(-1, totals.size), totals.ravel())
         elementwise.add_rows(totals, gradient[f"{name}.bias"])
-        add_weight_gradient(self._values[source], runs, slopes, gradient[name], *span)
+        add_weight_gradient(self._values[source], runs, gradients, gradient[name], *span)
         if source != "input":
-            # The first convolution to reach a source in this pass overwrites its slopes, to save clearing.
+            # The first convolution to reach a source in this pass overwrites its gradients, to save clearing.
             start = _NO_BIAS if source in reached else np.zeros(layer.inputs, np.float32)
-            convolve(slopes, runs, turned_weights[name], start, self._gradients[source], *span)
+            convolve(gradients, runs, transposed_weights[name], start, self._gradients[source], *span)
             reached.add(source)
 
     def _pool(self, source: str, level: int) -> str:
@@ -177,8 +177,10 @@ class UNet:
         return name
 
     def _pool_back(self, name: str, source: str, level: int) -> None:
-        (children, parents), slopes = self._families[level - 1], self._gradients
-        elementwise.add_to_children(slopes[source], children, slopes[name], parents, 1 / children.shape[1])
+        (children, parents), gradients = self._families[level - 1], self._gradients
+        elementwise.add_to_children(
+            gradients[source], children, gradients[name], parents, 1 / children.shape[1]
+        )
 
     def _merge(self, coarse: str, skip: str, level: int) -> str:
         name, (children, parents) = f"merge{level}", self._families[level]
@@ -189,7 +191,7 @@ class UNet:
         return name
 
     def _merge_back(self, name: str, coarse: str, skip: str, level: int) -> None:
-        (children, parents), slopes = self._families[level], self._gradients
-        slopes[skip][...] = slopes[name]
-        slopes[coarse].fill(0)
-        elementwise.add_to_parents(slopes[name], children, slopes[coarse], parents, 1.0)
+        (children, parents), gradients = self._families[level], self._gradients
+        gradients[skip][...] = gradients[name]
+        gradients[coarse].fill(0)
+        elementwise.add_to_parents(gradients[name], children, gradients[coarse], parents, 1.0)
