@@ -13,9 +13,9 @@ from medmrf.mrf.domains import LabelGrids
 from medmrf.runtime.arrays import Bools, Floats, Ints
 from medmrf.runtime.progress import Progress
 from medmrf.runtime.threads import map_in_threads
-from medmrf.segmentation.appearance.network.optimiser import adam_step
 from medmrf.segmentation.appearance.protocol import Calibrate, Example, Limits, window_pixels
 from medmrf.segmentation.views import View
+from medmrf.solvers.adam import Adam
 
 DESCRIPTORS: dict[str, Callable[[Floats], DenseDescriptors]] = {
     "daisy": daisy,
@@ -105,7 +105,7 @@ def learn_templates(
             if epoch >= EPOCHS_BEFORE_CALIBRATION or not examples[case].is_held_out:
                 gradient = _softmax_gradient(weights @ mixing, lessons[case]) @ mixing
                 gradient += DECAY * len(examples) ** -0.5 * weights
-                adam_step(weights, gradient, momentum, power, RATE * (1 - epoch / EPOCHS), step)
+                Adam().step(weights, gradient, momentum, power, RATE * (1 - epoch / EPOCHS), step)
                 step += 1
         progress("Learning appearance", epoch + 1, EPOCHS)
     return TemplateAppearance(descriptor, -SOFTMAX_WEIGHT * weights @ mixing), limits

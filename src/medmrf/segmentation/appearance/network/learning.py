@@ -34,7 +34,7 @@ from medmrf.segmentation.appearance.network.intensity_augmentation import (
 )
 from medmrf.segmentation.appearance.network.layout import aligned_zeros
 from medmrf.segmentation.appearance.network.losses import LossSettings, landmark_loss, region_loss
-from medmrf.segmentation.appearance.network.optimiser import OptimiserSettings, adam_step, muon_step
+from medmrf.segmentation.appearance.network.optimiser import OptimiserSettings, muon_step
 from medmrf.segmentation.appearance.network.spatial_augmentation import SpatialAugmentation, random_patch
 from medmrf.segmentation.appearance.network.unet import (
     HEADS,
@@ -45,6 +45,7 @@ from medmrf.segmentation.appearance.network.unet import (
 )
 from medmrf.segmentation.appearance.protocol import Calibrate, Example, Limits
 from medmrf.segmentation.checkpoints import Checkpoint, TrainingState
+from medmrf.solvers.adam import Adam
 
 PATCHES_A_STEP = 4
 # The multiplications of all forward passes, from which the steps follow, and the most steps worth taking.
@@ -191,12 +192,6 @@ class _Trainer:
                     optimiser.weight_decay,
                 )
             else:
-                adam_step(
-                    state.weights[name],
-                    gradient,
-                    state.momentum[name],
-                    state.power[name],
-                    share * optimiser.adam_rate,
-                    step,
-                )
+                moments = state.momentum[name], state.power[name]
+                Adam().step(state.weights[name], gradient, *moments, share * optimiser.adam_rate, step)
         transpose_convolution(state.weights[layer], self._layers[layer].inputs, self._transposed[layer])

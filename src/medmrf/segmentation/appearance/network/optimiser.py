@@ -10,7 +10,7 @@ import numpy as np
 
 from medmrf.runtime.arrays import Floats
 
-MOMENTUM, ADAM_MEMORY = 0.9, 0.99
+MOMENTUM = 0.9
 # A quintic whose repetition pushes all singular values in (0, 1] to about 1.
 NEWTON_SCHULZ, NEWTON_SCHULZ_STEPS = (3.4445, -4.7750, 2.0315), 4
 
@@ -52,12 +52,3 @@ def muon_step(weights: Floats, gradient: Floats, momentum: Floats, rate: float, 
     direction = orthogonalised((gradient + MOMENTUM * momentum).reshape(-1, weights.shape[-1]))
     weights *= 1 - rate * decay
     weights -= rate * direction.reshape(weights.shape)
-
-
-def adam_step(
-    weights: Floats, gradient: Floats, momentum: Floats, power: Floats, rate: float, step: int
-) -> None:
-    momentum += (1 - MOMENTUM) * (gradient - momentum)
-    power += (1 - ADAM_MEMORY) * (gradient * gradient - power)
-    size = np.sqrt(power / (1 - ADAM_MEMORY ** (step + 1))) + 1e-8
-    weights -= rate * momentum / size

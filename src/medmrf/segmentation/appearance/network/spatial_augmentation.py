@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from medmrf.imaging.image import apply_affine
+from medmrf.imaging.interpolation import blend, cell_at
+from medmrf.imaging.splines import cubic_basis
 from medmrf.runtime.arrays import Array, Floats
 from medmrf.runtime.kernels import finite_kernel
 from medmrf.segmentation.appearance.protocol import Example
@@ -44,10 +46,7 @@ def _spline_basis(size: int) -> Floats:
 
 
 def _basis_at(positions: Floats, size: int) -> Floats:
-    knots = 1 + np.clip(positions / max(size - 1, 1), 0, 1) * (KNOTS - 3)
-    distance = np.abs(knots[:, None] - np.arange(KNOTS))
-    far, near = np.maximum(2 - distance, 0), np.maximum(1 - distance, 0)
-    return (far * far * far - 4 * near * near * near) / 6
+    return cubic_basis(1 + np.clip(positions / max(size - 1, 1), 0, 1) * (KNOTS - 3), KNOTS)
 
 
 def smooth_field(knots: Floats, shape: tuple[int, ...]) -> Floats:
@@ -130,26 +129,12 @@ def _unbent(targets: Floats, bends: Floats, shape: tuple[int, ...]) -> Floats:
 @finite_kernel
 def _warp(volume: Floats, labels: Array, coordinates: Floats, voxels: Floats, coverage: Floats) -> None:
     """Interpolate an image and its labels with the same weights. Both repeat their edges."""
-    depth, height, width = volume.shape
-    source, ndim, one = volume.ravel(), len(coordinates), np.float32(1)
+    source, covered, ndim = volume.ravel(), labels.ravel(), len(coordinates)
     for i in range(len(voxels)):
-        z = min(max(coordinates[0, i], np.float32(0)), np.float32(depth - 1))
-        y = min(max(coordinates[ndim - 2, i], np.float32(0)), np.float32(height - 1))
-        x = min(max(coordinates[ndim - 1, i], np.float32(0)), np.float32(width - 1))
-        layer, row, column = int(z + np.float32(1e-3)), int(y), int(x)
-        down, over, along = z - np.float32(layer), y - np.float32(row), x - np.float32(column)
-        right, below = np.uintp(column + 1 < width), np.uintp(width if row + 1 < height else 0)
-        planes = 2 if down > np.float32(1e-3) and layer + 1 < depth else 1
-        for plane in range(planes):
-            share = one if planes == 1 else down if plane else one - down
-            a = np.uintp(((layer + plane) * height + row) * width + column)
-            b, c, d = a + right, a + below, a + below + right
-            wa, wb = share * (one - over) * (one - along), share * (one - over) * along
-            wc, wd = share * over * (one - along), share * over * along
-            value = wa * source[a] + wb * source[b] + wc * source[c] + wd * source[d]
-            voxels[i] += value
-            for s in range(len(labels)):
-                if labels[s, a] | labels[s, b] | labels[s, c] | labels[s, d]:
-                    value = wa * np.float32(labels[s, a]) + wb * np.float32(labels[s, b])
-                    value += wc * np.float32(labels[s, c]) + wd * np.float32(labels[s, d])
-                    coverage[s, i] += value * np.float32(1 / 255)
+        # Thick slices are met to within rounding, and one plane is half the work.
+        z, nearest = coordinates[0, i], np.rint(coordinates[0, i])
+        z = nearest if abs(z - nearest) < np.float32(1e-3) else z
+        cell = cell_at(volume.shape, z, coordinates[ndim - 2, i], coordinates[ndim - 1, i], 1)
+        voxels[i] = blend(source, 0, cell)
+        for structure in range(len(labels)):
+            coverage[structure, i] = blend(covered, structure * len(source), cell) * np.float32(1 / 255)
