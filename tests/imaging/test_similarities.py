@@ -76,16 +76,16 @@ def test_local_correlation_matches_its_formula(shape):
 
 @pytest.mark.parametrize("name", ["ncc", "mi", "nmi", "sad", "ssd"])
 @pytest.mark.parametrize("likeness", [-1, 0, 1])
-def test_slopes_are_the_derivative_of_the_cost(name, likeness):
+def test_gradient_are_the_derivative_of_the_cost(name, likeness):
     shape = (9, 14, 11)
     fixed = texture(shape)
     moving = likeness * fixed + 0.3 * texture(shape, 1)
     sign = {"sign": likeness} if name == "ncc" else {}
-    measure = METRICS[name].polish(fixed, moving, weights_of(shape), **sign)
-    slopes = measure.cost_and_slopes(moving)[1]
-    step = 1e-3 * np.sign(slopes) * (np.abs(moving) < 0.8 * np.abs(moving).max())
-    rise = measure.cost_and_slopes(moving + step)[0] - measure.cost_and_slopes(moving - step)[0]
-    assert rise / 2 == pytest.approx((slopes * step).sum(), rel=0.05)
+    measure = METRICS[name].refinement(fixed, moving, weights_of(shape), **sign)
+    gradient = measure.cost_and_gradient(moving)[1]
+    step = 1e-3 * np.sign(gradient) * (np.abs(moving) < 0.8 * np.abs(moving).max())
+    rise = measure.cost_and_gradient(moving + step)[0] - measure.cost_and_gradient(moving - step)[0]
+    assert rise / 2 == pytest.approx((gradient * step).sum(), rel=0.05)
 
 
 @pytest.mark.parametrize("name", METRICS)

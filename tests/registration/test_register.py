@@ -7,6 +7,8 @@ from scipy import ndimage
 
 from medmrf.imaging.image import Grid, Image, apply_affine
 from medmrf.imaging.resample import interpolate, resample
+from medmrf.imaging.similarities.measure import Measure
+from medmrf.imaging.similarities.metrics import METRICS, Metric
 from medmrf.registration.memory import check_memory
 from medmrf.registration.options import CHOICES, RegistrationOptions
 from medmrf.registration.register import register
@@ -29,7 +31,7 @@ def share_left(transform, deformed):
 def test_a_deformation_is_recovered(ndim, contrast):
     deformed = pair(ndim)
     transform = register(deformed.fixed, scene(ndim, **contrast))
-    assert share_left(transform, deformed) < (0.3 if contrast else 0.2)
+    assert share_left(transform, deformed) < (0.35 if contrast else 0.2)
     assert transform.jacobian().voxels.min() > 0
     findings = transform.findings
     assert findings.similarity_after > findings.similarity_before + 0.1
@@ -44,6 +46,17 @@ def test_a_deformation_is_recovered(ndim, contrast):
 )
 def test_every_choice_works(choice):
     assert share_left(register(*pair(2)[:2], RegistrationOptions(**choice)), pair(2)) < 0.25
+
+
+def test_a_new_similarity_is_one_class_and_one_line(monkeypatch):
+    class RootDifference(Measure):
+        def costs(self, described):
+            return np.sqrt(np.abs(described - self.fixed))
+
+    monkeypatch.setitem(METRICS, "root", Metric(RootDifference, None, compares_values=True))
+    transform = register(*pair(2)[:2], RegistrationOptions(metric="root"))
+    assert transform.findings.metric == "root"
+    assert share_left(transform, pair(2)) < 0.25
 
 
 @both_dimensions

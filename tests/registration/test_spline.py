@@ -5,12 +5,12 @@ from scipy import ndimage
 from medmrf.imaging.similarities.differences import SquaredDifference
 from medmrf.registration.continuous import regularisation
 from medmrf.registration.continuous.descent import adam, bfgs
-from medmrf.registration.continuous.refinement import Mismatch
-from medmrf.registration.continuous.sampling import sample, used_spans
+from medmrf.registration.continuous.refinement import Dissimilarity
 from medmrf.registration.fields.folding import LEAST_VOLUME, unfolded
 from medmrf.registration.fields.jacobian import jacobian_determinants
 from medmrf.registration.fields.spline import Spline
-from medmrf.registration.pyramid import Level, Pyramid, Side
+from medmrf.registration.levels.pyramid import Level, Pyramid, Side
+from medmrf.registration.levels.sampling import sample, used_spans
 from tests.registration.scenes import motion, scene
 
 SHAPES = [(23, 40), (17, 26, 21)]
@@ -112,13 +112,13 @@ def test_roughness_and_its_gradient(shape, is_robust):
 
 
 @pytest.mark.parametrize("ndim", [2, 3])
-def test_the_mismatch_has_the_right_gradient(ndim):
+def test_the_dissimilarity_has_the_right_gradient(ndim):
     sides = [Side(image.grid, Pyramid(image.voxels), None) for image in (scene(ndim), scene(ndim, 1))]
     spline = Spline(motion(ndim, 10, 0.3), 8, random_spline(scene(ndim).grid.shape, 1, 8).displacements)
-    mismatch = Mismatch(Level(*sides, 2, spline.affine), spline, SquaredDifference)
-    gradient = mismatch(spline)[1]
+    dissimilarity = Dissimilarity(Level(*sides, 2, spline.affine), spline, SquaredDifference)
+    gradient = dissimilarity(spline)[1]
     step = 0.01 * np.sign(gradient)
-    ahead, behind = (mismatch(spline.moved(spline.displacements + way * step))[0] for way in (1, -1))
+    ahead, behind = (dissimilarity(spline.moved(spline.displacements + way * step))[0] for way in (1, -1))
     assert (ahead - behind) / 2 == pytest.approx((gradient * step).sum(), rel=0.03)
 
 

@@ -1,17 +1,26 @@
 """Checking a pair of images, and putting each on its working grid."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from medmrf.imaging.image import Grid, Image
+from medmrf.imaging.image import Grid, Image, apply_affine
 from medmrf.imaging.resample import resample
+from medmrf.imaging.similarities.metrics import metric_of
+from medmrf.registration.fields.spline import Spline, by_node
+from medmrf.registration.levels.grids import GridSettings, on_grid, working_grids
+from medmrf.registration.levels.pyramid import Pyramid, Side
+from medmrf.registration.memory import check_memory
 from medmrf.registration.options import RegistrationOptions
-from medmrf.registration.pyramid import Pyramid, Side, on_grid, working_grids
+from medmrf.registration.transform import Transform, checked_affine
 from medmrf.runtime.arrays import Bools
 from medmrf.runtime.errors import InputError
 
 # A descriptor and a window span about this many voxels, so fewer along every axis show no structure.
 FEWEST_VOXELS = 6
+# A start that strays less than this from its affine is an affine, stored as a field.
+LINEAR_START_VOXELS = 0.01
 
 
 def check_grids(fixed: Grid, moving: Grid, options: RegistrationOptions) -> None:
@@ -31,10 +40,55 @@ def check_grids(fixed: Grid, moving: Grid, options: RegistrationOptions) -> None
             )
 
 
-def working_side(
-    image: Image, mask: Image | ArrayLike | None, grid: Grid, name: str, keeps_values: bool
+def working_sides(
+    fixed: Image,
+    moving: Image,
+    fixed_mask: Image | ArrayLike | None,
+    moving_mask: Image | ArrayLike | None,
+    options: RegistrationOptions,
+    settings: GridSettings,
+) -> tuple[Side, Side, list[str]]:
+    """Return both images on their working grids, and what about them a person should review."""
+    for name, image in ("fixed", fixed), ("moving", moving):
+        if not isinstance(image, Image):
+            raise InputError(f"{name} must be an Image, not {type(image).__name__}; see Image.from_array")
+    if not isinstance(options, RegistrationOptions):
+        raise InputError(f"options must be RegistrationOptions, not {type(options).__name__}")
+    check_grids(fixed.grid, moving.grid, options)
+    check_memory(fixed.grid, moving.grid, options, fixed.voxels.nbytes + moving.voxels.nbytes)
+    grids = working_grids(fixed.grid, moving.grid, options.resolution_mm, settings)
+    shared = metric_of(options.metric).compares_values, settings.coarsest_side
+    one, reasons = _side(fixed.grey(), fixed_mask, grids[0], "fixed", *shared)
+    other, more = _side(moving.grey(), moving_mask, grids[1], "moving", *shared)
+    return one, other, reasons + more
+
+
+def first_spline(
+    fixed: Side, moving: Side, start: Transform | ArrayLike | None, kind: str, spacing: int
+) -> Spline:
+    """Approximate the start, or else the headers' alignment, by a spline between the working grids."""
+    ndim, given = fixed.grid.ndim, start.affine if isinstance(start, Transform) else start
+    world = np.eye(ndim + 1) if given is None else checked_affine(given, ndim, "the start")
+    spline = Spline.of_affine(
+        np.linalg.inv(moving.grid.affine) @ world @ fixed.grid.affine, fixed.grid.shape, spacing
+    )
+    if isinstance(start, Transform) and kind == "deformable":
+        nodes = by_node(spline.nodes())
+        arrivals = start.to_moving(fixed.grid.to_world(nodes))
+        steps = apply_affine(np.linalg.inv(world @ fixed.grid.affine), arrivals) - nodes
+        if np.abs(steps).max() > LINEAR_START_VOXELS:
+            return spline.moved(steps.T.reshape(spline.displacements.shape))
+    return spline
+
+
+def _side(
+    image: Image,
+    mask: Image | ArrayLike | None,
+    grid: Grid,
+    name: str,
+    keeps_values: bool,
+    coarsest_side: int,
 ) -> tuple[Side, list[str]]:
-    """Return the image on its working grid, and what about it a person should review."""
     is_used, reasons = _checked_mask(mask, image.grid, name), []
     if image.voxels.dtype.kind == "f" and not (is_finite := np.isfinite(image.voxels)).all():
         if not is_finite.any():
@@ -55,7 +109,8 @@ def working_side(
         voxels -= np.float32(voxels.mean(dtype=float))
         voxels /= np.abs(voxels).max() or 1
     weights = None if is_used is None else Pyramid(on_grid(Image(is_used, image.grid), grid))
-    return Side(grid, Pyramid(voxels), weights), reasons
+    coarsest = 2 ** max(0, round(math.log2(voxels.size ** (1 / grid.ndim) / coarsest_side)))
+    return Side(grid, Pyramid(voxels), weights, coarsest), reasons
 
 
 def _checked_mask(mask: Image | ArrayLike | None, grid: Grid, name: str) -> Bools | None:

@@ -4,8 +4,8 @@ import math
 from dataclasses import replace
 
 from medmrf.imaging.image import Grid
+from medmrf.registration.levels.grids import field_grid, working_grids
 from medmrf.registration.options import RegistrationOptions
-from medmrf.registration.pyramid import field_grid, working_grids
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.memory import free_bytes
 

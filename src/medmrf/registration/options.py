@@ -1,6 +1,7 @@
 """What a user can choose about a registration."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from numbers import Real
 
@@ -8,9 +9,9 @@ from medmrf.imaging.similarities.measure import CostFunction
 from medmrf.imaging.similarities.metrics import METRICS
 from medmrf.runtime.errors import InputError
 
-CHOICES = {
+CHOICES: dict[str, Collection[str]] = {
     "kind": ("deformable", "affine", "rigid"),
-    "metric": tuple(METRICS),
+    "metric": METRICS,
     "penalty": ("robust", "quadratic"),
 }
 # Other programs' names for the same similarities.
@@ -20,13 +21,29 @@ SMOOTHNESS_RANGE = (1e-3, 1e3)
 
 @dataclass(frozen=True)
 class RegistrationOptions:
-    """The defaults serve CT, MR, mixed modalities and pictures.
+    """What a user can choose. The defaults serve CT, MR, ultrasound, mixed modalities and pictures.
 
-    `metric` is a name, or a function of the fixed and the warped moving voxels that returns a cost for
-    each voxel. `align=False` skips the rigid and affine stage. `smoothness` multiplies the cost of
-    deforming. Without `polish`, the last levels are discrete too. `resolution_mm` is the size of the
-    voxels worked on, and `field_spacing_mm` puts the results on a grid coarser than the fixed image's.
-    A job that would need more than `memory_gb`, or than is free, is refused.
+    Parameters
+    ----------
+    kind : {"deformable", "affine", "rigid"}
+        The kind of map.
+    metric : str or callable
+        A similarity's name, or a function of the fixed and the warped moving voxels that returns a cost
+        for each voxel.
+    align : bool
+        False skips the rigid and affine stage, and trusts the start or the headers.
+    smoothness : float
+        Multiplies the cost of deforming.
+    penalty : {"robust", "quadratic"}
+        The robust penalty lets surfaces slide, and the quadratic one smooths the motion across them.
+    polish : bool
+        False replaces the continuous refinement with more discrete levels.
+    resolution_mm : float, optional
+        The size of the voxels worked on.
+    field_spacing_mm : float, optional
+        Puts the results on a grid coarser than the fixed image's.
+    memory_gb : float, optional
+        A job that would need more than this, or than is free, is refused.
     """
 
     kind: str = "deformable"

@@ -24,9 +24,22 @@ class DeformedPair(NamedTuple):
 
 
 def deformed_pair(image: Image, seed: int = 0, motion: float = 0.03) -> DeformedPair:
-    """Take an image as the moving one, and deform it smoothly by `motion` times its size on average.
+    """Make a pair to register, by bending an image smoothly.
 
-    The points lie where the image has edges, away from its border.
+    Parameters
+    ----------
+    image : Image
+        The moving image.
+    seed : int
+        Chooses the deformation.
+    motion : float
+        The mean displacement, as a share of the image's size.
+
+    Returns
+    -------
+    DeformedPair
+        ``fixed``, ``moving``, and the world points ``fixed_points`` and ``moving_points`` that show the
+        same places. They lie where the image has edges, away from its border.
     """
     random, grid = np.random.default_rng(seed), image.grid
     shape, extent_mm = np.array(grid.shape), float((grid.shape * grid.spacing).max())

@@ -45,9 +45,20 @@ class Findings:
 class Transform:
     """A one-to-one map from the fixed image's world to the moving image's.
 
-    `field` has shape (*field_grid.shape, D). It holds the whole displacement of each voxel, as (x, y[, z])
-    in world units, and is interpolated linearly. `affine` is its linear part, which takes over beyond the
-    grid. `field_grid` is the fixed image's grid, unless a coarser one was asked for.
+    Parameters
+    ----------
+    fixed_grid, moving_grid : Grid
+        Both images' grids.
+    affine : ndarray
+        The linear part, as a homogeneous matrix. It takes over beyond the field.
+    field_grid : Grid
+        The fixed image's grid, unless a coarser one was asked for.
+    field : ndarray
+        Each voxel's whole displacement, as (x, y[, z]) in world units, of shape ``(*field_grid.shape, D)``.
+        It is interpolated linearly.
+    findings : Findings, optional
+        After `register`: ``similarity_before``, ``similarity_after``, ``levels``, ``needs_review`` and
+        ``review_reasons``.
     """
 
     fixed_grid: Grid
@@ -68,7 +79,17 @@ class Transform:
 
     @classmethod
     def identity(cls, fixed: Grid, moving: Grid) -> Self:
-        """Return the transform that leaves every world point where it is."""
+        """Return the transform that leaves every world point where it is.
+
+        Parameters
+        ----------
+        fixed, moving : Grid
+            Both images' grids.
+
+        Returns
+        -------
+        Transform
+        """
         corner = Grid((2,) * fixed.ndim, fixed.affine, fixed.has_spacing)
         return cls(
             fixed, moving, np.eye(fixed.ndim + 1), corner, np.zeros((*corner.shape, fixed.ndim), np.float32)
@@ -143,11 +164,21 @@ class Transform:
         return self._carry(fixed, True)
 
     def jacobian(self) -> Image:
-        """Return the factor by which each voxel's volume grows on the way to the moving image."""
+        """Return the factor by which each voxel's volume grows on the way to the moving image.
+
+        Returns
+        -------
+        Image
+        """
         return Image(jacobian_determinants(self.field, self.field_grid.affine[:-1, :-1]), self.field_grid)
 
     def uncertainty(self) -> Image:
-        """Return the expected error at each voxel, in world units."""
+        """Return the expected error at each voxel, in world units.
+
+        Returns
+        -------
+        Image
+        """
         if self.findings is None:
             raise InputError("a stored transform keeps its uncertainty beside it, in uncertainty.nii.gz")
         return resample(self.findings.coarse_uncertainty, self.field_grid, antialias=False)

@@ -43,13 +43,13 @@ class LocalCorrelation(SmoothMeasure):
     def cell_costs(self, described: Array, cell: int) -> Floats:
         return block_sums(self._window_costs(np.ascontiguousarray(described))[0], cell // 2)
 
-    def cost_and_slopes(self, moving: Floats) -> tuple[float, Floats]:
+    def cost_and_gradient(self, moving: Floats) -> tuple[float, Floats]:
         costs, by_moments = self._window_costs(moving)
-        slopes = np.empty_like(moving)
+        gradient = np.empty_like(moving)
         cells = as_volume(self._windows(by_moments), 1)
-        volumes = map(as_volume, (self.standard_fixed, moving, self.weights, slopes))
-        share(_spread_slopes, cells.shape[1], moving.size, cells, self.moving_scale, *volumes)
-        return float(costs.sum(dtype=float)), slopes
+        volumes = map(as_volume, (self.standard_fixed, moving, self.weights, gradient))
+        share(_spread_gradient, cells.shape[1], moving.size, cells, self.moving_scale, *volumes)
+        return float(costs.sum(dtype=float)), gradient
 
     def _window_costs(self, moving: Floats) -> tuple[Floats, Floats]:
         """Return each window's cost, and its derivatives by the window's three moving moments."""
@@ -138,7 +138,7 @@ def _price_windows(masses: Floats, sign: float, fixed: Floats, moving: Floats, c
 
 
 @finite_kernel
-def _spread_slopes(
+def _spread_gradient(
     first: int,
     last: int,
     cells: Floats,
@@ -146,7 +146,7 @@ def _spread_slopes(
     fixed: Floats,
     moving: Floats,
     weights: Floats,
-    slopes: Floats,
+    gradient: Floats,
 ) -> None:
     depth, height, width = fixed.shape
     columns = np.empty((3, width + 1), np.float32)
@@ -161,4 +161,4 @@ def _spread_slopes(
                     for x in range(width):
                         twice = (scale + scale) * moving[z, y, x]
                         slope = by_sum[x] + by_square[x] * twice + by_product[x] * fixed[z, y, x]
-                        slopes[z, y, x] = weights[z, y, x] * slope
+                        gradient[z, y, x] = weights[z, y, x] * slope

@@ -27,7 +27,7 @@ class SquaredDifference(_Difference):
     def costs(self, described: Array) -> Floats:
         return self.differences(described) ** 2
 
-    def cost_and_slopes(self, moving: Floats) -> tuple[float, Floats]:
+    def cost_and_gradient(self, moving: Floats) -> tuple[float, Floats]:
         differences = self.differences(moving)
         weighted = differences * self.weights
         return float((weighted * differences).sum(dtype=float)) / 2, weighted / self.step
@@ -37,7 +37,7 @@ class AbsoluteDifference(_Difference):
     def costs(self, described: Array) -> Floats:
         return np.abs(self.differences(described))
 
-    def cost_and_slopes(self, moving: Floats) -> tuple[float, Floats]:
+    def cost_and_gradient(self, moving: Floats) -> tuple[float, Floats]:
         differences = self.differences(moving)
         sizes = np.sqrt(differences**2 + np.float32(ROUNDED_STEPS**2))
         return float((sizes * self.weights).sum(dtype=float)), self.weights * differences / (

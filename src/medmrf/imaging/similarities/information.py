@@ -41,7 +41,7 @@ class MutualInformation(SmoothMeasure):
     def costs(self, described: Array) -> Floats:
         return self._look_up(described)[0]
 
-    def cost_and_slopes(self, moving: Floats) -> tuple[float, Floats]:
+    def cost_and_gradient(self, moving: Floats) -> tuple[float, Floats]:
         costs, rises = self._look_up(moving)
         low, high = self.range
         per_value = np.float32((BINS - 1) / (high - low or 1)) * ((moving >= low) & (moving <= high))

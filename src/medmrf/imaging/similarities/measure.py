@@ -45,7 +45,7 @@ class Measure:
 class SmoothMeasure(Measure):
     """A measure with a derivative, scaled so that one smoothness suits all such measures."""
 
-    def cost_and_slopes(self, moving: Floats) -> tuple[float, Floats]:
+    def cost_and_gradient(self, moving: Floats) -> tuple[float, Floats]:
         """Return the weighted sum of costs, and its derivative by each moving voxel."""
         raise NotImplementedError
 

@@ -13,10 +13,10 @@ from medmrf.runtime.arrays import Floats
 
 
 class Metric(NamedTuple):
-    """The measures of the discrete search and of the continuous polish, which needs a derivative."""
+    """The measures of the discrete search and of the continuous refinement, which needs a derivative."""
 
     search: Callable[[Floats, Floats, Floats], Measure]
-    polish: MakeSmoothMeasure | None
+    refinement: MakeSmoothMeasure | None
     compares_values: bool = False
 
 
@@ -31,7 +31,7 @@ METRICS = {
 }
 
 
-def metric_of(choice: str | CostFunction) -> Metric:
+def metric_of(choice: str | CostFunction, refines: bool = True) -> Metric:
     if isinstance(choice, str):
-        return METRICS[choice]
+        return METRICS[choice] if refines else METRICS[choice]._replace(refinement=None)
     return Metric(partial(UsersMeasure, choice), None, compares_values=True)

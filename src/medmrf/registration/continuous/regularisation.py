@@ -1,4 +1,4 @@
-"""What the polish charges for a rough deformation, and for one that nears a fold."""
+"""What continuous refinement charges for a rough deformation, and for one that nears a fold."""
 
 from typing import NamedTuple
 

@@ -7,7 +7,7 @@ import numpy as np
 from medmrf.imaging.filters import filter_axis
 from medmrf.imaging.similarities.metrics import Metric
 from medmrf.registration.fields.spline import Spline
-from medmrf.registration.pyramid import Level
+from medmrf.registration.levels.pyramid import Level
 from medmrf.runtime.arrays import Array, Floats, Ints
 
 # How a control point's influence divides between its own cell and the next, along one axis.

@@ -1,18 +1,35 @@
 """The Markov random field on the control points: what its dense and sparse label sets share."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from medmrf.imaging.resample import interpolate
+from medmrf.mrf.energy import Energy
 from medmrf.mrf.grids import Lattice
 from medmrf.mrf.pairwise import Springs
 from medmrf.mrf.solution import Solution
-from medmrf.registration.fields.spline import Spline, cell_centres
-from medmrf.runtime.arrays import Array, Floats, Ints
+from medmrf.registration.fields.spline import Penalty, Spline, by_node, cell_centres
+from medmrf.runtime.arrays import Floats
 
-# What a strain of 1 between two neighbours costs, in cost units, for each power of the strain.
-STRAIN_COSTS = {1: 0.045, 2: 0.15}
+
+@dataclass(frozen=True)
+class DiscreteSettings:
+    """Lengths are in voxels of the level, and costs in units of a wrong label's typical cost."""
+
+    dense_levels: int = 2  # a third would double the time and change no result; 0 skips the stage
+    cell: int = 4  # between control points
+    first_reach: int = 3  # of the displacement labels at the first level
+    reach_deviations: float = 2.0  # later they reach this many deviations of the level before
+    reach_range: tuple[int, int] = (1, 3)  # within these limits
+    sweeps: int = 2  # of TRW-S: more lower the energy a little, but not the error
+    temperature: float = 0.1  # min-marginals this far above a point's least are e times less likely
+    strain_costs: tuple[float, float] = (0.045, 0.15)  # of a strain of 1: robust, and quadratic
+    arms: tuple[float, ...] = (1.4, 0.8, 0.4)  # the length of an average star's arms in each sparse cycle
+    arm_shares: tuple[float, ...] = (-1, -0.4, 0.4, 1)  # where the labels lie along each arm
+    arm_range: float = 2.0  # no arm differs from the average by more than this factor
+    passes: int = 3  # of FastPD over the labels: later ones change almost nothing
 
 
 @dataclass(frozen=True)
@@ -29,12 +46,12 @@ class LevelRecord:
     bound_curve: tuple[float, ...]
 
     @classmethod
-    def of(cls, solution: Solution, spacing_mm: float, label_counts: Ints) -> "LevelRecord":
+    def of(cls, solution: Solution, energy: Energy, spacing_mm: float) -> "LevelRecord":
         return cls(
             f"{solution.method}, {spacing_mm:.3g} apart",
             spacing_mm,
-            len(label_counts),
-            float(label_counts.mean()),
+            len(energy.label_counts),
+            float(energy.label_counts.mean()),
             solution.energy,
             solution.lower_bound,
             tuple(solution.energy_curve.tolist()),
@@ -42,23 +59,31 @@ class LevelRecord:
         )
 
 
-def springs(spline: Spline, factor: int, power: int, smoothness: float) -> Springs:
+class Search(NamedTuple):
+    """What the discrete levels found."""
+
+    spline: Spline
+    covariance: Floats  # of its control points, in square working voxels
+    records: tuple[LevelRecord, ...]
+
+    def covariance_at(self, spline: Spline) -> Floats:
+        """Interpolate the covariances at another spline's control points."""
+        source, ndim = self.spline, len(spline.counts)
+        places = [
+            np.clip(cell_centres(count, spline.spacing), *cell_centres(own, source.spacing)[[0, -1]])
+            for count, own in zip(spline.counts, source.counts, strict=True)
+        ]
+        channels = self.covariance.reshape(-1, ndim**2).T.reshape(-1, *source.counts)
+        return by_node(source.evaluate(channels, places)).reshape(-1, ndim, ndim)
+
+
+def springs(spline: Spline, factor: int, penalty: Penalty, settings: DiscreteSettings) -> Springs:
     """Charge for the whole deformation, not only for the step. Labels are in voxels of the level."""
     edges = Lattice(spline.counts).edges
     so_far = by_node(spline.displacements) / factor
-    stiffness = smoothness * STRAIN_COSTS[power] * (factor / spline.spacing) ** power
+    power = 1 if penalty.is_robust else 2
+    stiffness = penalty.weight * settings.strain_costs[power - 1] * (factor / spline.spacing) ** power
     return Springs(edges, stiffness, rest=so_far[edges[:, 0]] - so_far[edges[:, 1]], power=power)
-
-
-def carried(values: Floats, source: Spline, target: Spline) -> Floats:
-    """Interpolate values (nodes, ...) of one spline's control points at those of another."""
-    places = [cell_centres(count, target.spacing) for count in target.counts]
-    places = [
-        np.clip(along, *cell_centres(count, source.spacing)[[0, -1]])
-        for along, count in zip(places, source.counts, strict=True)
-    ]
-    channels = values.reshape(len(values), -1).T.reshape(-1, *source.counts)
-    return by_node(source.evaluate(channels, places)).reshape(-1, *values.shape[1:])
 
 
 def stepped(spline: Spline, steps: Floats) -> Spline:
@@ -66,7 +91,3 @@ def stepped(spline: Spline, steps: Floats) -> Spline:
     arrivals = by_node(np.indices(spline.counts)) + steps / spline.spacing
     so_far = np.stack([interpolate(component, arrivals) for component in spline.displacements])
     return spline.moved((so_far + steps.T).reshape(spline.displacements.shape))
-
-
-def by_node(vectors: Array) -> Floats:
-    return vectors.reshape(len(vectors), -1).T

@@ -4,11 +4,9 @@ import numpy as np
 
 from medmrf.imaging.image import Grid, apply_affine
 from medmrf.imaging.separable import apply_bands, band_of
-from medmrf.registration.discrete.lattice import by_node
 from medmrf.registration.fields.folding import unfolded
 from medmrf.registration.fields.jacobian import jacobian_determinants
-from medmrf.registration.fields.spline import Spline
-from medmrf.registration.transform import Transform
+from medmrf.registration.fields.spline import Spline, by_node
 from medmrf.runtime.arrays import Floats
 
 
@@ -38,15 +36,3 @@ def field_of(spline: Spline, fixed: Grid, moving: Grid, grid: Grid) -> Floats:
         return field
     del field
     return sampled(unfolded(spline, [places[own] for own in np.argsort(order)]))
-
-
-def spline_of(transform: Transform, fixed: Grid, moving: Grid, spacing: int) -> Spline:
-    """Approximate a transform by a spline between two working grids."""
-    spline = Spline.of_affine(
-        np.linalg.inv(moving.affine) @ transform.affine @ fixed.affine, fixed.shape, spacing
-    )
-    nodes = by_node(spline.nodes())
-    arrivals = apply_affine(
-        np.linalg.inv(transform.affine @ fixed.affine), transform.to_moving(fixed.to_world(nodes))
-    )
-    return spline.moved((arrivals - nodes).T.reshape(spline.displacements.shape))

@@ -7,13 +7,20 @@ so it holds any affine map exactly.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from medmrf.imaging.separable import apply_bands, band_of
 from medmrf.imaging.splines import cubic_basis
-from medmrf.runtime.arrays import Floats
+from medmrf.runtime.arrays import Array, Floats
+
+
+class Penalty(NamedTuple):
+    """The user's part of the regularisation, which each stage scales to its own costs."""
+
+    weight: float
+    is_robust: bool
 
 
 def cell_centres(count: int, width: float) -> Floats:
@@ -37,6 +44,10 @@ def basis(places: Floats, count: int, spacing: float) -> Floats:
     matrix[:, -1] += 2 * after + over
     matrix[:, -2] -= after + over
     return matrix
+
+
+def by_node(vectors: Array) -> Floats:
+    return vectors.reshape(len(vectors), -1).T
 
 
 def transform_vectors(matrix: Floats, vectors: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""A first placement of the moving image, which does not trust the headers' origins.
+"""The initial alignment, which does not trust the headers' origins.
 
 Images are compared by the directions of their edges, which all modalities share. One Fourier transform
 scores every translation, at a cost small enough to try several rotations and scales.
@@ -12,7 +12,7 @@ import numpy as np
 from medmrf.imaging.image import Grid, apply_affine
 from medmrf.imaging.separable import block_sums
 from medmrf.registration.fields.spline import Spline
-from medmrf.registration.pyramid import Level, Side
+from medmrf.registration.levels.pyramid import Level, Pyramid, Side
 from medmrf.runtime.arrays import Floats
 
 # The larger image is searched with at most this many voxels along an average axis.
@@ -21,12 +21,14 @@ LARGEST_SIDE_VOXELS = 72
 
 def edge_directions(voxels: Floats) -> Floats:
     """Return the traceless part of n nᵀ, for the gradient n, whose length saturates at strong edges."""
-    slopes = np.array(np.gradient(voxels))
-    squares = (slopes**2).sum(axis=0)
+    gradient = np.array(np.gradient(voxels))
+    squares = (gradient**2).sum(axis=0)
     damping = 1 / (squares + np.sqrt(squares).mean() ** 2 + np.float32(1e-30))
     isotropic = squares / voxels.ndim
     pairs = combinations_with_replacement(range(voxels.ndim), 2)
-    parts = [slopes[i] ** 2 - isotropic if i == j else slopes[i] * slopes[j] * math.sqrt(2) for i, j in pairs]
+    parts = [
+        gradient[i] ** 2 - isotropic if i == j else gradient[i] * gradient[j] * math.sqrt(2) for i, j in pairs
+    ]
     return np.stack(parts) * damping
 
 
@@ -40,7 +42,7 @@ def edge_agreement(level: Level, spline: Spline) -> tuple[float, float]:
     return float(both / max(math.sqrt(math.prod(each)), 1e-30)), float(weights.sum(dtype=float))
 
 
-class Placer:
+class TranslationSearch:
     """Finds the best translation for any linear map from the fixed working grid to the moving one."""
 
     def __init__(self, fixed: Side, moving: Side) -> None:
@@ -63,7 +65,9 @@ class Placer:
         shape = tuple(int(size) for size in np.maximum(self.fixed.grid.shape + 2 * margin, 2 * cell))
         affine = np.eye(ndim + 1)
         affine[:-1, :-1], affine[:-1, -1] = linear, moving_centre - linear @ (fixed_centre + margin)
-        canvas = Level(Side.blank(Grid.upright(shape)), self.moving, self.factor, affine)
+        canvas = Level(
+            Side(Grid.upright(shape), Pyramid(np.zeros(shape, np.float32))), self.moving, self.factor, affine
+        )
         spline = Spline.of_affine(affine, shape, max(shape))
         edges = _pooled(edge_directions(canvas.warp(spline)) * canvas.weights(spline))
 

@@ -1,0 +1,1 @@
+"""The two images on their working grids, from fine to coarse."""
