@@ -1,6 +1,7 @@
 """Checking a pair of images, and putting each on its working grid."""
 
 import math
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +18,7 @@ from medmrf.registration.transform import Transform, checked_affine
 from medmrf.runtime.arrays import Bools
 from medmrf.runtime.errors import InputError
 
+Mask: TypeAlias = Image | ArrayLike | None
 # A descriptor and a window span about this many voxels, so fewer along every axis show no structure.
 FEWEST_VOXELS = 6
 # A start that strays less than this from its affine is an affine, stored as a field.
@@ -43,8 +45,7 @@ def check_grids(fixed: Grid, moving: Grid, options: RegistrationOptions) -> None
 def working_sides(
     fixed: Image,
     moving: Image,
-    fixed_mask: Image | ArrayLike | None,
-    moving_mask: Image | ArrayLike | None,
+    masks: tuple[Mask, Mask],
     options: RegistrationOptions,
     settings: GridSettings,
 ) -> tuple[Side, Side, list[str]]:
@@ -58,8 +59,8 @@ def working_sides(
     check_memory(fixed.grid, moving.grid, options, fixed.voxels.nbytes + moving.voxels.nbytes)
     grids = working_grids(fixed.grid, moving.grid, options.resolution_mm, settings)
     shared = metric_of(options.metric).compares_values, settings.coarsest_side
-    one, reasons = _side(fixed.grey(), fixed_mask, grids[0], "fixed", *shared)
-    other, more = _side(moving.grey(), moving_mask, grids[1], "moving", *shared)
+    one, reasons = _side(fixed.grey(), masks[0], grids[0], "fixed", *shared)
+    other, more = _side(moving.grey(), masks[1], grids[1], "moving", *shared)
     return one, other, reasons + more
 
 
@@ -113,7 +114,7 @@ def _side(
     return Side(grid, Pyramid(voxels), weights, coarsest), reasons
 
 
-def _checked_mask(mask: Image | ArrayLike | None, grid: Grid, name: str) -> Bools | None:
+def _checked_mask(mask: Mask, grid: Grid, name: str) -> Bools | None:
     if mask is None:
         return None
     values = mask.voxels if isinstance(mask, Image) else np.asarray(mask)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 from medmrf.imaging.image import Grid
 from medmrf.registration.levels.grids import field_grid, working_grids
@@ -35,24 +36,19 @@ def check_memory(fixed: Grid, moving: Grid, options: RegistrationOptions, held_b
     problem = (
         f"this registration needs about {needed / 1e9:.3g} GB of memory, but {free / 1e9:.3g} GB is free"
     )
-    lighter = options
+    advice: dict[str, Any] = {}
     for _ in range(MOST_COARSENINGS):
+        lighter = replace(options, **advice)
         working, output = _stages(fixed, moving, lighter)
+        if max(working, output) <= room:
+            words = " ".join(f"--{name.replace('_', '-')} {value:g}" for name, value in advice.items())
+            raise InputError(f"{problem}; it would fit with {words}")
         if working > room:
-            spacing = working_grids(fixed, moving, lighter.resolution_mm)[0].spacing[0]
-            lighter = replace(lighter, resolution_mm=_coarser(spacing))
-        if output > room:
-            lighter = replace(
-                lighter, field_spacing_mm=_coarser(lighter.field_spacing_mm or fixed.spacing.min())
+            advice["resolution_mm"] = _coarser(
+                working_grids(fixed, moving, lighter.resolution_mm)[0].spacing[0]
             )
-        if memory_bytes(fixed, moving, lighter) <= free:
-            names = [
-                name
-                for name in ("resolution_mm", "field_spacing_mm")
-                if getattr(lighter, name) != getattr(options, name)
-            ]
-            advice = " ".join(f"--{name.replace('_', '-')} {getattr(lighter, name):g}" for name in names)
-            raise InputError(f"{problem}; it would fit with {advice}")
+        if output > room:
+            advice["field_spacing_mm"] = _coarser(lighter.field_spacing_mm or fixed.spacing.min())
     raise InputError(f"{problem}; the images alone leave no room, so crop them")
 
 

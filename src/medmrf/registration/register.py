@@ -70,7 +70,7 @@ def register(
     >>> bool(np.abs(transform.to_moving(here) - there).mean() < np.abs(here - there).mean() / 3)
     True
     """
-    one, other, reasons = working_sides(fixed, moving, fixed_mask, moving_mask, options, settings.grids)
+    one, other, reasons = working_sides(fixed, moving, (fixed_mask, moving_mask), options, settings.grids)
     metric = metric_of(options.metric, options.polish)
     penalty = Penalty(
         options.smoothness * (settings.picture_weight if fixed.ndim == 2 else 1), options.penalty == "robust"

@@ -14,12 +14,7 @@ from medmrf.imaging.separable import as_volume
 from medmrf.mrf.checks import as_numbers
 from medmrf.registration.discrete.lattice import LevelRecord
 from medmrf.registration.fields.jacobian import jacobian_determinants
-from medmrf.registration.fields.mapping import (
-    Residual,
-    go_backwards,
-    go_forwards,
-    residual_of,
-)
+from medmrf.registration.fields.mapping import Residual, go_backwards, go_forwards, residual_of
 from medmrf.runtime.arrays import Array, Floats
 from medmrf.runtime.errors import InputError
 

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from medmrf.imaging.separable import as_volume
+from medmrf.registration.fields.jacobian import Vector, added, cross, dot
 from medmrf.runtime.arrays import Floats, Ints
-from medmrf.runtime.kernels import finite_kernel
+from medmrf.runtime.kernels import borrowing_step, finite_kernel
 
 # Penalties are quadratic up to these strains and linear beyond, so that organs can slide past each other.
 STRETCH_KNEE = 0.03
@@ -92,50 +93,45 @@ def _robust_differences(
 def _squeezing(values: Floats, weight: float, least: float, gradient: Floats) -> float:
     """Charge for the first and the last corner of each cell of control points, if it has lost volume."""
     ndim, depth, height, width = values.shape
-    one, total = np.float32(1), 0.0
-    volumes, flat = np.empty(width, np.float32), np.zeros(width, np.float32)
-    edges, cofactors = np.zeros((3, 3)), np.empty((3, 3))
-    for z in range(depth):
-        for y in range(height):
-            for way in (1, -1):
-                k, j = z + way * (ndim - 2), y + way
-                if not (0 <= k < depth and 0 <= j < height):
-                    continue
-                here, there, sign = (1 - way) // 2, (1 + way) // 2, np.float32(way)
-                w, w_z = (values[0, z, y, here:], values[0, k, y, here:]) if ndim == 3 else (flat, flat)
-                w_y, w_x = (values[0, z, j, here:], values[0, z, y, there:]) if ndim == 3 else (flat, flat)
-                v, v_z = values[ndim - 2, z, y, here:], values[ndim - 2, k, y, here:]
-                v_y, v_x = values[ndim - 2, z, j, here:], values[ndim - 2, z, y, there:]
-                u, u_z = values[ndim - 1, z, y, here:], values[ndim - 1, k, y, here:]
-                u_y, u_x = values[ndim - 1, z, j, here:], values[ndim - 1, z, y, there:]
-                for i in range(width - 1):
-                    a, b, c = one + sign * (w_z[i] - w[i]), w_y[i] - w[i], w_x[i] - w[i]
-                    d, e, f = v_z[i] - v[i], one + sign * (v_y[i] - v[i]), sign * (v_x[i] - v[i])
-                    g, h, n = u_z[i] - u[i], sign * (u_y[i] - u[i]), one + sign * (u_x[i] - u[i])
-                    volumes[i] = a * (e * n - f * h) - b * (d * n - f * g) + c * (d * h - e * g)
-                for i in range(width - 1):
-                    lack = least - volumes[i]
-                    if lack <= 0:
-                        continue
-                    total += weight * lack * lack
-                    x = i + here
-                    for row in range(3 - ndim, 3):
-                        component = row + ndim - 3
-                        own = values[component, z, y, x]
-                        edges[row, 0] = way * (values[component, k, y, x] - own)
-                        edges[row, 1] = way * (values[component, z, j, x] - own)
-                        edges[row, 2] = way * (values[component, z, y, x + way] - own)
-                        edges[row, row] += 1
-                    if ndim == 2:
-                        edges[0, 0] = 1
-                    for row in range(3 - ndim, 3):
-                        p, q, component = (row + 1) % 3, (row + 2) % 3, row + ndim - 3
-                        for column in range(3):
-                            r, s = (column + 1) % 3, (column + 2) % 3
-                            cofactor = edges[p, r] * edges[q, s] - edges[p, s] * edges[q, r]
-                            cofactors[row, column] = -2 * weight * lack * way * cofactor
-                            gradient[component, z, y, x] -= cofactors[row, column]
-                        gradient[component, k, y, x] += cofactors[row, 0]
-                        gradient[component, z, j, x] += cofactors[row, 1]
-                        gradient[component, z, y, x + way] += cofactors[row, 2]
+    flat, pulls, size, total = values.ravel(), gradient.ravel(), depth * height * width, 0.0
+    lacks = np.empty(width - 1, np.float32)
+    for row in range(depth * height):
+        z, y = divmod(row, height)
+        for way in (1, -1):
+            if not (0 <= z + way * (ndim - 2) < depth and 0 <= y + way < height):
+                continue
+            first, steps = row * width + (way < 0), (way * (ndim - 2) * height * width, way * width, way)
+            for i in range(len(lacks)):
+                a, b, c = _edges(flat, first + i, steps, size, ndim)
+                lacks[i] = np.float32(least) - dot(a, cross(b, c))
+            for i in range(len(lacks)):
+                if lacks[i] > 0:
+                    total += weight * lacks[i] ** 2
+                    a, b, c = _edges(flat, first + i, steps, size, ndim)
+                    for axis, cofactors in enumerate((cross(b, c), cross(c, a), cross(a, b))):
+                        for component in range(ndim):
+                            pull = 2 * weight * lacks[i] * way * cofactors[component + 3 - ndim]
+                            pulls[component * size + first + i] += pull
+                            pulls[component * size + first + i + steps[axis]] -= pull
     return total
+
+
+@borrowing_step
+def _edges(flat: Floats, at: int, steps: tuple[int, int, int], size: int, ndim: int) -> tuple[Vector, ...]:
+    """Return the three deformed edges that meet at a control point."""
+    way, one, zero = np.float32(steps[2]), np.float32(1), np.float32(0)
+    return (
+        added((one, zero, zero), way, _rise(flat, at, steps[0], size, ndim)),
+        added((zero, one, zero), way, _rise(flat, at, steps[1], size, ndim)),
+        added((zero, zero, one), way, _rise(flat, at, steps[2], size, ndim)),
+    )
+
+
+@borrowing_step
+def _rise(flat: Floats, at: int, step: int, size: int, ndim: int) -> Vector:
+    y, x = at + (ndim - 2) * size, at + (ndim - 1) * size
+    return (
+        (flat[np.uint64(at + step)] - flat[np.uint64(at)]) * np.float32(ndim - 2),
+        flat[np.uint64(y + step)] - flat[np.uint64(y)],
+        flat[np.uint64(x + step)] - flat[np.uint64(x)],
+    )

@@ -1,11 +1,15 @@
 """How a displacement field changes volumes."""
 
+from typing import TypeAlias
+
 import numpy as np
 
 from medmrf.imaging.filters import share
 from medmrf.imaging.separable import as_volume
 from medmrf.runtime.arrays import Floats
-from medmrf.runtime.kernels import finite_kernel
+from medmrf.runtime.kernels import borrowing_step, finite_kernel
+
+Vector: TypeAlias = tuple[float, float, float]
 
 
 def jacobian_determinants(field: Floats, axes: Floats) -> Floats:
@@ -23,6 +27,21 @@ def jacobian_determinants(field: Floats, axes: Floats) -> Floats:
     scale = np.float32(1 / np.linalg.det(steps))
     share(_determinants, len(rows), field.size, rows, steps.astype(np.float32), scale, result)
     return volumes
+
+
+@borrowing_step
+def dot(a: Vector, b: Vector) -> float:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@borrowing_step
+def cross(a: Vector, b: Vector) -> Vector:
+    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+
+
+@borrowing_step
+def added(a: Vector, factor: float, b: Vector) -> Vector:
+    return a[0] + factor * b[0], a[1] + factor * b[1], a[2] + factor * b[2]
 
 
 @finite_kernel
@@ -53,19 +72,7 @@ def _determinants(first: int, last: int, rows: Floats, steps: Floats, scale: flo
                     result[z, y, x] = scale * (e * n - f * h)
                 continue
             for x in range(width):
-                a, d, g = (
-                    steps[0, 0] + by_z[3 * x],
-                    steps[1, 0] + by_z[3 * x + 1],
-                    steps[2, 0] + by_z[3 * x + 2],
-                )
-                b, e, h = (
-                    steps[0, 1] + by_y[3 * x],
-                    steps[1, 1] + by_y[3 * x + 1],
-                    steps[2, 1] + by_y[3 * x + 2],
-                )
-                c, f, n = (
-                    steps[0, 2] + by_x[3 * x],
-                    steps[1, 2] + by_x[3 * x + 1],
-                    steps[2, 2] + by_x[3 * x + 2],
-                )
-                result[z, y, x] = scale * (a * (e * n - f * h) - b * (d * n - f * g) + c * (d * h - e * g))
+                p = steps[0, 0] + by_z[3 * x], steps[1, 0] + by_z[3 * x + 1], steps[2, 0] + by_z[3 * x + 2]
+                q = steps[0, 1] + by_y[3 * x], steps[1, 1] + by_y[3 * x + 1], steps[2, 1] + by_y[3 * x + 2]
+                r = steps[0, 2] + by_x[3 * x], steps[1, 2] + by_x[3 * x + 1], steps[2, 2] + by_x[3 * x + 2]
+                result[z, y, x] = scale * dot(p, cross(q, r))

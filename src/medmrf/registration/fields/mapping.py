@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from medmrf.imaging.interpolation import blend, cell_at
+from medmrf.registration.fields.jacobian import Vector, added, cross, dot
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.kernels import borrowing_step, finite_kernel
 
@@ -56,77 +57,63 @@ def residual_of(field: Floats, to_world: Floats, affine: Floats) -> Residual:
 def go_forwards(residual: Residual, points: Floats) -> None:
     """Replace each point p, of shape (points, D), by g(p)."""
     for i in range(len(points)):
-        # A picture's first coordinate is written twice, and the second time rightly.
-        points[i, 0], points[i, -2], points[i, -1] = _image(
-            residual, points[i, 0] * (points.shape[1] - 2), points[i, -2], points[i, -1]
-        )
+        _store(points, i, _image(residual, _point(points, i)))
 
 
 @finite_kernel
 def go_backwards(residual: Residual, points: Floats) -> None:
     """Replace each point q by the p with g(p) = q, by Newton's method with a line search."""
-    slopes = np.empty((3, 3))
     for i in range(len(points)):
-        to_z, to_y, to_x = points[i, 0] * (points.shape[1] - 2), points[i, -2], points[i, -1]
-        z, y, x, least = to_z, to_y, to_x, 1e300
-        w, v, u = _image(residual, z, y, x)
+        goal, point = _point(points, i), _point(points, i)
+        least = 1e300
         for _ in range(MOST_NEWTON_STEPS):
-            miss = (w - to_z) ** 2 + (v - to_y) ** 2 + (u - to_x) ** 2
+            arrival = _image(residual, point)
+            lack = added(goal, -1.0, arrival)
+            miss = dot(lack, lack)
             if miss < least:
-                least, points[i, 0], points[i, -2], points[i, -1] = miss, z, y, x
+                least = miss
+                _store(points, i, point)
             if miss < TOLERANCE_VOXELS**2:
                 break
             # Far from the answer, slopes over a long baseline see past the field's fine detail.
             reach = min(max(math.sqrt(miss) / 2, 0.01), 2.0)
-            for axis in range(3):
-                beside = z + reach * (axis == 0), y + reach * (axis == 1), x + reach * (axis == 2)
-                a, b, c = _image(residual, *beside)
-                slopes[0, axis], slopes[1, axis], slopes[2, axis] = (
-                    (a - w) / reach,
-                    (b - v) / reach,
-                    (c - u) / reach,
-                )
-            step_z, step_y, step_x = _solved(slopes, to_z - w, to_y - v, to_x - u)
+            a = added(_image(residual, added(point, reach, (1.0, 0.0, 0.0))), -1.0, arrival)
+            b = added(_image(residual, added(point, reach, (0.0, 1.0, 0.0))), -1.0, arrival)
+            c = added(_image(residual, added(point, reach, (0.0, 0.0, 1.0))), -1.0, arrival)
+            step, share, volume = lack, 1.0, dot(a, cross(b, c))
+            if volume > 1e-4 * reach**3:  # Cramer's rule, where the map does not fold.
+                step = dot(lack, cross(b, c)), dot(lack, cross(c, a)), dot(lack, cross(a, b))
+                share = reach / volume
             for _ in range(MOST_HALVINGS):
-                a, b, c = _image(residual, z + step_z, y + step_y, x + step_x)
-                if (a - to_z) ** 2 + (b - to_y) ** 2 + (c - to_x) ** 2 < miss:
+                left = added(goal, -1.0, _image(residual, added(point, share, step)))
+                if dot(left, left) < miss:
                     break
-                step_z, step_y, step_x = step_z / 2, step_y / 2, step_x / 2
+                share /= 2
             else:
                 # Stuck on a crease between two cells: step over it, straight towards the target.
-                step_z, step_y, step_x = to_z - w, to_y - v, to_x - u
-            z, y, x = z + step_z, y + step_y, x + step_x
-            w, v, u = _image(residual, z, y, x)
-
-
-@finite_kernel
-def _solved(m: Floats, p: float, q: float, r: float) -> tuple[float, float, float]:
-    """Solve a 3 × 3 system by Cramer's rule, or return the right-hand side where the map folds."""
-    a, b, c = m[0, 0], m[0, 1], m[0, 2]
-    d, e, f = m[1, 0], m[1, 1], m[1, 2]
-    g, h, n = m[2, 0], m[2, 1], m[2, 2]
-    volume = a * (e * n - f * h) - b * (d * n - f * g) + c * (d * h - e * g)
-    if volume < 1e-4:
-        return p, q, r
-    return (
-        (p * (e * n - f * h) - b * (q * n - f * r) + c * (q * h - e * r)) / volume,
-        (a * (q * n - f * r) - p * (d * n - f * g) + c * (d * r - q * g)) / volume,
-        (a * (e * r - q * h) - b * (d * r - q * g) + p * (d * h - e * g)) / volume,
-    )
+                step, share = lack, 1.0
+            point = added(point, share, step)
 
 
 @borrowing_step
-def _image(residual: Residual, z: float, y: float, x: float) -> tuple[float, float, float]:
-    field, shape, matrix, fade = residual
+def _point(points: Floats, i: int) -> Vector:
+    return points[i, 0] * (points.shape[1] - 2), points[i, -2], points[i, -1]
+
+
+@borrowing_step
+def _store(points: Floats, i: int, point: Vector) -> None:
+    # A picture's first coordinate is written twice, and the second time rightly.
+    points[i, 0], points[i, -2], points[i, -1] = point
+
+
+@borrowing_step
+def _image(residual: Residual, point: Vector) -> Vector:
+    (field, shape, matrix, fade), (z, y, x) = residual, point
     k, j, i = min(max(z, 0), shape[0] - 1), min(max(y, 0), shape[1] - 1), min(max(x, 0), shape[2] - 1)
     share = max(1 - math.sqrt((z - k) ** 2 + (y - j) ** 2 + (x - i) ** 2) / fade, 0)
     cell = cell_at(shape, k, j, i, 3)
     terms = blend(field, 0, cell), blend(field, 1, cell), blend(field, 2, cell), k, j, i
-    return (
-        z + share * _dot(matrix[0], terms),
-        y + share * _dot(matrix[1], terms),
-        x + share * _dot(matrix[2], terms),
-    )
+    return added(point, share, (_dot(matrix[0], terms), _dot(matrix[1], terms), _dot(matrix[2], terms)))
 
 
 @borrowing_step
