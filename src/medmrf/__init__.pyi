@@ -1,5 +1,6 @@
 from .batch.folds import cross_validate as cross_validate
-from .batch.pairs import register_table as register_table
+from .batch.registering import register_files as register_files
+from .batch.registering import register_table as register_table
 from .batch.scoring import evaluate_files as evaluate_files
 from .batch.segmenting import segment_files as segment_files
 from .batch.training import train_files as train_files

@@ -6,27 +6,27 @@ from pathlib import Path
 
 import numpy as np
 
-from medmrf.batch.pairs import register_table
+from medmrf.batch.registering import register_table
 from medmrf.batch.scoring import evaluate_files
 from medmrf.batch.segmenting import segment_files
 from medmrf.evaluation.scores import Scores
 from medmrf.files.annotations.points import write_landmarks, write_points
 from medmrf.files.atomic import check_writable
+from medmrf.files.gate import Gate, NotOurs
 from medmrf.files.images.image_files import write_image
+from medmrf.files.provenance import read_record
 from medmrf.files.stored.models import save_model
 from medmrf.files.tables.spreadsheets import write_table
 from medmrf.imaging.case import Case
 from medmrf.imaging.image import Image
 from medmrf.registration.phantoms import deformed_pair
 from medmrf.review.page import write_report
-from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
 from medmrf.segmentation.options import TrainingOptions
 from medmrf.segmentation.training import train
 from medmrf.shapes.phantoms import chest_phantom, heart_phantom
 
-# Marks a folder as the demo's own, so that it never writes over a user's study.
-MARKER = ".medmrf-demo"
+MODEL_FILE = "model.medmrf"
 # Few enough cases and steps to end within two minutes on two cores, compilation included.
 TEST_CASES, TRAINING_CHESTS, TRAINING_HEARTS = 6, 32, 12
 CHEST_SIDE = 128
@@ -34,24 +34,44 @@ CHEST_OPTIONS = TrainingOptions(steps=300)
 HEART_OPTIONS = TrainingOptions(steps=120)
 
 
-def demo(out: str | Path = "medmrf-demo", *, progress: Progress = unwatched) -> dict[str, Scores]:
-    """Run three small studies in `out/chests`, `out/hearts` and `out/registration`, and return their scores.
+def demo(
+    out: str | Path = "medmrf-demo", *, overwrite: bool = False, progress: Progress = unwatched
+) -> dict[str, Scores]:
+    """Run three small studies on phantoms, as `medmrf demo` does.
 
-    Each folder holds the inputs and tables too, as examples of the formats.
+    Parameters
+    ----------
+    out : path
+        Gets the folders `chests`, `hearts` and `registration`. Each holds its inputs and tables too, as
+        examples of the formats.
+    overwrite : bool
+        Replace files there that the demo did not write, or that were edited.
+    progress : callable
+        Gets a task's name, the steps done and the steps in all.
+
+    Returns
+    -------
+    dict of str to Scores
+        Each study's scores, by its folder's name.
     """
-    out = Path(out)
+    out, gate = Path(out), Gate(overwrite=overwrite)
     check_writable(out, "folder")
     studies = {"chests": _chests, "hearts": _hearts, "registration": _registration}
-    for name in studies:
-        if (out / name).exists() and not (out / name / MARKER).exists():
-            raise InputError(f"{out / name}: the demo did not make it; choose another output folder")
+    for folder in map(out.joinpath, studies):
+        if not overwrite and not read_record(folder) and any(folder.glob("[!.]*")):
+            raise NotOurs(f"{folder}: it is not known as the demo's own")
+        gate.check_folder(folder)
     scores = {}
-    for name, study in studies.items():
-        (out / name).mkdir(parents=True, exist_ok=True)
-        (out / name / MARKER).touch()
-        table = study(out / name, progress)
-        scores[name] = evaluate_files(out / name / "out", table)
-        write_report(out / name / "out")
+    for name, prepare in studies.items():
+        folder, results = out / name, out / name / "out"
+        with gate.folder(folder, is_shared=True) as fresh:
+            table = folder / prepare(fresh, progress)
+        if name == "registration":
+            register_table(table, results, overwrite=overwrite, progress=progress)
+        else:
+            segment_files([table], folder / MODEL_FILE, results, overwrite=overwrite, progress=progress)
+        scores[name] = evaluate_files(results, table)
+        write_report(results, overwrite=overwrite)
     return scores
 
 
@@ -74,33 +94,32 @@ def write_cases(table: Path, cases: Mapping[str, Case]) -> None:
     write_table(table, rows)
 
 
-def _chests(folder: Path, progress: Progress) -> Path:
-    return _learn_and_segment(
+def _chests(folder: Path, progress: Progress) -> str:
+    return _learn(
         folder, "chest", partial(chest_phantom, size=CHEST_SIDE), TRAINING_CHESTS, CHEST_OPTIONS, progress
     )
 
 
-def _hearts(folder: Path, progress: Progress) -> Path:
-    return _learn_and_segment(folder, "heart", heart_phantom, TRAINING_HEARTS, HEART_OPTIONS, progress)
+def _hearts(folder: Path, progress: Progress) -> str:
+    return _learn(folder, "heart", heart_phantom, TRAINING_HEARTS, HEART_OPTIONS, progress)
 
 
-def _learn_and_segment(
+def _learn(
     folder: Path,
     name: str,
     phantom: Callable[[int], Case],
     count: int,
     options: TrainingOptions,
     progress: Progress,
-) -> Path:
+) -> str:
     training = {f"{name}_{seed}": phantom(seed) for seed in range(TEST_CASES, TEST_CASES + count)}
     write_cases(folder / "train.csv", training)
     write_cases(folder / "test.csv", {f"{name}_{seed}": phantom(seed) for seed in range(TEST_CASES)})
-    save_model(train(list(training.values()), options, progress=progress), folder / "model.medmrf")
-    segment_files([folder / "test.csv"], folder / "model.medmrf", folder / "out", progress=progress)
-    return folder / "test.csv"
+    save_model(train(list(training.values()), options, progress=progress), folder / MODEL_FILE)
+    return "test.csv"
 
 
-def _registration(folder: Path, progress: Progress) -> Path:
+def _registration(folder: Path, progress: Progress) -> str:
     pair = deformed_pair(chest_phantom(0).image)
     row = {"id": "chest"}
     for side, image, points in (
@@ -111,5 +130,4 @@ def _registration(folder: Path, progress: Progress) -> Path:
         write_image(folder / row[side], image)
         write_points(folder / row[f"{side}_points"], image.grid.to_index(points), image.grid)
     write_table(folder / "pairs.csv", [row])
-    register_table(folder / "pairs.csv", folder / "out", progress=progress)
-    return folder / "pairs.csv"
+    return "pairs.csv"

@@ -2,26 +2,19 @@
 
 import os
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
+from medmrf.batch.jobs import Job
 
-@dataclass(frozen=True)
-class NoteJob:
+
+@dataclass(frozen=True, kw_only=True)
+class NoteJob(Job):
     """Writes two files, and notes each start in a diary. It stops halfway until its `gate` exists."""
 
-    id: str
     diary: Path
     gate: Path | None = None
     need: int = 0
-    source: str = ""
-    columns: dict = field(default_factory=dict)
-
-    def key(self):
-        return self.id
-
-    def would_undo(self, folder):
-        return ()
 
     def memory_bytes(self):
         return self.need

@@ -1,6 +1,6 @@
 import json
 
-from medmrf.batch.pairs import register_table
+from medmrf.batch.registering import register_table
 from medmrf.registration.options import RegistrationOptions
 from tests.batch.fakes import write_box, write_pairs
 from tests.cli.running import run

@@ -1,12 +1,17 @@
 import signal
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from unittest import mock
 
+import distributed
 import pytest
 
-from medmrf.batch import local
+from medmrf.batch import cluster, local
+from medmrf.batch.jobs import Run
 from medmrf.batch.records import read_run
-from medmrf.batch.runs import claimed, run_jobs
+from medmrf.batch.runs import run_jobs
+from medmrf.files.gate import Gate
+from medmrf.files.locks import locked
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.threads import limit_threads
 from tests.batch.notes import NoteJob, starts_in
@@ -18,9 +23,12 @@ HELD = "case3"
 
 def run_notes(folder, **options):
     """Run eight jobs, of which one stops halfway until `folder/gate` exists."""
-    jobs = [NoteJob(name, folder / "diary", folder / "gate" if name == HELD else None) for name in IDS]
-    with limit_threads(2), claimed(folder / "out"):
-        return run_jobs(jobs, folder / "out", "segment", **options)
+    jobs = [
+        NoteJob(id=name, diary=folder / "diary", gate=folder / "gate" if name == HELD else None)
+        for name in IDS
+    ]
+    with limit_threads(2), locked(folder / "out"):
+        return run_jobs(Run(folder / "out", "segment", Gate()), jobs, **options)
 
 
 def notes_in_a_process(folder):
@@ -31,7 +39,7 @@ def notes_in_a_process(folder):
 def assert_whole_and_only_the_held_case_repeated(folder):
     out = folder / "out"
     assert sorted(name for name, _ in starts_in(folder / "diary")) == sorted([*IDS, HELD])
-    assert sorted(path.name for path in out.iterdir() if path.is_dir()) == IDS
+    assert sorted(path.name for path in out.iterdir() if path.is_dir() and path.name != ".medmrf") == IDS
     assert [(out / name / "second.txt").read_text() for name in IDS] == IDS
     rows = [line.split(",")[:2] for line in (out / "summary.csv").read_text().splitlines()[1:]]
     assert rows == [[name, "done"] for name in IDS]
@@ -80,15 +88,17 @@ def test_jobs_run_side_by_side_only_where_memory_allows(tmp_path, monkeypatch, n
             return {}
 
     with limit_threads(2):
-        records = run_jobs([Meeting(name, tmp_path, need=need) for name in "ab"], tmp_path, "segment")
+        records = run_jobs(
+            Run(tmp_path, "segment", Gate()), [Meeting(id=n, diary=tmp_path, need=need) for n in "ab"]
+        )
     assert [record.status for record in records] == ["done", "done"]
     assert len(met) == (2 if side_by_side == 2 else 0)
 
 
 def test_two_kinds_of_run_do_not_share_a_folder(tmp_path):
-    run_jobs([NoteJob("a", tmp_path / "diary")], tmp_path, "segment")
+    run_jobs(Run(tmp_path, "segment", Gate()), [NoteJob(id="a", diary=tmp_path / "diary")])
     with pytest.raises(InputError, match="results of `medmrf segment`"):
-        run_jobs([NoteJob("a", tmp_path / "diary")], tmp_path, "register")
+        run_jobs(Run(tmp_path, "register", Gate()), [NoteJob(id="a", diary=tmp_path / "diary")])
 
 
 def test_a_cluster_outlives_a_killed_worker(tmp_path):
@@ -101,3 +111,31 @@ def test_a_cluster_outlives_a_killed_worker(tmp_path):
         (tmp_path / "gate").touch()
         assert [record.status for record in running.result(90)] == ["done"] * 8
     assert_whole_and_only_the_held_case_repeated(tmp_path)
+
+
+def test_a_case_that_kills_workers_fails_alone(tmp_path, monkeypatch):
+    """The scheduler is a stand-in that, like Dask, blames all the jobs that a dying worker held."""
+    held = []
+
+    def submit(function, run, job):
+        held.append((job, future := Future(), run))
+        return future
+
+    def finish(submit, jobs, at_once):
+        for first in range(0, len(jobs), at_once):
+            held.clear()
+            for job in jobs[first : first + at_once]:
+                submit(job)
+            for job, future, run in held:
+                if any(other.id == "killer" for other, _, _ in held):
+                    future.set_exception(distributed.KilledWorker(job.id, None, 3))
+                else:
+                    future.set_result(run.attempt(job))
+                yield job, future
+
+    client = mock.MagicMock(**{"get_executor.return_value.submit": submit, "__exit__.return_value": False})
+    monkeypatch.setattr(distributed, "Client", lambda *_, **__: client)
+    monkeypatch.setattr(cluster, "as_finished", finish)
+    jobs = [NoteJob(id=name, diary=tmp_path / "diary") for name in ("a", "killer", "b")]
+    records = run_jobs(Run(tmp_path, "segment", Gate()), jobs, scheduler="stand-in")
+    assert [record.status for record in records] == ["done", "failed", "done"]

@@ -105,7 +105,8 @@ def test_a_run_without_the_pins_file_keeps_the_pinned_result(model, table, out):
     assert statuses([table], model.path, out, pins=pins) == ["reused"] * 3
 
     pins.write_text("id,structure,index,x,y\nb,organ,2,30,20\n")
-    assert statuses([table], model.path, out, pins=pins) == ["done", "done", "reused"] and not is_pinned()
+    assert statuses([table], model.path, out, pins=pins) == ["kept", "done", "reused"] and is_pinned()
+    assert statuses([table], model.path, out, unpin=["a"]) == ["done", "kept", "reused"] and not is_pinned()
     assert statuses([table], model.path, out, overwrite=True) == ["done"] * 3
 
 
@@ -224,7 +225,10 @@ def test_bad_input_gets_one_line_before_any_work(model, table, monkeypatch, argu
     monkeypatch.chdir(table.parent)
     (table.parent / "broken.png").write_text("no picture")
     (table.parent / "reserved.csv").write_text("id,image\nsummary.csv,0.png\n")
-    finished = run("segment", "--model", model.path, "-o", "out", *arguments)
+    usual = {"--model": model.path, "-o": "out"}
+    finished = run(
+        "segment", *(word for item in usual.items() if item[0] not in arguments for word in item), *arguments
+    )
     assert (finished.status, finished.err.count("\n"), model.calls) == (2, 1, 0)
     assert cause in finished.err
 

@@ -1,7 +1,6 @@
 """`register` and `warp` from files to files, with SimpleITK as the judge of what they write."""
 
 import json
-import os
 import shutil
 
 import numpy as np
@@ -69,8 +68,8 @@ def assert_refused(finished, cause):
 
 
 def test_the_results_are_complete(folder):
-    assert {path.name for path in (folder / "out").iterdir()} == WRITTEN | {"warped.nii.gz"}
-    assert not list(folder.rglob(".*"))
+    assert {path.name for path in (folder / "out").glob("[!.]*")} == WRITTEN | {"warped.nii.gz"}
+    assert not list(folder.rglob(".partial*"))
     result = json.loads((folder / "out" / "result.json").read_text())
     assert result["format_version"] == 1
     assert result["similarity"]["after"] > result["similarity"]["before"]
@@ -154,17 +153,22 @@ def test_pictures_give_pictures_and_palettes_keep_their_indices(pictures, tmp_pa
 
 def test_no_file_of_the_users_is_lost(pictures, tmp_path):
     (tmp_path / "warped.png").write_text("mine")
-    assert_refused(run("register", *pictures, "-o", tmp_path), "not from an earlier registration")
+    assert_refused(run("register", *pictures, "-o", tmp_path), "not known as an earlier output")
     assert (tmp_path / "warped.png").read_text() == "mine"
     for options in ["--overwrite"], []:
         assert run("register", *pictures, "-o", tmp_path, *options).status == 0
-    assert {path.name for path in tmp_path.iterdir()} == WRITTEN | {"warped.png", "fixed.png", "moving.png"}
+    assert {path.name for path in tmp_path.glob("[!.]*")} == WRITTEN | {
+        "warped.png",
+        "fixed.png",
+        "moving.png",
+    }
     assert_refused(
         run("register", pictures[0], tmp_path / "warped.png", "-o", tmp_path), "replace this input"
     )
-    os.utime(tmp_path / "warped.png", (0, (tmp_path / "result.json").stat().st_mtime + 60))
-    assert_refused(run("register", *pictures, "-o", tmp_path), "edited")
-    assert_refused(warp(pictures[1], tmp_path, "fixed", pictures[1]), "replace the input")
+    (tmp_path / "warped.png").write_text("mine")
+    copy = shutil.copytree(tmp_path, tmp_path / "copy", copy_function=shutil.copy)
+    assert_refused(run("register", *pictures, "-o", copy), "edited")
+    assert_refused(warp(pictures[1], tmp_path, "fixed", pictures[1]), "replace this input")
 
 
 def test_bad_input_is_named_and_leaves_nothing(pictures, tmp_path):

@@ -1,44 +1,54 @@
 """From what a user typed to a list of cases, each with an ID of its own."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
+from medmrf.batch.origins import Origin, stored_places
 from medmrf.batch.records import read_run
+from medmrf.batch.rows import files_named
 from medmrf.batch.runs import RESERVED_NAMES
 from medmrf.files.images.folders import has_dicom_mark
 from medmrf.files.images.image_files import format_of, stem_of
-from medmrf.files.names import check_ids, folded, safe_name
+from medmrf.files.names import case_folder, check_ids, folded, safe_name
+from medmrf.files.provenance import read_record
 from medmrf.files.tables.cases import CaseFiles, read_case_table
 from medmrf.files.tables.datasets import is_dataset
 from medmrf.files.tables.spreadsheets import is_table
 
 
 def source_of(case: CaseFiles) -> str:
-    """Say which image a case is, in a way that tells it from all others."""
+    """Say which image a case is, in the user's own words."""
     return f"{case.image} (series {case.series})" if case.series else str(case.image)
+
+
+def origin_of(case: CaseFiles) -> Origin:
+    return Origin((case.image,), (case.series,), folded(case.patient))
 
 
 def list_cases(
     inputs: Sequence[Path], out: Path, series: str | None = None, channel: str | None = None
-) -> list[CaseFiles]:
-    """List the cases of tables, and name each loose image. Image paths come back absolute."""
+) -> tuple[list[CaseFiles], list[Path]]:
+    """List the cases of tables, and name each loose image. Also returns all the files that they name."""
     listed: list[tuple[CaseFiles, str]] = []
     loose: dict[str, CaseFiles] = {}
+    files: list[Path] = []
     for path in inputs:
         if is_dataset(path) if path.is_dir() else is_table(path):
-            for case in read_case_table(path, channel=channel):
-                located = replace(case, image=case.image.absolute(), series=case.series or series)
-                listed.append((located, str(path)))
+            rows = read_case_table(path, channel=channel)
+            listed += [(replace(case, series=case.series or series), str(path)) for case in rows]
+            files += files_named(path, rows)
         else:
             for image in _images_in(path):
-                case = CaseFiles(stem_of(image), image.parent.resolve() / image.name, series=series)
-                loose[source_of(case)] = case
+                case = CaseFiles(_stem(image), image, series=series)
+                loose.setdefault(origin_of(case).places(out)[0], case)
+                files.append(image)
     check_ids((case.id, table) for case, table in listed)
     cases = [case for case, _ in listed]
-    return cases + (_named(list(loose.values()), cases, out) if loose else [])
+    return cases + (_named(list(loose.values()), cases, out) if loose else []), files
 
 
 def _images_in(path: Path) -> list[Path]:
@@ -47,18 +57,32 @@ def _images_in(path: Path) -> list[Path]:
         return [path]
     files = sorted(entry for entry in path.glob("[!.]*") if entry.is_file())
     images = [file for file in files if format_of(file) != "DICOM"]
-    return images if images and not any(map(has_dicom_mark, set(files) - set(images))) else [path.resolve()]
+    return images if images and not any(map(has_dicom_mark, set(files) - set(images))) else [path]
+
+
+def _stem(image: Path) -> str:
+    """Name `.` as the shell does. The system's own name for it could be a link's target."""
+    if image.name not in ("", ".."):
+        return stem_of(image)
+    shown = Path(os.path.normpath(os.environ.get("PWD", "") / image))
+    return shown.name if shown.name.strip(".") and shown.exists() and shown.samefile(image) else "image"
 
 
 def _named(loose: list[CaseFiles], listed: list[CaseFiles], out: Path) -> list[CaseFiles]:
     """Give each image the ID that it had in an earlier run, or else the plainest one that is free."""
-    earlier = read_run(out)[1]
-    reserved = {*RESERVED_NAMES, *(folded(case.id) for case in listed)}
-    former = {record.source: record.id for record in earlier if folded(record.id) not in reserved}
-    taken = reserved | {folded(record.id) for record in earlier} | {folded(p.name) for p in out.glob("*")}
-    # A path that was misspelt has no result to protect, and leaves its ID to the right one.
-    spare = {folded(record.id) for record in earlier if not (out / record.id).exists()}
-    taken -= spare - reserved - {folded(former.get(source_of(case), "")) for case in loose}
+    reserved = {*RESERVED_NAMES, *(folded(safe_name(case.id)) for case in listed)}
+    former: dict[str, str] = {}
+    for record in read_run(out)[1]:
+        if folded(safe_name(record.id)) not in reserved:
+            stored = read_record(case_folder(out, record.id))
+            former |= dict.fromkeys(stored_places(stored, out) or [record.source], record.id)
+
+    def former_name(case: CaseFiles) -> str:
+        return next(filter(None, map(former.get, [*origin_of(case).places(out), source_of(case)])), "")
+
+    kept = list(map(former_name, loose))
+    # A path that was misspelt has no folder to protect, and leaves its ID to the right one.
+    taken = reserved | set(map(folded, kept)) | {folded(path.name) for path in out.glob("*")}
     wanted = Counter(folded(name) for case in loose for name in dict.fromkeys(_plain_names(case)))
 
     def free_names(case: CaseFiles) -> Iterator[str]:
@@ -66,16 +90,19 @@ def _named(loose: list[CaseFiles], listed: list[CaseFiles], out: Path) -> list[C
         yield from (name for name in plain if wanted[folded(name)] == 1)
         yield from (f"{plain[0]}_{number}" for number in count(2))
 
-    named = []
-    for case in loose:
-        name = former.get(source_of(case)) or next(n for n in free_names(case) if folded(n) not in taken)
+    named: dict[str, CaseFiles] = {}
+    for case, name in zip(loose, kept, strict=True):
+        if not name or name in named:
+            name = next(name for name in free_names(case) if folded(name) not in taken)
         taken.add(folded(name))
-        named.append(replace(case, id=name))
-    return named
+        named[name] = replace(case, id=name)
+    return list(named.values())
 
 
 def _plain_names(case: CaseFiles) -> list[str]:
-    above, parent = case.image.parent.parent.name, case.image.parent.name
+    """Only the folders that the user typed may lend their names."""
+    above = [folder.name for folder in case.image.parents if folder.name.strip(".")][:2]
     names = [case.id, *([f"{case.id}_{case.series}"] if case.series else [])]
-    names += [f"{parent}_{case.id}", case.image.name.replace(".", "_"), f"{above}_{parent}_{case.id}"]
+    names += [f"{name}_{case.id}" for name in above[:1]]
+    names += [case.image.name.strip(".").replace(".", "_") or case.id, "_".join([*above[::-1], case.id])]
     return [safe_name(name) for name in names]

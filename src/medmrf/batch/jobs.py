@@ -2,42 +2,58 @@
 
 import errno
 import json
-import shutil
+import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
+import medmrf
 from medmrf.batch.failures import explain
-from medmrf.batch.records import RECORD_FILE, Kind, Record, digest_of, edited_files, files_in, read_record
-from medmrf.files.atomic import replacing_folder
+from medmrf.batch.origins import Origin, contents_of
+from medmrf.batch.records import Kind, Record, Status, record_of
+from medmrf.files.atomic import replacing_file
+from medmrf.files.gate import Gate, NotOurs
+from medmrf.files.names import case_folder
+from medmrf.files.provenance import RECORD_FILE, digest_of_values, edited_files, read_record
+from medmrf.files.stored.outlines import corrected_sizes
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
 
 
-class Job(Protocol):
-    """The work for one case. It is small and can be pickled, and its paths are absolute."""
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """The work for one case. It is small and can be pickled. Its paths are as the user gave them.
 
-    @property
-    def id(self) -> str: ...
-    @property
-    def source(self) -> str: ...
-    @property
-    def columns(self) -> Mapping[str, str]: ...
+    `source` names the images of its `origin` in the summary, and `cells` and `columns` go there too.
+    `reads` are the other files that decide the result. The `recipe` is kept for whoever opens the case later.
+    """
 
-    def key(self) -> str:
-        """Return text that changes with anything that could change the result."""
+    id: str
+    source: str = ""
+    origin: Origin = field(default_factory=lambda: Origin(()))
+    reads: Sequence[Path] = ()
+    cells: Mapping[str, Any] = field(default_factory=dict)
+    columns: Mapping[str, str] = field(default_factory=dict)
+    recipe: Any = None
+
+    def settings(self) -> tuple[object, ...]:
+        """Return all else that could change the result. Only its `repr` counts."""
+        return ()
 
     def would_undo(self, folder: Path) -> tuple[str, ...]:
         """Name any corrections in an earlier result, other than edited files, that this job lacks."""
+        return ()
 
     def memory_bytes(self) -> int:
         """Estimate the memory that the work takes, without doing it."""
+        raise NotImplementedError
 
     def perform(self, folder: Path, progress: Progress) -> Mapping[str, Any]:
         """Fill an empty folder, and return the case's cells in the summary."""
+        raise NotImplementedError
 
 
 Admission = Callable[[Job], AbstractContextManager[object]]
@@ -46,78 +62,89 @@ Admission = Callable[[Job], AbstractContextManager[object]]
 
 @dataclass(frozen=True)
 class Run:
-    """One start of a batch. Its `name` marks the results that it has already made."""
+    """One start of a batch. Its `name` marks the results that it has already made.
+
+    A job without an ID is a lone one, whose results go into `out` itself.
+    """
 
     out: Path
     kind: Kind
-    name: str
-    overwrite: bool
+    gate: Gate
+    name: str = field(default_factory=lambda: os.urandom(8).hex())
 
-    def settle(self, job: Job, progress: Progress = unwatched, admit: Admission = nullcontext) -> Record:
-        """Do a job unless its result is there. Only a full disk is raised: it would fail all the rest."""
+    def folder_of(self, job: Job) -> Path:
+        return case_folder(self.out, job.id) if job.id else self.out
+
+    def attempt(self, job: Job, progress: Progress = unwatched, admit: Admission = nullcontext) -> Record:
+        """Settle a job, or record why not. Only a full disk is raised: it would fail all the rest."""
         try:
-            return self._settle(job, progress, admit)
+            return self.settle(job, progress, admit)
         except Exception as error:
             if _is_full_disk(error):
                 raise
             return failure(job, explain(error))
 
-    def _settle(self, job: Job, progress: Progress, admit: Admission) -> Record:
+    def settle(self, job: Job, progress: Progress = unwatched, admit: Admission = nullcontext) -> Record:
+        """Do a job, unless its result is there or holds the user's work."""
         if not self.out.is_dir():
             raise InputError(f"{self.out}: this worker cannot see the folder; it must be on a shared disk")
-        folder, key = self.out / job.id, job.key()
+        folder, overwrite = self.folder_of(job), self.gate.overwrite
         earlier = read_record(folder)
-        if not self.overwrite and not earlier and folder.is_dir() and any(folder.iterdir()):
-            raise InputError(f"{folder}: no batch made this folder; move it, or pass --overwrite")
-
-        def record(stored: Mapping[str, Any], status: Any, edited: tuple[str, ...] = ()) -> Record:
-            return Record(job.id, status, job.source, stored["values"], job.columns, "", edited, time.time())
-
         # A cluster repeats a job whose worker died after writing the result.
         if earlier.get("run") == self.name:
-            return record(earlier, "done")
-        if earlier and not self.overwrite:
-            edited = edited_files(folder)
-            if earlier["key"] == key and all((folder / name).exists() for name in earlier["files"]):
-                return record(earlier, "reused", edited)
-            if edited := (*edited, *job.would_undo(folder)):
-                return record(earlier, "kept", edited)
+            return _record(job, folder, earlier, "done")
+        if job.id and not overwrite and "key" not in earlier and any(folder.glob("*")):
+            raise InputError(f"{folder}: no batch made this folder; move it, or pass --overwrite")
+        now = self._described(job)
+        if earlier and not overwrite:
+            if earlier.get("key") == now["key"] and all((folder / n).exists() for n in earlier["files"]):
+                current = earlier | now | {"values": earlier["values"] | dict(job.cells)}
+                _keep(folder, earlier, current)
+                return _record(job, folder, current, "reused", edited_files(folder))
+            if "key" in earlier and (edited := (*edited_files(folder), *job.would_undo(folder))):
+                return _record(job, folder, earlier, "kept", edited)
         try:
-            with admit(job):
-                return record(self._redo(job, key, folder, progress), "done")
-        except _EditedMeanwhile:
-            return record(earlier, "kept", edited_files(folder))
+            self.gate.check_folder(folder)
+            with admit(job), self.gate.folder(folder, now, is_shared=not job.id) as fresh:
+                values = {**job.perform(fresh, progress), **job.cells}
+                now |= {"run": self.name, "finished": time.time(), "values": values}
+        except NotOurs as refusal:  # The user may save a correction even while the case is being redone.
+            if not job.id or "key" not in earlier:
+                raise
+            return _record(job, folder, earlier, "kept", refusal.names)
+        return _record(job, folder, now, "done")
 
-    def _redo(self, job: Job, key: str, folder: Path, progress: Progress) -> dict[str, Any]:
-        with replacing_folder(folder) as fresh:
-            (fresh / RECORD_FILE).touch()
-            values = dict(job.perform(fresh, progress))
-            files = {name: digest_of(fresh / name) for name in files_in(fresh)}
-            stored = {"kind": self.kind, "run": self.name, "key": key, "source": job.source}
-            record: dict[str, Any] = stored | {"finished": time.time(), "values": values, "files": files}
-            # Opened without creating it, so a folder that a later run cleared away is never passed as whole.
-            with (fresh / RECORD_FILE).open("r+") as file:
-                file.write(json.dumps(record))
-            self._carry_over(folder, fresh)
-        return record
-
-    def _carry_over(self, folder: Path, fresh: Path) -> None:
-        """Copy the files that the user added to the old result into the new one."""
-        if not self.overwrite and edited_files(folder):
-            raise _EditedMeanwhile
-        written = read_record(folder).get("files", {})
-        for name in files_in(folder):
-            if name not in written and not (self.overwrite and (fresh / name).exists()):
-                (fresh / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy2(folder / name, fresh / name)
-
-
-class _EditedMeanwhile(Exception):
-    """The user saved a correction while the case was being redone."""
+    def _described(self, job: Job) -> dict[str, Any]:
+        contents = contents_of([*job.origin.images, *job.reads])
+        return {
+            "kind": self.kind,
+            "id": job.id,
+            "key": digest_of_values(contents, job.settings(), medmrf.__version__),
+            "source": job.source,
+            "origin": job.origin.described(self.out, contents[: len(job.origin.images)]),
+            "recipe": job.recipe,
+        }
 
 
 def failure(job: Job, error: str) -> Record:
     return Record(job.id, "failed", job.source, columns=job.columns, error=error, finished=time.time())
+
+
+def _record(
+    job: Job, folder: Path, stored: Mapping[str, Any], status: Status, edited: tuple[str, ...] = ()
+) -> Record:
+    values = {**stored["values"], **corrected_sizes(folder, edited)}
+    found = record_of(job.id, stored, status)
+    return replace(
+        found, source=job.source, values=values, columns=job.columns, edited=edited, finished=time.time()
+    )
+
+
+def _keep(folder: Path, earlier: Mapping[str, Any], current: Mapping[str, Any]) -> None:
+    """Note where the inputs of a result that is up to date lie now."""
+    if current != earlier:
+        with replacing_file(folder / RECORD_FILE) as partial:
+            partial.write_text(json.dumps(current))
 
 
 def _is_full_disk(error: BaseException | None) -> bool:

@@ -22,13 +22,13 @@ def on_this_computer(run: Run, jobs: Sequence[Job], progress: Progress) -> Gener
     cores = thread_count()
     workers = min(cores, len(jobs))
     if workers <= 1:
-        yield from (run.settle(job, progress) for job in jobs)
+        yield from (run.attempt(job, progress) for job in jobs)
         return
-    room = _Room(cores, workers)
+    room = Room(cores, workers, free_bytes())
     with limit_threads(1), ThreadPoolExecutor(workers, "medmrf-case", work_alone) as pool:
         try:
             settling = as_finished(
-                lambda job: pool.submit(run.settle, job, room.stop_if_closed, room.admit), jobs, 2 * workers
+                lambda job: pool.submit(run.attempt, job, room.stop_if_closed, room.admit), jobs, 2 * workers
             )
             yield from (future.result() for _, future in settling)
         finally:
@@ -53,13 +53,13 @@ def as_finished(
         yield running.pop(future), future
 
 
-class _Room:
+class Room:
     """The memory and the cores that running jobs share."""
 
-    def __init__(self, cores: int, workers: int) -> None:
+    def __init__(self, cores: int, workers: int, free: int) -> None:
         self.is_closed = False
         self._cores, self._workers = cores, workers
-        self._budget = self._unclaimed = int(MEMORY_SHARE * free_bytes())
+        self._budget = self._unclaimed = int(MEMORY_SHARE * free)
         self._changed = threading.Condition()
 
     def stop_if_closed(self, task: str = "", done: int = 0, total: int = 0) -> None:

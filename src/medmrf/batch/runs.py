@@ -1,41 +1,36 @@
 """Running a batch of jobs on this computer's cores or on a cluster."""
 
 import logging
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from pathlib import Path
+from collections.abc import Sequence
+from contextlib import closing
 
 from medmrf.batch.jobs import Job, Run
 from medmrf.batch.local import on_this_computer
-from medmrf.batch.records import SUMMARY_FILE, Kind, Record, check_kind, write_run
-from medmrf.files.atomic import check_writable, recover
-from medmrf.files.names import folded
+from medmrf.batch.records import Record, check_kind
+from medmrf.batch.summary import SUMMARY_FILE, follow_edits, write_run
+from medmrf.files.atomic import recover
+from medmrf.files.names import folded, safe_name
+from medmrf.files.provenance import read_record
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
+from medmrf.runtime.threads import map_in_threads
 
 # What stands beside the cases' folders, and so cannot be an ID.
-RESERVED_NAMES = (SUMMARY_FILE, "scores.csv", "scores.json", "report.html", "report_cases")
+RESERVED_NAMES = (SUMMARY_FILE, "scores.csv", "scores.json", "report.html", "report_cases", "review")
 
 log = logging.getLogger("medmrf")
 
 
 def run_jobs(
-    jobs: Sequence[Job],
-    out: Path,
-    kind: Kind,
-    *,
-    overwrite: bool = False,
-    scheduler: str | None = None,
-    progress: Progress = unwatched,
+    run: Run, jobs: Sequence[Job], *, scheduler: str | None = None, progress: Progress = unwatched
 ) -> list[Record]:
-    """Bring `out/ID` up to date for each job, and write the summary. Call it within `claimed(out)`."""
-    check_kind(out, kind)
+    """Bring `out/ID` up to date for each job, and write the summary. Call it within `locked(out)`."""
+    run.gate.check_not_input(run.out / SUMMARY_FILE)
     for job in jobs:
-        if folded(job.id) in RESERVED_NAMES:
+        if folded(safe_name(job.id)) in RESERVED_NAMES:
             raise InputError(f"the ID {job.id} is the name of a file that medmrf writes; choose another")
-    run = Run(out.resolve(), kind, os.urandom(8).hex(), overwrite)
-    task = f"{kind}ing".capitalize()
+    earlier = _check_origins(run, jobs)
+    task = f"{run.kind}ing".capitalize()
     if scheduler is None:
         finishing = on_this_computer(run, jobs, progress)
     else:
@@ -50,28 +45,45 @@ def run_jobs(
                 records[record.id] = record
                 progress(task, len(records), len(jobs))
         # A worker that died has left its half-written folder behind.
-        recover(out)
+        recover(run.out)
     finally:
         if records:
-            write_run(out, kind, (records[job.id] for job in jobs if job.id in records))
+            write_run(run.out, run.kind, (records[job.id] for job in jobs if job.id in records))
+    follow_edits(run.out, records.values())
+    _tell_changes(run, jobs, earlier)
     return [records[job.id] for job in jobs]
 
 
-@contextmanager
-def claimed(out: Path) -> Iterator[None]:
-    """Be the only run that writes into a folder, and clear away what a killed one left there."""
-    from filelock import FileLock, Timeout
+def run_alone(run: Run, job: Job, progress: Progress = unwatched) -> Record:
+    """Bring `out` itself up to date, and raise what a batch would record. Call it within `locked(out)`."""
+    earlier = _check_origins(run, [job])
+    record = run.settle(job, progress)
+    _tell_changes(run, [job], earlier)
+    return record
 
-    check_writable(out, "folder")
-    out.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(out / ".lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        log.warning("Waiting for another run that is writing into %s.", out)
-        lock.acquire()
-    try:
-        recover(out)
-        yield
-    finally:
-        lock.release()
+
+def _check_origins(run: Run, jobs: Sequence[Job]) -> list[object]:
+    """Refuse to put one case's result in the place of another's. Returns each earlier result's images."""
+    check_kind(run.out, run.kind)
+
+    def check(job: Job) -> object:
+        stored = read_record(folder := run.folder_of(job))
+        if "key" in stored and not run.gate.overwrite and job.origin.is_other_than(stored, run.out):
+            other = "give the case another ID" if job.id else "choose another folder"
+            raise InputError(
+                f"{folder} holds the result of another scan ({stored['source']}) than {job.source}; "
+                f"{other}, delete that result, or pass --overwrite"
+            )
+        return _contents(stored)
+
+    return list(map_in_threads(check, jobs))
+
+
+def _tell_changes(run: Run, jobs: Sequence[Job], earlier: Sequence[object]) -> None:
+    for job, contents in zip(jobs, earlier, strict=True):
+        if contents and contents != _contents(read_record(run.folder_of(job))):
+            log.warning("%s was replaced, because its image has changed: %s", run.folder_of(job), job.source)
+
+
+def _contents(stored: dict) -> object:
+    return stored.get("origin", {}).get("contents")

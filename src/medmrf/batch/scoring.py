@@ -7,19 +7,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from medmrf.batch.failures import explain
-from medmrf.batch.records import (
-    digest_of,
-    edited_files,
-    read_json,
-    read_record,
-    read_run,
-    set_aside_if_edited,
-)
+from medmrf.batch.records import read_run
+from medmrf.batch.rows import described, files_named
+from medmrf.batch.summary import refresh_summary
 from medmrf.evaluation.outlines import Vocabulary, collect, score_case
 from medmrf.evaluation.scores import WHOLE_CASE, CaseScores, Scores
-from medmrf.files.atomic import replacing_file
+from medmrf.files.gate import Gate
 from medmrf.files.jsontext import to_json
+from medmrf.files.names import case_folder
 from medmrf.files.overlays.drawing import write_truth_paths
+from medmrf.files.provenance import digest_of, edited_files, read_json, read_record
 from medmrf.files.stored.outlines import OutlineFiles, read_result
 from medmrf.files.tables.cases import CaseFiles, read_case_table
 from medmrf.files.tables.pairs import PairFiles, is_pair_table, read_pair_table
@@ -29,7 +26,7 @@ from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
 from medmrf.runtime.threads import map_in_threads
 
-SCORES_FILE = "scores.json"
+SCORES_FILE, SCORES_TABLE = "scores.json", "scores.csv"
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -43,9 +40,27 @@ def evaluate_files(
     channel: str | None = None,
     progress: Progress = unwatched,
 ) -> Scores:
-    """Score the results in `out` against a table of cases or pairs. `evaluate` does so in memory.
+    """Score the results in a folder against a table's truth, as `medmrf evaluate` does.
 
-    The scores are kept in `out`, as a table and for the report.
+    The scores are kept in `out`, as a table and for the report. `evaluate` scores in memory.
+
+    Parameters
+    ----------
+    out : path
+        The results of `segment_files` or `register_table`.
+    table : path
+        The cases or pairs, with their truth.
+    names : mapping or str, optional
+        Names for the label maps' values, as a mapping or as in `1=rv,2=myo`.
+    channel : str, optional
+        The one channel to use from an nnU-Net or Decathlon folder.
+    progress : callable
+        Gets a task's name, the steps done and the steps in all.
+
+    Returns
+    -------
+    Scores
+        A missing or failed case has the worst scores, and stays in the means.
     """
     out = Path(out)
     if not out.is_dir():
@@ -56,21 +71,28 @@ def evaluate_files(
     if kind is not None and of_pairs != (kind == "register"):
         listed = "pairs" if of_pairs else "cases"
         raise InputError(f"{table}: it lists {listed}, but {out} holds the results of `medmrf {kind}`")
+    rows: Sequence[Any] = (
+        read_pair_table(table) if of_pairs else read_case_table(table, names, channel=channel)
+    )
+    inputs = files_named(table, rows)
+    gate = Gate(inputs, recognises=_is_saved_scores)
+    for name in SCORES_FILE, SCORES_TABLE:
+        gate.check_not_input(out / name)
     if of_pairs:
-        pairs = read_pair_table(table)
-        scores = Scores.of(_each(lambda pair: _score_pair(pair, out, errors), pairs, progress))
-    elif cases := [case for case in read_case_table(table, names, channel=channel) if case.has_truth]:
+        scores = Scores.of(_each(lambda pair: _score_pair(pair, out, errors), rows, progress))
+    elif cases := [case for case in rows if case.has_truth]:
         scores = _score_outlines(cases, out, errors, progress)
     else:
         raise InputError(f"{table}: no case has landmarks, labels or a mask to score against")
     try:
-        save_scores(out, scores)
+        save_scores(out, scores, gate, described({"table": Path(table), "names": names, "channel": channel}))
     except InputError as error:  # Results on a read-only disk can still be scored.
         logging.getLogger("medmrf").warning("The scores were not saved. %s", error)
+    refresh_summary(out, inputs)
     return scores
 
 
-def save_scores(out: Path, scores: Scores) -> None:
+def save_scores(out: Path, scores: Scores, gate: Gate, recipe: object) -> None:
     rows: dict[tuple[str, str], dict[str, Any]] = {}
     for case in scores.cases:
         whole = {measure: value for (name, measure), value in case.values.items() if name == WHOLE_CASE}
@@ -79,19 +101,30 @@ def save_scores(out: Path, scores: Scores) -> None:
             rounded = {measure: round(float(value), 5) for measure, value in (own | whole).items()}
             start = {"id": case.id, "structure": structure} if structure else {"id": case.id}
             rows[case.id, structure] = start | {"unit": case.unit, "failure": case.failure} | rounded
-    table = out / "scores.csv"
-    set_aside_if_edited(table, read_json(out / SCORES_FILE).get("table"))
-    write_table(table, rows.values())
-    runs = {case.id: read_record(out / case.id).get("run") for case in scores.cases}
-    with replacing_file(out / SCORES_FILE) as partial:
-        partial.write_text(to_json(scores.as_dict() | {"runs": runs, "table": digest_of(table)}))
+    with gate.file(out / SCORES_TABLE, set_aside=True) as partial:
+        write_table(partial, rows.values())
+    runs = {case.id: read_record(case_folder(out, case.id)).get("run") for case in scores.cases}
+    with gate.file(out / SCORES_FILE, set_aside=True) as partial:
+        partial.write_text(to_json(scores.as_dict() | {"runs": runs, "recipe": recipe}))
+
+
+def _is_saved_scores(path: Path) -> bool:
+    """Release 0.1.0 kept the table's digest among the scores."""
+    saved = read_json(path.with_name(SCORES_FILE))
+    return (
+        "table" in saved
+        and "runs" in saved
+        and (path.name == SCORES_FILE or saved["table"] == digest_of(path))
+    )
 
 
 def saved_scores(out: Path) -> dict[str, dict[str, Any]]:
     """Return each case's saved scores, unless the case has been redone since."""
     saved = read_json(out / SCORES_FILE)
     current = {
-        name for name, run in saved.get("runs", {}).items() if read_record(out / name).get("run") == run
+        name
+        for name, run in saved.get("runs", {}).items()
+        if read_record(case_folder(out, name)).get("run") == run
     }
     return {case["id"]: case for case in saved.get("cases", ()) if case["id"] in current}
 
@@ -101,9 +134,9 @@ def _score_outlines(
 ) -> Scores:
     results: dict[str, OutlineFiles] = {}
     for case in cases:
-        if case.id not in errors and (out / case.id).is_dir():
+        if case.id not in errors and case_folder(out, case.id).is_dir():
             try:
-                results[case.id] = OutlineFiles.find(out / case.id)
+                results[case.id] = OutlineFiles.find(case_folder(out, case.id))
             except InputError as error:
                 errors[case.id] = explain(error)
     results = {name: files for name, files in results.items() if files.masks or files.landmarks}
@@ -117,11 +150,11 @@ def _score_outlines(
         if listed.id not in results:
             return score_case(None, truth, vocabulary, errors.get(listed.id, "there is no result"))
         try:
-            found = results[listed.id].load(truth.image.grid, edited_files(out / listed.id))
+            found = results[listed.id].load(truth.image.grid, edited_files(case_folder(out, listed.id)))
         except InputError as error:
             return score_case(None, truth, vocabulary, explain(error))
         with suppress(InputError):  # Without it, the report only lacks the true outlines.
-            write_truth_paths(out / listed.id, vocabulary.translate(truth))
+            write_truth_paths(case_folder(out, listed.id), vocabulary.translate(truth))
         return score_case(found, truth, vocabulary)
 
     return collect(_each(score, cases, progress), vocabulary)
@@ -136,11 +169,11 @@ def _readable(cases: Iterator[CaseFiles]) -> Iterator[Case]:
 def _score_pair(pair: PairFiles, out: Path, errors: Mapping[str, str]) -> CaseScores:
     from medmrf.batch.one_pair import score_pair
 
-    if pair.id in errors or not (out / pair.id).is_dir():
+    if pair.id in errors or not case_folder(out, pair.id).is_dir():
         return CaseScores(pair.id, failure=errors.get(pair.id, "there is no result"))
     try:
-        values = score_pair(pair, out / pair.id)
-        unit = "mm" if read_result(out / pair.id)["fixed_grid"]["has_spacing"] else "px"
+        values = score_pair(pair, case_folder(out, pair.id))
+        unit = "mm" if read_result(case_folder(out, pair.id))["fixed_grid"]["has_spacing"] else "px"
     except InputError as error:
         return CaseScores(pair.id, failure=explain(error))
     return CaseScores(pair.id, {(WHOLE_CASE, measure): value for measure, value in values.items()}, unit)

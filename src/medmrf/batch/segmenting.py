@@ -8,14 +8,20 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from medmrf.batch.inputs import list_cases, source_of
-from medmrf.batch.records import Record, digest_of, key_of, read_json
-from medmrf.batch.runs import claimed, run_jobs
+from medmrf.batch.inputs import list_cases, origin_of, source_of
+from medmrf.batch.jobs import Job, Run
+from medmrf.batch.pinning import pins_by_case
+from medmrf.batch.records import Record
+from medmrf.batch.rows import described
+from medmrf.batch.runs import run_jobs
 from medmrf.files.annotations.dicom_seg import check_dicom_seg, check_highdicom
-from medmrf.files.annotations.points import Pins, read_pins
+from medmrf.files.annotations.points import Pins
+from medmrf.files.gate import Gate
 from medmrf.files.images.image_files import read_grid
+from medmrf.files.locks import locked
 from medmrf.files.names import folded
 from medmrf.files.overlays.drawing import write_outline_pictures
+from medmrf.files.provenance import digest_of, read_json
 from medmrf.files.stored.outlines import EXPORTS, RESULT_FILE, write_outline, write_result
 from medmrf.files.tables.cases import CaseFiles
 from medmrf.runtime.errors import InputError
@@ -27,6 +33,8 @@ if TYPE_CHECKING:
 # A case's memory: the search, and for each voxel the image, its float copies and the masks.
 SEARCH_BYTES = 300_000_000
 BYTES_A_VOXEL = 24
+# Enough of a model's digest to tell it from the others of a study.
+SHOWN_DIGITS = 8
 
 
 @dataclass(frozen=True)
@@ -40,32 +48,34 @@ class Settings:
     exports: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class SegmentJob:
+@dataclass(frozen=True, kw_only=True)
+class SegmentJob(Job):
+    """`pins` is None where the run says nothing of this case's pins, and empty where it lets them go."""
+
     case: CaseFiles
-    settings: Settings
-    pins: Pins
-    has_pins_file: bool
+    shared: Settings
+    pins: Pins | None
 
-    @property
-    def id(self) -> str:
-        return self.case.id
+    @classmethod
+    def of(cls, case: CaseFiles, shared: Settings, pins: Pins | None = None) -> "SegmentJob":
+        return cls(
+            id=case.id,
+            source=source_of(case),
+            origin=origin_of(case),
+            cells={"model_file": shared.model.name, "model_digest": shared.model_digest[:SHOWN_DIGITS]},
+            columns={"patient": case.patient, **case.columns} if case.patient else case.columns,
+            recipe=described({"case": case, "settings": shared}),
+            case=case,
+            shared=shared,
+            pins=pins,
+        )
 
-    @property
-    def source(self) -> str:
-        return source_of(self.case)
-
-    @property
-    def columns(self) -> Mapping[str, str]:
-        return {"patient": self.case.patient, **self.case.columns} if self.case.patient else self.case.columns
-
-    def key(self) -> str:
-        settings = vars(self.settings) | {"model": None}  # A model is the same wherever it lies.
-        return key_of([self.case.image], self.case.series, self.case.spacing_mm, settings, self.pins)
+    def settings(self) -> tuple[object, ...]:
+        shared = vars(self.shared) | {"model": None}  # A model is the same wherever it lies.
+        return self.case.series, self.case.spacing_mm, shared, self.pins or Pins()
 
     def would_undo(self, folder: Path) -> tuple[str, ...]:
-        # A pins file that leaves the case out lets its pins go. A run without one has only forgotten them.
-        return ("the pins",) if not self.has_pins_file and read_json(folder / RESULT_FILE).get("pins") else ()
+        return ("the pins",) if self.pins is None and read_json(folder / RESULT_FILE).get("pins") else ()
 
     def memory_bytes(self) -> int:
         return SEARCH_BYTES + BYTES_A_VOXEL * math.prod(
@@ -73,14 +83,14 @@ class SegmentJob:
         )
 
     def perform(self, folder: Path, progress: Progress) -> Mapping[str, Any]:
-        settings, case = self.settings, self.case
+        settings, case = self.shared, self.case
         if "dicom-seg" in settings.exports:
             check_dicom_seg(case.image)
         model = _model(settings.model, settings.model_digest)
         began = time.perf_counter()
         image = case.read_image()
         spelt = {folded(name): name for name in model.structures}
-        given = self.pins.for_case(case.id, image.grid)
+        given = self.pins.for_case(case.id, image.grid) if self.pins else {}
         pins = {(spelt.get(folded(name), name), index): place for (name, index), place in given.items()}
         try:
             outline = model.segment(image, pins=pins or None, exact=settings.exact, method=settings.method)
@@ -96,7 +106,8 @@ def segment_files(
     model: str | Path,
     out: str | Path,
     *,
-    pins: str | Path | None = None,
+    pins: str | Path | Sequence[str | Path] | None = None,
+    unpin: Collection[str] = (),
     exact: bool = False,
     method: str | None = None,
     series: str | None = None,
@@ -108,22 +119,59 @@ def segment_files(
 ) -> list[Record]:
     """Segment images, DICOM folders and the cases of tables into `out/ID`, and resume where that has begun.
 
-    A case that fails is recorded, and the rest go on. `Model.segment` does one image in memory.
+    `Model.segment` does one image in memory.
+
+    Parameters
+    ----------
+    inputs : sequence of paths
+        Images, DICOM folders, folders of images, case tables and dataset folders.
+    model : path
+        A model from `train_files` or `save_model`.
+    out : path
+        The folder for the results and `summary.csv`.
+    pins : path or sequence of paths, optional
+        Files of landmarks to hold in place. A case that they leave out keeps its pinned result.
+    unpin : collection of str
+        The IDs of cases to redo without their pins.
+    exact : bool
+        In 2D, search every position.
+    method : str, optional
+        The solver for the search: `trws`, `admm` or `subgradient`.
+    series : str, optional
+        The series of a DICOM folder, or the volume of a 4D file.
+    channel : str, optional
+        The one channel to use from an nnU-Net or Decathlon folder.
+    exports : collection of str
+        More formats to write: `slicer`, `dicom-seg`.
+    overwrite : bool
+        Redo finished cases, and replace what was edited. No input or truth is ever replaced.
+    scheduler : str, optional
+        The address of a Dask scheduler, whose workers then do the cases.
+    progress : callable
+        Gets a task's name, the steps done and the steps in all.
+
+    Returns
+    -------
+    list of Record
+        One a case, with `id`, `source`, `needs_review`, `values` (its cells in `summary.csv`) and a `status`:
+        `done`, `reused` (it was up to date), `kept` (`edited` says why) or `failed` (see its `error`).
+        A case that fails raises nothing.
     """
     model, out, paths = Path(model), Path(out), [Path(path) for path in inputs]
     _check_options(method, exports)
     if not any(path.exists() for path in paths):
         raise InputError(f"{paths[0]}: there is no such file or folder" if paths else "there is no input")
-    settings = Settings(model.absolute(), digest_of(model), exact, method, tuple(sorted(set(exports))))
+    settings = Settings(model, digest_of(model), exact, method, tuple(sorted(set(exports))))
     loaded = _model(settings.model, settings.model_digest)
     if exact and loaded.ndim == 3:
         raise InputError(f"{model}: --exact is for 2D models, and this one is 3D")
-    pinned = Pins() if pins is None else read_pins(pins)
-    with claimed(out):
-        cases = list_cases(paths, out, series, channel)
-        _check_pins(pinned, pins, cases, out)
-        jobs = [SegmentJob(case, settings, pinned.only(case.id), pins is not None) for case in cases]
-        return run_jobs(jobs, out, "segment", overwrite=overwrite, scheduler=scheduler, progress=progress)
+    pin_files = [Path(pins)] if isinstance(pins, str | Path) else list(map(Path, pins or ()))
+    with locked(out):
+        cases, named = list_cases(paths, out, series, channel)
+        pinned = pins_by_case(pin_files, unpin, [case.id for case in cases], out)
+        jobs = [SegmentJob.of(case, settings, pinned.get(case.id)) for case in cases]
+        gate = Gate([model, *pin_files, *named], overwrite=overwrite)
+        return run_jobs(Run(out, "segment", gate), jobs, scheduler=scheduler, progress=progress)
 
 
 @lru_cache(maxsize=1)
@@ -146,14 +194,3 @@ def _check_options(method: str | None, exports: Collection[str]) -> None:
         raise InputError(f"there is no export {unknown.pop()}, only {' and '.join(EXPORTS)}")
     if "dicom-seg" in exports:
         check_highdicom()
-
-
-def _check_pins(pins: Pins, path: str | Path | None, cases: Sequence[CaseFiles], out: Path) -> None:
-    if pins.ids == [""]:
-        if len(cases) > 1:
-            raise InputError(f"{path}: with several cases, the pins need an id column")
-        return
-    ids = {case.id for case in cases}
-    for name in pins.ids:
-        if name not in ids and not (out / name).is_dir():
-            raise InputError(f"{path}: it pins landmarks of {name}, but there is no such case")

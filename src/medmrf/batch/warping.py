@@ -5,10 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from medmrf.batch.origins import digest_of_image
 from medmrf.files.annotations.points import is_points_file, read_point_columns, read_points, write_points
-from medmrf.files.atomic import check_writable
+from medmrf.files.gate import Gate
 from medmrf.files.images.image_files import is_picture, read_image, read_labels, write_image
-from medmrf.files.stored.transforms import load_transform
+from medmrf.files.provenance import digest_of, read_record, stamped_digests
+from medmrf.files.stored.transforms import files_of_transform, load_transform
 from medmrf.imaging.image import Grid, Image
 from medmrf.registration.transform import looks_like_labels
 from medmrf.runtime.errors import InputError
@@ -23,15 +25,16 @@ def warp_file(
     labels: bool | None = None,
     fill: float = 0,
     series: str | None = None,
+    overwrite: bool = False,
 ) -> None:
     """Write `source` as it lies in the "fixed" or the "moving" image's world, given the results' folder."""
     if (side := to.strip().lower()) not in ("fixed", "moving"):
         raise InputError(f"--to must be fixed or moving, not {to!r}")
-    if source.exists() and target.exists() and source.samefile(target):
-        raise InputError(f"{target}: the output would replace the input")
     if is_points_file(source) and not is_points_file(target):
         raise InputError(f"{target}: points are written as .csv or .mrk.json")
-    check_writable(target, "file")
+    gate = Gate([source, *files_of_transform(folder)], overwrite=overwrite)
+    _check_not_registered(target, folder)
+    gate.check(target)
     transform = load_transform(folder)
     own, other = transform.moving_grid, transform.fixed_grid
     if side == "moving":
@@ -39,7 +42,8 @@ def warp_file(
     carry = transform.to_fixed if side == "fixed" else transform.to_moving
     if is_points_file(source):
         carried = carry(own.to_world(read_points(source, own)))
-        write_points(target, other.to_index(carried), other, read_point_columns(source))
+        with gate.file(target) as partial:
+            write_points(partial, other.to_index(carried), other, read_point_columns(source))
         return
     image = read_image(source, series=series)
     if labels is not False and is_picture(source):
@@ -54,7 +58,20 @@ def warp_file(
     if is_picture(target) and image.voxels.dtype in (np.uint8, np.uint16):
         top = np.iinfo(image.voxels.dtype).max
         warped = Image(np.rint(warped.voxels).clip(0, top).astype(image.voxels.dtype), warped.grid)
-    write_image(target, warped)
+    with gate.file(target) as partial:
+        write_image(partial, warped)
+
+
+def _check_not_registered(target: Path, transform: Path) -> None:
+    """The images that a transform was made from are its inputs too, wherever they lie by now."""
+    stored = read_record(transform if transform.is_dir() else transform.parent)
+    is_ours = target.is_file() and digest_of(target) in stamped_digests(target)
+    if (
+        target.is_file()
+        and not is_ours
+        and digest_of_image(target) in stored.get("origin", {}).get("contents", ())
+    ):
+        raise InputError(f"{target}: the output would replace an input of the registration; choose another")
 
 
 def _placed(image: Image, grid: Grid) -> Image:

@@ -2,11 +2,14 @@
 
 import atexit
 import gc
+import io
 import sys
+from collections import Counter
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 import medmrf
 from medmrf.batch.failures import explain
@@ -26,6 +29,20 @@ COMMANDS = (
     info.info,
 )
 
+
+class _Command(TyperCommand):
+    """Refuses an option that is given twice, where the parser would keep only the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = Counter(self.make_parser(ctx).parse_args(list(args))[2])
+        for option, count in given.items():
+            is_switch = getattr(option, "is_flag", False) and not option.secondary_opts
+            if count > 1 and not option.multiple and not is_switch:
+                names = " / ".join([*option.opts, *option.secondary_opts])
+                raise InputError(f"{names} is given {count} times, but takes one value")
+        return super().parse_args(ctx, args)
+
+
 # Plain help, because loading Rich to draw it would double the time it takes.
 app = typer.Typer(
     add_completion=False,
@@ -35,7 +52,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for _command in COMMANDS:
-    app.command()(_command)
+    app.command(cls=_Command)(_command)
 
 
 @app.callback(invoke_without_command=True)
@@ -52,6 +69,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     atexit.register(gc.freeze)
     # And several times while they are imported, in full collections that find nothing.
     gc.set_threshold(2000, 10, 100)
+    # A Windows console or pipe may know few letters. An escape for the others beats a crash after the work.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="medmrf")
     except (InputError, OSError, MemoryError) as error:

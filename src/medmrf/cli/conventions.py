@@ -31,7 +31,10 @@ Threads = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Overwrite = Annotated[
-    bool, typer.Option("--overwrite", help="Redo finished cases, and replace files that you have edited.")
+    bool, typer.Option("--overwrite", help="Redo finished cases, and replace edited files. Never an input.")
+]
+Replace = Annotated[
+    bool, typer.Option("--overwrite", help="Replace files that medmrf did not write, or that you edited.")
 ]
 Names = Annotated[
     str | None, typer.Option("--names", metavar="1=rv,2=myo", help="Name the values of the label maps.")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from medmrf.cli.conventions import Threads, working
+from medmrf.cli.conventions import Replace, Threads, working
 from medmrf.cli.outcomes import finish_scores, print_scores
 
 DEFAULT_FOLDER = "medmrf-demo"
@@ -22,6 +22,7 @@ def demo(
     out: Annotated[
         Path | None, typer.Option("--output", "-o", help=f"The folder to write. [default: {DEFAULT_FOLDER}]")
     ] = None,
+    overwrite: Replace = False,
     threads: Threads = None,
 ) -> None:
     """Try medmrf on phantoms that it draws itself.
@@ -38,7 +39,7 @@ def demo(
     with working(threads) as progress:
         from medmrf.demonstration import demo as run_demo
 
-        studies = run_demo(out, progress=progress)
+        studies = run_demo(out, overwrite=overwrite, progress=progress)
     for name, scores in studies.items():
         print(TITLES[name])
         print_scores(scores.only(PRINTED_MEASURES))

@@ -25,7 +25,8 @@ def finish_batch(records: Sequence["Record"], out: Path) -> None:
     )
     _list(
         [
-            f"{case.id} was not redone, because you edited {', '.join(case.edited)}; --overwrite redoes it"
+            f"{case.id} was not redone, because you edited {', '.join(case.edited)}; "
+            + (f"--unpin {case.id} redoes it" if case.edited == ("the pins",) else "--overwrite redoes it")
             for case in records
             if case.status == "kept"
         ]

@@ -1,7 +1,7 @@
 """`medmrf register`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -61,54 +61,39 @@ def register(
     picture and result.json into OUT, or into OUT/ID for a table.
     """
     with working(threads) as progress:
-        from medmrf.files.stored.transforms import read_start
-        from medmrf.files.tables.pairs import PairFiles
+        from medmrf.batch.registering import register_files, register_table
         from medmrf.files.tables.spreadsheets import is_table
         from medmrf.registration.options import RegistrationOptions
 
         options = RegistrationOptions(
             kind, metric, align, smoothness, penalty, polish, resolution_mm, field_spacing_mm, memory_gb
         )
-        first = read_start(start) if start else None
-        if moving is None:
-            from medmrf.batch.pairs import register_table
-            from medmrf.registration.transform import Transform
-
-            if not is_table(fixed):
-                raise InputError(f"{fixed}: give a moving image too, or a table of pairs")
-            if fixed_mask or moving_mask or fixed_series or moving_series:
-                raise InputError(
-                    "the masks and series of a table's pairs go in its columns, such as fixed_mask"
-                )
-            if isinstance(first, Transform):
-                raise InputError(
-                    f"{start}: a table of pairs can start only from an affine, such as its affine.tfm"
-                )
-            records = register_table(
-                fixed, out, options, start=first, overwrite=overwrite, scheduler=scheduler, progress=progress
-            )
-        else:
-            from medmrf.batch.lone_pair import register_files
-
+        shared: dict[str, Any] = {"start": start, "overwrite": overwrite, "progress": progress}
+        own: dict[str, Any] = {
+            "fixed_mask": fixed_mask,
+            "moving_mask": moving_mask,
+            "fixed_series": fixed_series,
+            "moving_series": moving_series,
+        }
+        if moving is not None:
             if scheduler:
                 raise InputError("--scheduler shares out a table of pairs, not a single pair")
-            pair = PairFiles(
-                "",
-                fixed,
-                moving,
-                fixed_mask,
-                moving_mask,
-                fixed_series=fixed_series,
-                moving_series=moving_series,
-            )
-            result = register_files(pair, out, options, start=first, overwrite=overwrite, progress=progress)
+            record = register_files(fixed, moving, out, options, **own, **shared)
+        elif not is_table(fixed):
+            raise InputError(f"{fixed}: give a moving image too, or a table of pairs")
+        elif any(own.values()):
+            raise InputError("the masks and series of a table's pairs go in its columns, such as fixed_mask")
+        else:
+            records = register_table(fixed, out, options, scheduler=scheduler, **shared)
     if moving is None:
         finish_batch(records, out)
         return
-    for reason in result["review_reasons"]:
-        say(f"Needs review: {reason}")
-    similarity, jacobian = result["similarity"], result["jacobian"]
-    print(
-        f"similarity {similarity['before']:.2f} to {similarity['after']:.2f}, "
-        f"Jacobian {jacobian['min']:.2f} to {jacobian['max']:.2f}: {out}"
+    if record.status == "reused":
+        say("The results were up to date; --overwrite registers again.")
+    if record.needs_review:
+        say(f"Needs review: {record.values['review_reasons']}")
+    figures = (
+        "similarity {similarity_before:.2f} to {similarity_after:.2f}, "
+        "Jacobian {jacobian_min:.2f} to {jacobian_max:.2f}"
     )
+    print(f"{figures.format_map(record.values)}: {out}")

@@ -5,11 +5,12 @@ from typing import Annotated
 
 import typer
 
-from medmrf.cli.conventions import Threads, working
+from medmrf.cli.conventions import Replace, Threads, working
 
 
 def report(
     out: Annotated[Path, typer.Argument(metavar="OUT", help="The results of `segment` or `register`.")],
+    overwrite: Replace = False,
     threads: Threads = None,
 ) -> None:
     """Write a page for reviewing results, worst first.
@@ -19,5 +20,5 @@ def report(
     with working(threads) as progress:
         from medmrf.review.page import write_report
 
-        page = write_report(out, progress=progress)
+        page = write_report(out, overwrite=overwrite, progress=progress)
     print(page)

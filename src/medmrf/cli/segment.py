@@ -18,8 +18,13 @@ def segment(
     model: Annotated[Path, typer.Option("--model", "-m", help="A model from `medmrf train`.")],
     out: Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")],
     pin: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Landmarks to hold in place, as the report saves them."),
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE", help="Landmarks to hold in place, as the report saves them. Repeatable."
+        ),
+    ] = None,
+    unpin: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Redo this case without its pins. Repeatable.")
     ] = None,
     exact: Annotated[bool, typer.Option("--exact", help="In 2D, search every position.")] = False,
     method: Annotated[
@@ -49,6 +54,7 @@ def segment(
             model,
             out,
             pins=pin,
+            unpin=unpin or (),
             exact=exact,
             method=method,
             series=series,

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from medmrf.cli.conventions import AsJson, Channel, Names, Threads, print_json, working
+from medmrf.cli.conventions import AsJson, Channel, Names, Replace, Threads, print_json, working
 from medmrf.cli.outcomes import finish_scores, print_scores
 
 
@@ -46,6 +46,7 @@ def train(
     folds: Annotated[
         int | None, typer.Option(min=2, metavar="K", help="Also print scores from K-fold cross-validation.")
     ] = None,
+    overwrite: Replace = False,
     as_json: AsJson = False,
     threads: Threads = None,
 ) -> None:
@@ -62,7 +63,14 @@ def train(
 
         options = TrainingOptions(seed=seed, steps=steps, svm_c=svm_c, open_structures=curves, **given)
         model, scores = train_files(
-            table, out, options, names=names, channel=channel, folds=folds, progress=progress
+            table,
+            out,
+            options,
+            names=names,
+            channel=channel,
+            folds=folds,
+            overwrite=overwrite,
+            progress=progress,
         )
     if as_json:
         validated = scores.as_dict() if scores else {}

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from medmrf.cli.conventions import Threads, working
+from medmrf.cli.conventions import Replace, Threads, working
 
 
 def warp(
@@ -21,11 +21,12 @@ def warp(
     series: Annotated[
         str | None, typer.Option(metavar="NAME", help="The series of a DICOM folder, or volume of a 4D file.")
     ] = None,
+    overwrite: Replace = False,
     threads: Threads = None,
 ) -> None:
     """Carry an image, a label map or points through a registration, in either direction."""
     with working(threads):
         from medmrf.batch.warping import warp_file
 
-        warp_file(source, transform, to, out, labels=labels, fill=fill, series=series)
+        warp_file(source, transform, to, out, labels=labels, fill=fill, series=series, overwrite=overwrite)
     print(out)

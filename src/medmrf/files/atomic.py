@@ -32,24 +32,39 @@ def replacing_file(path: str | Path) -> Iterator[Path]:
 
 
 @contextmanager
-def replacing_folder(path: str | Path) -> Iterator[Path]:
-    """Yield an empty folder that takes the place of `path`, and of all it holds, if the block succeeds."""
+def staging_folder(path: Path, *, inside: bool = False) -> Iterator[Path]:
+    """Yield an empty, hidden folder beside or inside `path`, and delete what is left of it afterwards."""
     with _writing(path):
-        target = Path(path).resolve()
+        target = path.resolve()
         if target.exists() and not target.is_dir():
             raise InputError(f"{path}: cannot be written: it is not a folder")
-        partial = _partial_beside(target)
+        partial = _partial_beside(target / "results" if inside else target)
         partial.mkdir()
-        replaced = target.with_name(REPLACED + target.name)
         try:
             yield partial
-            _settle(replaced)
-            if target.exists():
-                target.rename(replaced)
-            partial.rename(target)
         finally:
-            _settle(replaced)
             shutil.rmtree(partial, ignore_errors=True)
+
+
+def swap_folder(partial: Path, path: Path) -> None:
+    """Put a staged folder in the place of `path`, and of all that it holds."""
+    target = path.resolve()
+    replaced = target.with_name(REPLACED + target.name)
+    try:
+        _settle(replaced)
+        if target.exists():
+            target.rename(replaced)
+        partial.rename(target)
+    finally:
+        _settle(replaced)
+
+
+@contextmanager
+def replacing_folder(path: str | Path) -> Iterator[Path]:
+    """Yield an empty folder that takes the place of `path`, and of all it holds, if the block succeeds."""
+    with staging_folder(Path(path)) as partial:
+        yield partial
+        swap_folder(partial, Path(path))
 
 
 def recover(folder: str | Path) -> None:
@@ -81,6 +96,13 @@ def _writing(path: str | Path) -> Iterator[None]:
         # Inside a folder that is being replaced, users know the file by its final name.
         shown = PARTIAL.sub("", str(path))
         raise InputError(f"{shown}: cannot be written: {error.strerror or error}") from error
+    except InputError as error:
+        # A writer knows only the temporary path, which is absolute and follows links.
+        folder = f"{Path(path).resolve().parent}{os.sep}"
+        temporary = f"{re.escape(folder)}({PARTIAL.pattern})?{re.escape(Path(path).resolve().name)}"
+        if PARTIAL.search(str(error)) or "cannot be written" in str(error):
+            error.args = (PARTIAL.sub("", re.sub(temporary, lambda _: str(path), str(error))),)
+        raise
 
 
 def _partial_beside(target: Path) -> Path:

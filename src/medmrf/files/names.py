@@ -10,7 +10,7 @@ from medmrf.runtime.errors import InputError
 
 # Windows forbids these characters and device names in a file's name.
 FORBIDDEN = re.compile(r'[<>:"/\\|?*\x00-\x1f]')
-DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+DEVICE = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[\d¹²³]) *(\..*)?", re.IGNORECASE)
 # File systems allow 255 bytes, which must also hold an ending and a temporary prefix.
 MAX_NAME_BYTES = 200
 
@@ -38,6 +38,12 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
+def case_folder(out: Path, case_id: str) -> Path:
+    """Return where a case's results lie: under its ID, changed only where Windows could not hold that."""
+    safe = safe_name(case_id)
+    return out / (case_id if safe != case_id and (out / case_id).is_dir() else safe)
+
+
 def check_ids(ids: Iterable[tuple[str, str]]) -> None:
     """Refuse IDs that cannot each have a folder. Each comes with the place that gave it."""
     seen: dict[str, tuple[str, str]] = {}
@@ -46,11 +52,12 @@ def check_ids(ids: Iterable[tuple[str, str]]) -> None:
             raise InputError(f"{where}: the ID {name!r} holds a path separator or starts with a dot")
         if not 0 < len(name.encode(errors="replace")) <= MAX_NAME_BYTES:
             raise InputError(f"{where}: an ID must have from 1 to {MAX_NAME_BYTES} bytes")
-        if folded(name) in seen:
-            other, place = seen[folded(name)]
-            clash = "repeats" if other == name else f"differs only in letter case from {other!r}"
+        if (key := folded(safe_name(name))) in seen:
+            other, place = seen[key]
+            how = "letter case" if folded(other) == folded(name) else "signs that no file's name can hold"
+            clash = "repeats" if other == name else f"differs only in {how} from {other!r}"
             raise InputError(f"{where}: the ID {name!r} {clash} ({place}); give each row its own id")
-        seen[folded(name)] = name, where
+        seen[key] = name, where
 
 
 def path_in(row: Row, column: str, folder: Path) -> Path | None:

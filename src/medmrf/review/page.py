@@ -13,12 +13,15 @@ from typing import Any
 from urllib.parse import quote
 
 import medmrf
-from medmrf.batch.records import Kind, Record, edited_files, pair_values, read_run
+from medmrf.batch.records import Kind, Record, pair_values, read_run
 from medmrf.batch.scoring import saved_scores
+from medmrf.batch.summary import refresh_summary
 from medmrf.evaluation.scores import OVERLAPS, shown
-from medmrf.files.atomic import replacing_file, replacing_folder
+from medmrf.files.gate import Gate
 from medmrf.files.jsontext import to_json
+from medmrf.files.names import case_folder
 from medmrf.files.overlays.drawing import COLOURS, read_views, truth_paths_file
+from medmrf.files.provenance import edited_files
 from medmrf.files.stored.outlines import RESULT_FILE, read_result
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
@@ -42,15 +45,18 @@ LISTED_VALUES = {
 }
 
 
-def write_report(out: str | Path, *, progress: Progress = unwatched) -> Path:
+def write_report(out: str | Path, *, overwrite: bool = False, progress: Progress = unwatched) -> Path:
     """Write the review page for the results of `segment` or `register`, and return its path."""
     from jinja2 import Environment, PackageLoader
 
     out = Path(out)
+    refresh_summary(out)
     kind, records, folders = _results_in(out)
+    gate = Gate(overwrite=overwrite, recognises=_is_unstamped_report)
+    gate.check(out / PAGE_FILE)
     scores = saved_scores(out)
     cases = []
-    with replacing_folder(out / DETAILS_FOLDER) as scripts:
+    with gate.folder(out / DETAILS_FOLDER) as scripts:
         for done, (record, folder) in enumerate(zip(records, folders, strict=True), 1):
             cases.append(_write_case(record, folder, kind, scores.get(record.id, {}), out, scripts))
             progress("Writing the report", done, len(records))
@@ -66,20 +72,32 @@ def write_report(out: str | Path, *, progress: Progress = unwatched) -> Path:
     templates = Environment(loader=PackageLoader("medmrf.review"), autoescape=True)
     templates.policies.update({"json.dumps_function": to_json, "json.dumps_kwargs": {}})
     page = templates.get_template("report.html").render(
-        study=study, title=out.resolve().name, version=medmrf.__version__
+        study=study, title=_name_of(out), version=medmrf.__version__
     )
-    with replacing_file(out / PAGE_FILE) as partial:
+    with gate.file(out / PAGE_FILE) as partial:
         partial.write_text(page, encoding="utf-8", errors="replace")
     return out / PAGE_FILE
 
 
+def _name_of(out: Path) -> str:
+    """Only the name that the user typed may stand on the page, and not that of a link's target."""
+    return out.name if out.name.strip(".") else "results"
+
+
+def _is_unstamped_report(path: Path) -> bool:
+    """Release 0.1.0 kept no digest of the page and its scripts."""
+    with path.open("rb") as file:
+        start = file.read(1024)
+    return start.startswith(b"receiveCase(") or " · medmrf</title>".encode() in start
+
+
 def _results_in(out: Path) -> tuple[Kind, list[Record], list[Path]]:
     if (out / RESULT_FILE).exists() and "jacobian" in (result := read_result(out)):
-        return "register", [Record(out.resolve().name, "done", "", pair_values(result))], [out]
+        return "register", [Record(_name_of(out), "done", "", pair_values(result))], [out]
     kind, records = read_run(out)
     if kind is None:
         raise InputError(f"{out}: there are no results of `medmrf segment` or `medmrf register` in it")
-    return kind, records, [out / record.id for record in records]
+    return kind, records, [case_folder(out, record.id) for record in records]
 
 
 def _write_case(
@@ -100,7 +118,7 @@ def _write_case(
         if scores and truth_paths_file(folder).exists():
             details["truth"] = json.loads(truth_paths_file(folder).read_bytes())
         entry |= {
-            "folder": "" if folder == out else f"{quote(record.id, errors='surrogateescape')}/",
+            "folder": "" if folder == out else f"{quote(folder.name, errors='surrogateescape')}/",
             "reasons": result.get("review_reasons", []),
             "edited": edited_files(folder),
             "outdated": record.status == "kept",

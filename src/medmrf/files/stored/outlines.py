@@ -9,12 +9,14 @@ import numpy as np
 
 from medmrf.files.annotations.points import read_landmarks, write_landmarks
 from medmrf.files.annotations.truth import read_labels_on, read_mask
-from medmrf.files.images.image_files import ENDINGS, output_suffix, stem_of, write_image
+from medmrf.files.images.image_files import ENDINGS, output_suffix, read_grid, stem_of, write_image
 from medmrf.files.jsontext import to_json
 from medmrf.files.names import distinct_names, safe_name
+from medmrf.files.provenance import read_json
 from medmrf.files.reading import reading
 from medmrf.imaging.image import Grid, Image
 from medmrf.runtime.arrays import Bools, Floats
+from medmrf.runtime.errors import InputError
 from medmrf.segmentation.outline import Outline, Stage
 
 FORMAT_VERSION = 1
@@ -54,7 +56,7 @@ def write_result(
     folder: Path, outline: Outline, seconds: float, pins: Mapping[tuple[str, int], Floats]
 ) -> dict[str, Any]:
     """Write `result.json`, and return the outline's row of the summary."""
-    unit, sizes = structure_sizes(outline)
+    unit, sizes = structure_sizes(outline.masks, outline.grid)
     result = {
         "format": "medmrf-outline",
         "format_version": FORMAT_VERSION,
@@ -69,6 +71,7 @@ def write_result(
         "label_values": outline.label_values,
         "sizes": sizes,
         "size_unit": unit,
+        "grid": {"size": outline.grid.shape[::-1], "spacing": outline.grid.spacing[::-1]},
         "pins": [
             {"structure": structure, "index": index, **dict(zip("xyz", position[::-1], strict=False))}
             for (structure, index), position in pins.items()
@@ -82,18 +85,46 @@ def write_result(
         "confidence": round(float(outline.confidence), 4),
         "gap": float(f"{outline.search.gap:.3g}"),
         "seconds": round(seconds, 3),
-        **{f"{structure}_{unit}": round(size, 3) for structure, size in sizes.items()},
+        **_size_cells(unit, sizes),
     }
 
 
-def structure_sizes(outline: Outline) -> tuple[str, dict[str, float]]:
+def corrected_sizes(folder: Path, edited: Collection[str]) -> dict[str, float | None]:
+    """Return the summary's sizes as the edited masks give them. What cannot be measured is left empty."""
+    if not any(name.startswith(("masks/", "labels.")) for name in edited):
+        return {}
+    result = read_json(folder / RESULT_FILE)
+    unit, names = result.get("size_unit", ""), list(result.get("sizes", ()))
+    try:
+        files = OutlineFiles.find(folder)
+        masks = files.load_masks(grid := _grid_of(files, result, edited), edited)
+    except (InputError, StopIteration):
+        return _size_cells(unit, dict.fromkeys(names))
+    found_unit, sizes = structure_sizes(masks, grid)
+    sizes = sizes if found_unit == unit else {}
+    return _size_cells(unit, dict(zip(names, map(sizes.get, distinct_names(names)), strict=True)))
+
+
+def _grid_of(files: "OutlineFiles", result: Mapping[str, Any], edited: Collection[str]) -> Grid:
+    """A picture holds no spacing, so that comes from the result."""
+    unedited_first = sorted(files.masks.values(), key=lambda mask: f"masks/{mask.name}" in edited)
+    grid = read_grid(next(iter(unedited_first)))
+    if grid.has_spacing or "grid" not in result or result["size_unit"] in ("px", "voxels"):
+        return grid
+    return Grid.upright(result["grid"]["size"][::-1], result["grid"]["spacing"][::-1])
+
+
+def _size_cells(unit: str, sizes: Mapping[str, float | None]) -> dict[str, float | None]:
+    return {f"{name}_{unit}": None if size is None else round(size, 3) for name, size in sizes.items()}
+
+
+def structure_sizes(masks: Mapping[str, Bools], grid: Grid) -> tuple[str, dict[str, float]]:
     """Return a unit, and each mask's volume or area in it."""
-    grid = outline.grid
     if not grid.has_spacing:
         unit, each = "px" if grid.ndim == 2 else "voxels", 1.0
     else:
         unit, each = ("mm2", grid.voxel_size) if grid.ndim == 2 else ("ml", grid.voxel_size / CUBIC_MM_IN_ML)
-    return unit, {name: float(np.count_nonzero(mask) * each) for name, mask in outline.masks.items()}
+    return unit, {name: float(np.count_nonzero(mask) * each) for name, mask in masks.items()}
 
 
 def read_result(folder: Path) -> dict[str, Any]:
@@ -128,16 +159,19 @@ class OutlineFiles(NamedTuple):
         return cls(folder, structures, ordered, values)
 
     def load(self, grid: Grid, edited: Collection[str] = ()) -> StoredOutline:
-        """Read the outline. A label map that is among the `edited` files outranks the masks that are not."""
         points = self.folder / "landmarks.csv"
         landmarks = read_landmarks(points, grid) if points.exists() else {}
+        return StoredOutline(landmarks, self.load_masks(grid, edited), self.label_values)
+
+    def load_masks(self, grid: Grid, edited: Collection[str] = ()) -> dict[str, Bools]:
+        """A label map that is among the `edited` files outranks the masks that are not."""
         masks = {name: read_mask(path, grid) for name, path in self.masks.items()}
         for path in _images(self.folder, "labels.*"):
             if path.name in edited:
                 labels = read_labels_on(path, grid).voxels
                 corrected = {name for name, mask in self.masks.items() if f"masks/{mask.name}" in edited}
                 masks |= {n: labels == value for n, value in self.label_values.items() if n not in corrected}
-        return StoredOutline(landmarks, masks, self.label_values)
+        return masks
 
 
 def _images(folder: Path, pattern: str) -> list[Path]:

@@ -20,6 +20,7 @@ from medmrf.runtime.errors import InputError
 
 FORMAT, FORMAT_VERSION = "medmrf-transform", 1
 RESULT_FILE, FIELD_FILE, AFFINE_FILE = "result.json", "field.nrrd", "affine.tfm"
+TRANSFORM_FILES = (RESULT_FILE, FIELD_FILE, AFFINE_FILE)
 GRIDS = ("fixed_grid", "moving_grid", "field_grid")
 ITK_TRANSFORM_ENDINGS = (".tfm", ".txt", ".mat", ".h5", ".hdf5")
 
@@ -74,6 +75,14 @@ def load_transform(path: str | Path) -> Transform:
         affine = checked_affine(result["affine"], fixed.ndim, "its affine")
     with reading(folder / FIELD_FILE, "a displacement field"):
         return Transform(fixed, moving, affine, field_grid, _read_field(folder / FIELD_FILE, field_grid))
+
+
+def files_of_transform(path: Path) -> list[Path]:
+    """Return the files that a transform is read from."""
+    if not path.is_dir() and path.name not in (RESULT_FILE, FIELD_FILE):
+        return [path]
+    folder = path if path.is_dir() else path.parent
+    return [folder / name for name in TRANSFORM_FILES if (folder / name).exists()]
 
 
 def read_start(path: str | Path) -> Transform | Floats:
