@@ -15,7 +15,8 @@ LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127
 @contextmanager
 def python(*arguments):
     """Run Python beside the block, and kill it at the end."""
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "DASK_LOGGING__DISTRIBUTED": "error"}
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"PYTHONPATH": path, "DASK_LOGGING__DISTRIBUTED": "error"}
     with subprocess.Popen([sys.executable, *map(str, arguments)], env=environment) as process:
         try:
             yield process

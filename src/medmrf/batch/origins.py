@@ -11,9 +11,13 @@ from typing import Any
 from medmrf.files.images.folders import has_dicom_mark
 from medmrf.files.images.image_files import format_of
 from medmrf.files.provenance import digest_of, digest_of_values, files_read
+from medmrf.runtime.errors import InputError
 
 
 def contents_of(paths: Sequence[Path]) -> list[list[str]]:
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path}: there is no such file or folder")
     return [[digest_of(file) for file in files_read(path)] for path in paths]
 
 
@@ -49,7 +53,7 @@ class Origin:
             if is_same_person and set(earlier["places"]) & set(self.places(out)):
                 return False
             return not set(_each(contents_of(self.images))) >= set(earlier["contents"])
-        except OSError:  # An image that cannot be read replaces nothing.
+        except (OSError, InputError):  # An image that cannot be read replaces nothing.
             return False
 
     def _who(self) -> list[str]:

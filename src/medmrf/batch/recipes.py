@@ -33,7 +33,7 @@ def read_recipe(folder: Path) -> dict[str, Any]:
         recipe = rebuilt(stored["recipe"], base)
         missing = set(wanted)
         for image in _images(recipe):
-            with suppress(OSError):
+            with suppress(OSError, InputError):
                 missing.discard(digest_of_image(image))
                 problem = "has changed since this result was made"
         if not missing:
