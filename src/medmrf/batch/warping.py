@@ -51,6 +51,7 @@ def warp_file(
         with suppress(InputError):
             indices = read_labels(source)
             image = indices if labels or looks_like_labels(indices.voxels) else image
+    labels = looks_like_labels(image.voxels) if labels is None else labels
     try:
         warped = carry(_placed(image, own), labels=labels, fill=fill)
     except InputError as error:
@@ -71,7 +72,7 @@ def _check_not_registered(target: Path, transform: Path) -> None:
         and not is_ours
         and digest_of_image(target) in stored.get("origin", {}).get("contents", ())
     ):
-        raise InputError(f"{target}: the output would replace an input of the registration; choose another")
+        raise InputError(f"{target}: the output would replace this input of the registration; choose another")
 
 
 def _placed(image: Image, grid: Grid) -> Image:
