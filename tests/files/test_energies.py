@@ -39,6 +39,10 @@ ARRAYS = {
         ("a.UAI.GZ", gzip.compress(MODEL.encode())),
         ("a.uai", MODEL.replace("\n", "\r\n").replace(" ", "\t").encode("utf-8-sig")),
         ("a.uai", " ".join(MODEL.replace("MARKOV", "bayes").split()).encode()),
+        (
+            "a.uai",
+            ("# 25 °C, 3 nodes\n" + MODEL.replace("\n", "# 1 2 # x\n") + "# the end").encode("latin-1"),
+        ),
     ],
 )
 def test_a_uai_value_costs_its_negative_logarithm(tmp_path, name, content, piece_length, monkeypatch):
@@ -117,11 +121,12 @@ def test_a_cut_file_is_refused(tmp_path, name):
     np.savez_compressed(tmp_path / "a.npz", **ARRAYS)
     (tmp_path / "a.uai.gz").write_bytes(gzip.compress(MODEL.encode()))
     (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-30])
-    with pytest.raises(InputError, match="truncated"):
+    with pytest.raises(InputError, match="cut short"):
         read_energy(tmp_path / name)
 
 
-@pytest.mark.parametrize(("name", "cause"), [("absent.uai", "No such file"), ("a.txt", "must end in")])
+@pytest.mark.parametrize(("name", "cause"), [("absent.uai", "no such file"), ("a.txt", "must end in")])
 def test_a_wrong_name_is_refused(tmp_path, name, cause):
+    (tmp_path / "a.txt").touch()
     with pytest.raises(InputError, match=cause):
         read_energy(tmp_path / name)

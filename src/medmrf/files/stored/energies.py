@@ -1,17 +1,21 @@
 """Energies from UAI models (.uai, .uai.gz) and from NumPy archives (.npz)."""
 
 import gzip
+import itertools
 import math
 import os
+import re
 import zipfile
-import zlib
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from pathlib import Path
 from typing import TextIO
 
 import numpy as np
 
+from medmrf.files.npy import declared_shape
+from medmrf.files.reading import reading
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.factors import CliqueTable
 from medmrf.mrf.pairwise import Table
@@ -24,28 +28,34 @@ MEMORY_LIMIT_BYTES = 2 * 2**30
 NUMBERS_A_FACTOR = 32
 # Text is parsed in pieces of this many characters, so that a header is judged before the rest is read.
 PIECE_LENGTH = 2**18
+COMMENT = re.compile(r"#.*")
 NPZ_ARRAYS = ("unary", "edges", "weights", "pairwise")
 
 
 def read_energy(path: str | os.PathLike[str]) -> Energy:
-    """Read an energy. A UAI factor value p is the cost −ln p, so zero forbids a choice."""
+    """Read an energy from a file.
+
+    Parameters
+    ----------
+    path : str or Path
+        A `.uai`, `.uai.gz` or `.npz` file. A UAI factor's value p is the cost −ln p, so zero forbids a
+        choice, and `#` starts a comment.
+
+    Returns
+    -------
+    Energy
+    """
     path = Path(path)
     name = path.name.lower()
-    try:
+    with reading(path, "an energy"):
         if name.endswith(".npz"):
             return _read_npz(path)
-        if name.endswith((".uai", ".uai.gz")):
-            with (gzip.open if name.endswith(".gz") else open)(path, "rt", encoding="utf-8-sig") as text:
-                return _read_uai(text)
-        raise InputError("the name of an energy file must end in .uai, .uai.gz or .npz")
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: not plain text in UTF-8 or ASCII") from error
-    except (EOFError, ValueError, zlib.error, zipfile.BadZipFile, gzip.BadGzipFile) as error:
-        raise InputError(f"{path}: the file is truncated or damaged ({error})") from error
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror or error}") from error
+        if not name.endswith((".uai", ".uai.gz")):
+            raise InputError("the name of an energy file must end in .uai, .uai.gz or .npz")
+        opener = gzip.open if name.endswith(".gz") else open
+        # Only comments may hold more than ASCII, in whatever encoding.
+        with opener(path, "rt", encoding="utf-8-sig", errors="replace") as text:
+            return _read_uai(text)
 
 
 def _check_memory(numbers: int) -> None:
@@ -56,24 +66,33 @@ def _check_memory(numbers: int) -> None:
         )
 
 
+def _words(text: TextIO) -> Iterator[list[str]]:
+    """Yield the words of a text without its comments, a piece at a time."""
+    unfinished = ""
+    while piece := text.read(PIECE_LENGTH):
+        lines, newline, last = (unfinished + piece).rpartition("\n")
+        last, in_comment, _ = last.partition("#")
+        words = (COMMENT.sub("", lines) + newline + last).split()
+        unfinished = in_comment or (words.pop() if last[-1:].strip() else "")
+        if len(unfinished) > PIECE_LENGTH:
+            raise InputError(f"{unfinished[:20]!r}… is not a number")
+        if words:
+            yield words
+    if unfinished.strip("#"):
+        yield [unfinished]
+
+
 class _Numbers:
     """The numbers of a text, in order."""
 
-    def __init__(self, text: TextIO, beginning: str) -> None:
-        self._text, self._unparsed = text, beginning
+    def __init__(self, words: Iterable[list[str]]) -> None:
+        self._pieces = map(_parsed, filter(None, words))
         self._ready: Floats = np.empty(0)
 
     def has_more(self) -> bool:
-        while len(self._ready) == 0:
-            piece = self._text.read(PIECE_LENGTH)
-            if not piece and not self._unparsed:
-                return False
-            words = (self._unparsed + piece).split()
-            self._unparsed = words.pop() if piece and not piece[-1].isspace() else ""
-            if len(self._unparsed) > PIECE_LENGTH:
-                raise InputError(f"{self._unparsed[:20]!r}… is not a number")
-            self._ready = _parsed(words)
-        return True
+        if len(self._ready) == 0:
+            self._ready = next(self._pieces, self._ready)
+        return len(self._ready) > 0
 
     def take(self, count: int, what: str) -> Floats:
         parts = [self._ready[:0]]
@@ -105,12 +124,12 @@ def _parsed(words: list[str]) -> Floats:
 
 
 def _read_uai(text: TextIO) -> Energy:
-    beginning = text.read(PIECE_LENGTH).lstrip()
-    kind = beginning.split(maxsplit=1)[0] if beginning else ""
+    pieces = _words(text)
+    kind, *beginning = next(pieces, [""])
     if kind.upper() not in ("MARKOV", "BAYES"):
         found = f"not {kind[:20]!r}" if kind else "but the file is empty"
         raise InputError(f"a UAI model begins with MARKOV or BAYES, {found}")
-    numbers = _Numbers(text, beginning[len(kind) :])
+    numbers = _Numbers(itertools.chain([beginning], pieces))
     label_counts, scopes = _read_uai_header(numbers)
     offsets = np.cumsum([0, *label_counts])
     unary = np.zeros(offsets[-1])
@@ -174,7 +193,7 @@ def _read_npz(path: Path) -> Energy:
         missing = [name for name in NPZ_ARRAYS if f"{name}.npy" not in archive.namelist()]
         if missing:
             raise InputError(f"no array is named {missing[0]}; an energy needs {', '.join(NPZ_ARRAYS)}")
-        _check_memory(sum(_declared_size(archive, name) for name in NPZ_ARRAYS))
+        _check_memory(sum(abs(math.prod(declared_shape(archive, f"{name}.npy"))) for name in NPZ_ARRAYS))
         unary, edges, weights, table = (
             np.lib.format.read_array(archive.open(f"{name}.npy")) for name in NPZ_ARRAYS
         )
@@ -183,13 +202,3 @@ def _read_npz(path: Path) -> Energy:
     if unary.ndim == 2 and table.shape[-2:] != (unary.shape[1],) * 2:
         raise InputError(f"pairwise has shape {table.shape}, but unary has {unary.shape[1]} labels")
     return Energy(unary, Table(edges, table, weights))
-
-
-def _declared_size(archive: zipfile.ZipFile, name: str) -> int:
-    with archive.open(f"{name}.npy") as member:
-        is_short = np.lib.format.read_magic(member) == (1, 0)
-        read = np.lib.format.read_array_header_1_0 if is_short else np.lib.format.read_array_header_2_0
-        shape, _, dtype = read(member)
-    if dtype.kind not in "biuf":
-        raise InputError(f"{name} must hold real numbers, not {dtype}")
-    return abs(math.prod(shape))
