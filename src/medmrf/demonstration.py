@@ -12,11 +12,11 @@ from medmrf.batch.segmenting import segment_files
 from medmrf.evaluation.scores import Scores
 from medmrf.files.annotations.points import write_landmarks, write_points
 from medmrf.files.atomic import check_writable
-from medmrf.files.gate import Gate, NotOurs
 from medmrf.files.images.image_files import write_image
-from medmrf.files.provenance import read_record
 from medmrf.files.stored.models import save_model
 from medmrf.files.tables.spreadsheets import write_table
+from medmrf.files.writing.gate import Gate, NotOurs
+from medmrf.files.writing.provenance import read_record
 from medmrf.imaging.case import Case
 from medmrf.imaging.image import Image
 from medmrf.registration.phantoms import deformed_pair

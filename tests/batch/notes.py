@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from medmrf.batch.jobs import Job
+from medmrf.batch.running.jobs import Job
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@ import pytest
 from pydicom import dcmread
 from pydicom.data import get_testdata_file
 
-from medmrf.batch.recipes import read_recipe
+from medmrf.batch.results.recipes import read_recipe
 from medmrf.batch.segmenting import segment_files
 from medmrf.cli.app import main
 from medmrf.files.tables.cases import CaseFiles

@@ -7,17 +7,17 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-from medmrf.batch.origins import Origin, stored_places
-from medmrf.batch.records import read_run
-from medmrf.batch.rows import files_named
-from medmrf.batch.runs import RESERVED_NAMES
+from medmrf.batch.results.origins import Origin, stored_places
+from medmrf.batch.results.records import read_run
+from medmrf.batch.results.rows import files_named
+from medmrf.batch.running.runs import RESERVED_NAMES
 from medmrf.files.images.folders import has_dicom_mark
 from medmrf.files.images.image_files import format_of, stem_of
 from medmrf.files.names import case_folder, check_ids, folded, safe_name
-from medmrf.files.provenance import read_record
 from medmrf.files.tables.cases import CaseFiles, read_case_table
 from medmrf.files.tables.datasets import is_dataset
 from medmrf.files.tables.spreadsheets import is_table
+from medmrf.files.writing.provenance import read_record
 
 
 def source_of(case: CaseFiles) -> str:

@@ -1,29 +1,39 @@
 """Registering one pair, or the pairs of a table, from files to files."""
 
-from collections.abc import Mapping
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from medmrf.batch.jobs import Job, Run
-from medmrf.batch.one_pair import pair_memory_bytes, register_pair
-from medmrf.batch.origins import Origin
-from medmrf.batch.records import Record, pair_values
-from medmrf.batch.rows import described, files_named, paths_in
-from medmrf.batch.runs import run_alone, run_jobs
-from medmrf.files.gate import Gate
-from medmrf.files.locks import locked
-from medmrf.files.stored.transforms import TRANSFORM_FILES, files_of_transform, read_start
+from medmrf.batch.results.origins import Origin
+from medmrf.batch.results.records import Record, pair_values
+from medmrf.batch.results.rows import described, files_named, paths_in
+from medmrf.batch.running.jobs import Job, Run
+from medmrf.batch.running.runs import run_alone, run_jobs
+from medmrf.files.annotations.truth import read_mask
+from medmrf.files.images.image_files import output_suffix, read_grid, read_image
+from medmrf.files.stored.registrations import REGISTRATION_FILES, write_registration
+from medmrf.files.stored.transforms import files_of_transform, read_start
 from medmrf.files.tables.pairs import PairFiles, read_pair_table
+from medmrf.files.writing.gate import Gate
+from medmrf.files.writing.locks import locked
+from medmrf.imaging.image import Grid, Image
+from medmrf.registration.inputs import check_grids
+from medmrf.registration.memory import check_memory, memory_bytes
 from medmrf.registration.options import RegistrationOptions
+from medmrf.registration.register import register
 from medmrf.registration.transform import Transform
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
+from medmrf.runtime.threads import map_in_threads
 
-MAPS = ("warped.nii.gz", "warped.png", "jacobian.nii.gz", "uncertainty.nii.gz", "before_after.png")
+SIDES = ("fixed", "moving")
 
 
 def register_files(
@@ -73,7 +83,7 @@ def register_files(
     job = PairJob.of(pair, options, start)
     gate = Gate([*paths_in(pair), *job.reads], overwrite=overwrite)
     with locked(out):
-        gate.check_folder(out, [*TRANSFORM_FILES, *MAPS])
+        gate.check_folder(out, REGISTRATION_FILES)
         return run_alone(Run(out, "register", gate), job, progress)
 
 
@@ -151,8 +161,46 @@ class PairJob(Job):
         return given, pair.fixed_series, pair.moving_series, self.options, matrix
 
     def memory_bytes(self) -> int:
-        return pair_memory_bytes(self.pair, self.options)
+        return memory_bytes(*self._checked_grids(), self.options)
 
     def perform(self, folder: Path, progress: Progress) -> Mapping[str, Any]:
+        pair, began = self.pair, time.perf_counter()
         start = read_start(self.start) if isinstance(self.start, Path) else self.start
-        return pair_values(register_pair(self.pair, folder, self.options, start=start, progress=progress))
+        grids = self._checked_grids()
+        with _naming(pair):
+            check_memory(*grids, self.options)
+            fixed, moving = map_in_threads(partial(_read_side, pair), SIDES)
+            masks: dict[str, Any] = {
+                f"{side}_mask": read_mask(path, image.grid)
+                for side, image in zip(SIDES, (fixed, moving), strict=True)
+                if (path := getattr(pair, f"{side}_mask"))
+            }
+            transform = register(fixed, moving, self.options, **masks, start=start, progress=progress)
+        progress("writing", 0, 1)
+        result = write_registration(folder, transform, fixed, moving, output_suffix(pair.fixed, fixed.ndim))
+        progress("writing", 1, 1)
+        # The seconds stay out of result.json, so that every run writes the same.
+        return pair_values(result | {"seconds": time.perf_counter() - began})
+
+    def _checked_grids(self) -> tuple[Grid, Grid]:
+        pair = self.pair
+        fixed = read_grid(pair.fixed, series=pair.fixed_series)
+        moving = read_grid(pair.moving, series=pair.moving_series)
+        with _naming(pair):
+            check_grids(fixed, moving, self.options)
+        return fixed, moving
+
+
+def _read_side(pair: PairFiles, side: str) -> Image:
+    return read_image(getattr(pair, side), series=getattr(pair, f"{side}_series"))
+
+
+@contextmanager
+def _naming(pair: PairFiles) -> Iterator[None]:
+    """Name the pair in an error that names none of its files."""
+    try:
+        yield
+    except InputError as error:
+        if any(str(path) in str(error) for path in paths_in(pair)):
+            raise
+        raise InputError(f"{pair.moving} to {pair.fixed}: {error}") from error

@@ -6,21 +6,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from medmrf.batch.failures import explain
-from medmrf.batch.records import read_run
-from medmrf.batch.rows import described, files_named
-from medmrf.batch.summary import refresh_summary
+from medmrf.batch.results.records import read_run
+from medmrf.batch.results.rows import described, files_named
+from medmrf.batch.results.summary import refresh_summary
+from medmrf.batch.running.failures import explain
 from medmrf.evaluation.outlines import Vocabulary, collect, score_case
 from medmrf.evaluation.scores import WHOLE_CASE, CaseScores, Scores
-from medmrf.files.gate import Gate
 from medmrf.files.jsontext import to_json
 from medmrf.files.names import case_folder
 from medmrf.files.overlays.drawing import write_truth_paths
-from medmrf.files.provenance import digest_of, edited_files, read_json, read_record
 from medmrf.files.stored.outlines import OutlineFiles, read_result
 from medmrf.files.tables.cases import CaseFiles, read_case_table
 from medmrf.files.tables.pairs import PairFiles, is_pair_table, read_pair_table
 from medmrf.files.tables.spreadsheets import write_table
+from medmrf.files.writing.gate import Gate
+from medmrf.files.writing.provenance import digest_of, edited_files, read_json, read_record
 from medmrf.imaging.case import Case
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
@@ -167,7 +167,7 @@ def _readable(cases: Iterator[CaseFiles]) -> Iterator[Case]:
 
 
 def _score_pair(pair: PairFiles, out: Path, errors: Mapping[str, str]) -> CaseScores:
-    from medmrf.batch.one_pair import score_pair
+    from medmrf.batch.pair_scoring import score_pair
 
     if pair.id in errors or not case_folder(out, pair.id).is_dir():
         return CaseScores(pair.id, failure=errors.get(pair.id, "there is no result"))

@@ -9,21 +9,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from medmrf.batch.inputs import list_cases, origin_of, source_of
-from medmrf.batch.jobs import Job, Run
 from medmrf.batch.pinning import pins_by_case
-from medmrf.batch.records import Record
-from medmrf.batch.rows import described
-from medmrf.batch.runs import run_jobs
+from medmrf.batch.results.records import Record
+from medmrf.batch.results.rows import described
+from medmrf.batch.running.jobs import Job, Run
+from medmrf.batch.running.runs import run_jobs
 from medmrf.files.annotations.dicom_seg import check_dicom_seg, check_highdicom
 from medmrf.files.annotations.points import Pins
-from medmrf.files.gate import Gate
 from medmrf.files.images.image_files import read_grid
-from medmrf.files.locks import locked
 from medmrf.files.names import folded
 from medmrf.files.overlays.drawing import write_outline_pictures
-from medmrf.files.provenance import digest_of, read_json
 from medmrf.files.stored.outlines import EXPORTS, RESULT_FILE, write_outline, write_result
 from medmrf.files.tables.cases import CaseFiles
+from medmrf.files.writing.gate import Gate
+from medmrf.files.writing.locks import locked
+from medmrf.files.writing.provenance import digest_of, read_json
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
 

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from medmrf.batch.folds import cross_validate, split_folds
-from medmrf.batch.rows import files_named
+from medmrf.batch.results.rows import files_named
 from medmrf.evaluation.scores import Scores
-from medmrf.files.gate import Gate
 from medmrf.files.images.image_files import format_of
 from medmrf.files.stored.archives import read_archive
 from medmrf.files.stored.models import CheckpointFile, save_model
 from medmrf.files.tables.cases import load_for_training, read_case_table
 from medmrf.files.tables.spreadsheets import is_table
+from medmrf.files.writing.gate import Gate
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
 from medmrf.segmentation.model import Model

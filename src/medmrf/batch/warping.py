@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from medmrf.batch.origins import digest_of_image
+from medmrf.batch.results.origins import digest_of_image
 from medmrf.files.annotations.points import is_points_file, read_point_columns, read_points, write_points
-from medmrf.files.gate import Gate
 from medmrf.files.images.image_files import is_picture, read_image, read_labels, write_image
-from medmrf.files.provenance import digest_of, read_record, stamped_digests
 from medmrf.files.stored.transforms import files_of_transform, load_transform
+from medmrf.files.writing.gate import Gate
+from medmrf.files.writing.provenance import digest_of, read_record, stamped_digests
 from medmrf.imaging.image import Grid, Image
 from medmrf.registration.transform import looks_like_labels
 from medmrf.runtime.errors import InputError

@@ -12,7 +12,7 @@ import typer
 from typer.core import TyperCommand
 
 import medmrf
-from medmrf.batch.failures import explain
+from medmrf.batch.running.failures import explain
 from medmrf.cli import demo, evaluate, info, register, report, segment, solve, train, warp
 from medmrf.cli.conventions import EXIT_BAD_INPUT, say
 from medmrf.runtime.errors import InputError

@@ -11,7 +11,7 @@ import typer
 from medmrf.cli.conventions import EXIT_FAILED_CASES, print_table, say
 
 if TYPE_CHECKING:
-    from medmrf.batch.records import Record
+    from medmrf.batch.results.records import Record
     from medmrf.evaluation.scores import Scores
 
 # More lines than this would push the tally off the screen; the tables on disk have them all.

@@ -13,16 +13,16 @@ from typing import Any
 from urllib.parse import quote
 
 import medmrf
-from medmrf.batch.records import Kind, Record, pair_values, read_run
+from medmrf.batch.results.records import Kind, Record, pair_values, read_run
+from medmrf.batch.results.summary import refresh_summary
 from medmrf.batch.scoring import saved_scores
-from medmrf.batch.summary import refresh_summary
 from medmrf.evaluation.scores import OVERLAPS, shown
-from medmrf.files.gate import Gate
 from medmrf.files.jsontext import to_json
 from medmrf.files.names import case_folder
 from medmrf.files.overlays.drawing import COLOURS, read_views, truth_paths_file
-from medmrf.files.provenance import edited_files
 from medmrf.files.stored.outlines import RESULT_FILE, read_result
+from medmrf.files.writing.gate import Gate
+from medmrf.files.writing.provenance import edited_files
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
 

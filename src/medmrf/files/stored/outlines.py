@@ -12,8 +12,8 @@ from medmrf.files.annotations.truth import read_labels_on, read_mask
 from medmrf.files.images.image_files import ENDINGS, output_suffix, read_grid, stem_of, write_image
 from medmrf.files.jsontext import to_json
 from medmrf.files.names import distinct_names, safe_name
-from medmrf.files.provenance import read_json
 from medmrf.files.reading import reading
+from medmrf.files.writing.provenance import read_json
 from medmrf.imaging.image import Grid, Image
 from medmrf.runtime.arrays import Bools, Floats
 from medmrf.runtime.errors import InputError
@@ -64,6 +64,8 @@ def write_result(
         "review_reasons": outline.review_reasons,
         "confidence": outline.confidence,
         "seconds": seconds,
+        # Later stages move the landmarks, so these three describe that stage's answer and not the files.
+        "energy_stage": outline.search.name,
         "energy": outline.search.energy,
         "lower_bound": outline.search.lower_bound,
         "gap": outline.search.gap,

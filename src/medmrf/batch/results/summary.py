@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from medmrf.batch.records import LEDGER_FILE, Kind, Record, read_run
+from medmrf.batch.results.records import LEDGER_FILE, Kind, Record, read_run
 from medmrf.files.atomic import replacing_file
-from medmrf.files.gate import Gate
 from medmrf.files.names import case_folder
-from medmrf.files.provenance import digest_of, edited_files, read_json, read_record
 from medmrf.files.stored.outlines import corrected_sizes
 from medmrf.files.tables.spreadsheets import write_table
+from medmrf.files.writing.gate import Gate
+from medmrf.files.writing.provenance import digest_of, edited_files, read_json, read_record
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.threads import map_in_threads
 
@@ -39,7 +39,7 @@ def follow_edits(out: Path, settled: Iterable[Record] = ()) -> None:
 
 def refresh_summary(out: Path, inputs: Iterable[Path] = ()) -> None:
     """Follow edits for a command that only reads results, unless a run is busy or the disk is read-only."""
-    from medmrf.files.locks import locked
+    from medmrf.files.writing.locks import locked
 
     if (out / LEDGER_FILE).exists():
         with suppress(TimeoutError, InputError, PermissionError), locked(out, wait=False):

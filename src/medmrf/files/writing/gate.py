@@ -18,10 +18,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from medmrf.files import provenance
 from medmrf.files.atomic import check_writable, replacing_file, staging_folder, swap_folder
 from medmrf.files.names import folded
-from medmrf.files.provenance import RECORD_FILE, digest_of, files_in, files_read, read_record
+from medmrf.files.writing import provenance
+from medmrf.files.writing.provenance import RECORD_FILE, digest_of, files_in, files_read, read_record
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.threads import map_in_threads
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from medmrf.files.images.folders import has_dicom_mark
 from medmrf.files.images.image_files import format_of
-from medmrf.files.provenance import digest_of, digest_of_values, files_read
+from medmrf.files.writing.provenance import digest_of, digest_of_values, files_read
 from medmrf.runtime.errors import InputError
 
 

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 import medmrf
-from medmrf.batch.failures import explain
-from medmrf.batch.origins import Origin, contents_of
-from medmrf.batch.records import Kind, Record, Status, record_of
+from medmrf.batch.results.origins import Origin, contents_of
+from medmrf.batch.results.records import Kind, Record, Status, record_of
+from medmrf.batch.running.failures import explain
 from medmrf.files.atomic import replacing_file
-from medmrf.files.gate import Gate, NotOurs
 from medmrf.files.names import case_folder
-from medmrf.files.provenance import RECORD_FILE, digest_of_values, edited_files, read_record
 from medmrf.files.stored.outlines import corrected_sizes
+from medmrf.files.writing.gate import Gate, NotOurs
+from medmrf.files.writing.provenance import RECORD_FILE, digest_of_values, edited_files, read_record
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
 

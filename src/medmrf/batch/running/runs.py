@@ -4,13 +4,13 @@ import logging
 from collections.abc import Sequence
 from contextlib import closing
 
-from medmrf.batch.jobs import Job, Run
-from medmrf.batch.local import on_this_computer
-from medmrf.batch.records import Record, check_kind
-from medmrf.batch.summary import SUMMARY_FILE, follow_edits, write_run
+from medmrf.batch.results.records import Record, check_kind
+from medmrf.batch.results.summary import SUMMARY_FILE, follow_edits, write_run
+from medmrf.batch.running.jobs import Job, Run
+from medmrf.batch.running.local import on_this_computer
 from medmrf.files.atomic import recover
 from medmrf.files.names import folded, safe_name
-from medmrf.files.provenance import read_record
+from medmrf.files.writing.provenance import read_record
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
 from medmrf.runtime.threads import map_in_threads
@@ -34,7 +34,7 @@ def run_jobs(
     if scheduler is None:
         finishing = on_this_computer(run, jobs, progress)
     else:
-        from medmrf.batch.cluster import on_cluster
+        from medmrf.batch.running.cluster import on_cluster
 
         finishing = on_cluster(run, jobs, scheduler)
     records: dict[str, Record] = {}

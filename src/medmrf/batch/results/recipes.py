@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from medmrf.batch.origins import digest_of_image
-from medmrf.batch.rows import paths_in, rebuilt
-from medmrf.files.provenance import read_record
+from medmrf.batch.results.origins import digest_of_image
+from medmrf.batch.results.rows import paths_in, rebuilt
+from medmrf.files.writing.provenance import read_record
 from medmrf.runtime.errors import InputError
 
 IMAGE_FIELDS = ("image", "fixed", "moving")

@@ -8,11 +8,11 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from medmrf.batch.failures import explain
-from medmrf.batch.jobs import Job, Run, failure
-from medmrf.batch.local import Room, as_finished
-from medmrf.batch.records import Record
-from medmrf.batch.rows import with_paths
+from medmrf.batch.results.records import Record
+from medmrf.batch.results.rows import with_paths
+from medmrf.batch.running.failures import explain
+from medmrf.batch.running.jobs import Job, Run, failure
+from medmrf.batch.running.local import Room, as_finished
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.memory import free_bytes
 from medmrf.runtime.threads import work_alone

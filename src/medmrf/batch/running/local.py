@@ -7,8 +7,8 @@ from contextlib import contextmanager, nullcontext
 from itertools import islice
 from queue import SimpleQueue
 
-from medmrf.batch.jobs import Job, Run
-from medmrf.batch.records import Record
+from medmrf.batch.results.records import Record
+from medmrf.batch.running.jobs import Job, Run
 from medmrf.runtime.memory import free_bytes
 from medmrf.runtime.progress import Progress
 from medmrf.runtime.threads import limit_threads, thread_count, work_alone

@@ -6,12 +6,12 @@ from unittest import mock
 import distributed
 import pytest
 
-from medmrf.batch import cluster, local
-from medmrf.batch.jobs import Run
-from medmrf.batch.records import read_run
-from medmrf.batch.runs import run_jobs
-from medmrf.files.gate import Gate
-from medmrf.files.locks import locked
+from medmrf.batch.results.records import read_run
+from medmrf.batch.running import cluster, local
+from medmrf.batch.running.jobs import Run
+from medmrf.batch.running.runs import run_jobs
+from medmrf.files.writing.gate import Gate
+from medmrf.files.writing.locks import locked
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.threads import limit_threads
 from tests.batch.notes import NoteJob, starts_in
@@ -32,7 +32,7 @@ def run_notes(folder, **options):
 
 
 def notes_in_a_process(folder):
-    script = "import pathlib, sys, tests.batch.test_runs as t; t.run_notes(pathlib.Path(sys.argv[1]))"
+    script = "import pathlib, sys, tests.batch.running.test_runs as t; t.run_notes(pathlib.Path(sys.argv[1]))"
     return python("-c", script, folder)
 
 

@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
-from medmrf.files.gate import Gate, NotOurs
-from medmrf.files.locks import locked
-from medmrf.files.provenance import RECORD_FILE
+from medmrf.files.writing.gate import Gate, NotOurs
+from medmrf.files.writing.locks import locked
+from medmrf.files.writing.provenance import RECORD_FILE
 from medmrf.runtime.errors import InputError
 
 

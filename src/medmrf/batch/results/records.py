@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from medmrf.files.names import case_folder
-from medmrf.files.provenance import digest_of_values, read_json, read_record
+from medmrf.files.writing.provenance import digest_of_values, read_json, read_record
 from medmrf.runtime.errors import InputError
 
 LEDGER_FILE = ".ledger.json"

@@ -1,0 +1,1 @@
+"""The gate that decides what a command may write."""
