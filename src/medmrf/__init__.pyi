@@ -64,7 +64,6 @@ from .shapes.phantoms import chest_phantom as chest_phantom
 from .shapes.phantoms import heart_phantom as heart_phantom
 from .solvers.clustering import Clustering as Clustering
 from .solvers.clustering import cluster as cluster
-from .solvers.dual_ascent.cycles import Cycles as Cycles
 from .solvers.exact.elimination import Exact as Exact
 from .solvers.graphcut.expansion import Expansion as Expansion
 from .solvers.graphcut.fastpd import FastPD as FastPD
@@ -77,6 +76,7 @@ from .solvers.message_passing.subgradient import Subgradient as Subgradient
 from .solvers.message_passing.trees import Tree as Tree
 from .solvers.message_passing.trws import TRWS as TRWS
 from .solvers.portfolio.auto import Auto as Auto
+from .solvers.portfolio.cycles import Cycles as Cycles
 from .solvers.run import Iteration as Iteration
 from .solvers.solve import solve as solve
 

@@ -3,7 +3,6 @@ import json
 import numpy as np
 import pytest
 
-from medmrf.cli.solve import METHOD_HELP
 from medmrf.solvers.solve import METHODS
 from tests.cli.running import run
 
@@ -42,4 +41,4 @@ def test_bad_usage_exits_2_with_one_line(model, option):
 
 
 def test_the_help_names_every_method():
-    assert set(METHOD_HELP.replace(",", "").rstrip(".").split()) == {*METHODS, "or"}
+    assert ", ".join(METHODS) in " ".join(run("solve", "--help").out.split())

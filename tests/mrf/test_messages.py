@@ -20,7 +20,7 @@ from medmrf.mrf.pairwise import (
     TruncatedLinear,
     TruncatedQuadratic,
 )
-from medmrf.solvers.message_passing.passing import Passing, pairwise_costs
+from medmrf.solvers.message_passing.passing import in_node_order
 
 EDGE = [(0, 1)]
 seeds = st.integers(0, 2**32 - 1)
@@ -37,7 +37,7 @@ def check_both_ways(random, pairwise, table, dtype, domain=None):
         source[random.integers(len(source))] = 0
         rows = [source, np.zeros(counts[1 - sender])][:: 1 if is_forward else -1]
         energy = Energy(rows, pairwise, domain=domain)
-        passing = Passing(pairwise_costs(energy, "trws"), [[np.arange(2)]], dtype)
+        passing = in_node_order(energy, dtype)
         passing.keep_beliefs()
         passing.sweep(is_forward)
         beliefs = np.split(passing.raised_beliefs(np.zeros(2)), [counts[0]])

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import linprog
 from scipy.sparse import coo_array
 
-from medmrf.solvers.tabular.tables import scopes_of, tabulate
+from medmrf.solvers.exact.tables import scopes_of, tabulate
 
 
 def all_energies(counts, terms):

@@ -1,29 +1,36 @@
 """Every method on every kind of small energy, against brute force."""
 
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from medmrf.runtime.errors import InputError
-from medmrf.solvers.local_search import search as local_search
+from medmrf.solvers.local_search.large_neighbourhoods import SearchSettings
+from medmrf.solvers.local_search.search import LocalSearch
 from medmrf.solvers.message_passing.admm import ADMM
 from medmrf.solvers.message_passing.subgradient import Subgradient
 from medmrf.solvers.message_passing.trees import is_forest
+from medmrf.solvers.portfolio.auto import Auto
+from medmrf.solvers.portfolio.cycles import Cycles
+from medmrf.solvers.portfolio.settings import PortfolioSettings
 from medmrf.solvers.solve import METHODS, solve
 from tests.solvers import small_models
 from tests.solvers.oracles import min_marginals
 from tests.solvers.small_models import COSTS, GRAPHS
 
 KINDS = ["tables", "one_label", "distances", "springs", "cliques"]
-SHORT = {"subgradient": Subgradient(iterations=20), "admm": ADMM(iterations=20)}
+IMPATIENT = SearchSettings(patience_a_label=1e5)
+SHORT = {
+    "subgradient": Subgradient(iterations=20),
+    "admm": ADMM(iterations=20),
+    "local": LocalSearch(settings=IMPATIENT),
+    "auto": Auto(settings=PortfolioSettings(search=IMPATIENT)),
+    "cycles": Cycles(settings=replace(Cycles.settings, search=IMPATIENT)),
+}
 EXACT = {"auto", "exact", "tree"}
 WITH_MIN_MARGINALS = {"auto", "trws", "subgradient", "tree", "cycles", "fastpd"}
-
-
-@pytest.fixture(autouse=True)
-def impatient(monkeypatch):
-    monkeypatch.setattr(local_search, "PATIENCE_A_LABEL", 1e5)
 
 
 def models(kind):

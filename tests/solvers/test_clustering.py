@@ -52,7 +52,7 @@ def test_finds_the_number_of_blobs_and_so_do_the_stabilities_alone(count):
     distances = distances_of(centres + 0.5 * np.random.default_rng(0).normal(size=centres.shape))
     found = cluster(distances)
     assert len(found.exemplars) == len(set(zip(found.labels, blobs, strict=True))) == count
-    is_exemplar, _ = _stable_points(distances + 10 * np.eye(len(blobs)))
+    is_exemplar, _ = _stable_points(distances + 10 * np.eye(len(blobs)), stall_share=1e-5)
     assert sorted(blobs[is_exemplar]) == list(range(count))
 
 

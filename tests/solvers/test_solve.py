@@ -1,6 +1,7 @@
 """What `solve` promises whatever the method: names, checks, time limits, callbacks and interrupts."""
 
 import _thread
+import json
 import subprocess
 import sys
 import threading
@@ -11,9 +12,10 @@ import pytest
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.pairwise import Potts
 from medmrf.runtime.errors import InputError
-from medmrf.solvers.dual_ascent.cycles import Cycles
 from medmrf.solvers.message_passing.trws import TRWS
+from medmrf.solvers.portfolio.cycles import Cycles
 from medmrf.solvers.solve import METHODS, as_method, solve
+from tests.cli.running import run
 from tests.solvers.pairwise_models import frustrated_energy
 
 HARD = frustrated_energy(0, nodes=40, labels=6)
@@ -79,3 +81,33 @@ def test_a_solution_is_a_start_for_any_other_method():
     for method in [Cycles(), "trws", "auto", "local", "fastpd"]:
         before, solution = solution, solve(HARD, method, start=solution, seconds=0.02)
         assert solution.energy <= before.energy
+
+
+NEW_SOLVER = """
+from dataclasses import dataclass
+from medmrf.mrf.ragged import least_labels
+from medmrf.solvers.run import Method
+
+@dataclass(frozen=True)
+class Greedy(Method):
+    name = "greedy"
+
+    def minimise(self, run):
+        run.offer_labels(least_labels(run.energy.unary, run.energy.offsets))
+        run.end_iteration()
+        return run.solution(self.name, "converged")
+"""
+
+
+def test_a_new_solver_is_one_file_and_one_line(tmp_path, monkeypatch):
+    (tmp_path / "greedy.py").write_text(NEW_SOLVER)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(METHODS, "greedy", "greedy:Greedy")
+
+    arrays = {"unary": [[0, 2], [2, 0]], "edges": [[0, 1]], "weights": [3], "pairwise": 1 - np.eye(2)}
+    energy = Energy(arrays["unary"], Potts(arrays["edges"], 3))
+    assert solve(energy, "greedy").energy == 3
+    assert solve(energy, "greedy", start=[0, 0]).energy == 2
+    np.savez(tmp_path / "energy.npz", **arrays)
+    done = run("solve", tmp_path / "energy.npz", "--method", "greedy", "--json")
+    assert json.loads(done.out)["labels"] == [0, 1]

@@ -7,13 +7,12 @@ from typing import Annotated
 import typer
 
 from medmrf.cli.conventions import EXIT_FAILED_CASES, AsJson, Threads, print_json, say, working
-
-METHOD_HELP = "auto, fastpd, expansion, swap, trws, subgradient, admm, tree, cycles, exact or local."
+from medmrf.solvers import METHODS
 
 
 def solve(
     energy: Annotated[Path, typer.Argument(metavar="ENERGY", help="A .uai, .uai.gz or .npz file.")],
-    method: Annotated[str, typer.Option(metavar="NAME", help=METHOD_HELP)] = "auto",
+    method: Annotated[str, typer.Option(metavar="NAME", help=f"One of {', '.join(METHODS)}.")] = "auto",
     seconds: Annotated[
         float | None, typer.Option(metavar="N", help="Stop after N seconds, with the best found so far.")
     ] = None,

@@ -25,9 +25,16 @@ def no_positions(ndim: int = 0) -> Positions:
 
 
 class LabelGrids:
-    """Each node's labels are the points of its own regular grid, numbered in C order.
+    """A domain in which each node's labels are the points of its own regular grid, numbered in C order.
 
-    `origin` has shape (nodes, D). `shape` and `step` are spread over it.
+    Parameters
+    ----------
+    origin : array_like, (nodes, D)
+        The position of each node's label 0.
+    shape : int or array_like, spread over (nodes, D)
+        The points along each axis.
+    step : float or array_like, spread over (nodes, D)
+        The distance between them.
     """
 
     def __init__(self, origin: ArrayLike, shape: ArrayLike, step: ArrayLike = 1.0) -> None:
@@ -43,12 +50,24 @@ class LabelGrids:
         self.label_counts: Ints = self.shape.prod(axis=1)
 
     def positions_of(self, labels: Ints) -> Floats:
-        """Return the position of each node's label."""
+        """Return the position of each node's label, as an array (nodes, D).
+
+        Parameters
+        ----------
+        labels : array_like of int, (nodes,)
+            Each node's label.
+        """
         strides = self.label_counts[:, None] // np.cumprod(self.shape, axis=1)
         return self.origin + self.step * (np.asarray(labels)[:, None] // strides % self.shape)
 
     def nearest_labels(self, positions: Floats) -> Ints:
-        """Return each node's label that lies nearest to the given position."""
+        """Return each node's label that lies nearest to a position.
+
+        Parameters
+        ----------
+        positions : array_like, (nodes, D)
+            One for each node.
+        """
         strides = self.label_counts[:, None] // np.cumprod(self.shape, axis=1)
         cells = np.clip(np.rint((positions - self.origin) / self.step), 0, self.shape - 1)
         return (cells.astype(np.int64) * strides).sum(axis=1)
@@ -58,7 +77,13 @@ class LabelGrids:
 
 
 class LabelPoints:
-    """Each label of each node has a free position: `points` has shape (nodes, labels, D)."""
+    """A domain in which each label of each node has a free position.
+
+    Parameters
+    ----------
+    points : array_like, (nodes, labels, D)
+        The positions.
+    """
 
     def __init__(self, points: ArrayLike) -> None:
         layout = as_numbers(points, "points").shape
@@ -69,7 +94,13 @@ class LabelPoints:
         self.label_counts: Ints = np.full(layout[0], layout[1])
 
     def positions_of(self, labels: Ints) -> Floats:
-        """Return the position of each node's label."""
+        """Return the position of each node's label, as an array (nodes, D).
+
+        Parameters
+        ----------
+        labels : array_like of int, (nodes,)
+            Each node's label.
+        """
         return self.points[np.arange(len(self.points)), labels]
 
     def packed(self) -> Positions:

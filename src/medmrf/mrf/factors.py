@@ -37,9 +37,16 @@ class Factors(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class CliqueTable:
-    """Clique c costs `weights[c] * costs[a, b, …]`, or `costs[c, a, b, …]` where each has its own table.
+    """Any higher-order cost: θ_c(a, b, …) = weights[c] · costs[a, b, …].
 
-    `cliques` has shape (cliques, nodes in each).
+    Parameters
+    ----------
+    cliques : array_like of int, (cliques, k)
+        The nodes of each clique.
+    costs : array_like
+        One table with k axes, or one for each clique along a first axis.
+    weights : float or array_like, (cliques,)
+        Multiplies each clique's cost.
     """
 
     cliques: ArrayLike
@@ -65,10 +72,24 @@ class CliqueTable:
 
 @dataclass(frozen=True, eq=False)
 class Patterns:
-    """Clique c costs `weights[c]` times `costs[p]` if its labels are `patterns[p]`, and `default` otherwise.
+    """A few cheap labellings of a clique: θ_c(x) = weights[c] · (costs[p] if x = patterns[p], else default).
 
-    `cliques` has shape (cliques, k) and `patterns` (patterns, k). `costs` may have a row, and `default` a
-    value, for each clique. No pattern may cost more than the default.
+    Parameters
+    ----------
+    cliques : array_like of int, (cliques, k)
+        The nodes of each clique.
+    patterns : array_like of int, (patterns, k)
+        The cheap labellings, each listed once.
+    costs : float or array_like, (patterns,) or (cliques, patterns)
+        None may be above the default.
+    default : float or array_like, (cliques,)
+        The cost of all other labellings.
+    weights : float or array_like, (cliques,)
+        Multiplies each clique's cost. Zero or more.
+
+    References
+    ----------
+    Komodakis and Paragios, CVPR 2009.
     """
 
     cliques: ArrayLike
@@ -94,10 +115,20 @@ class Patterns:
 
 @dataclass(frozen=True, eq=False)
 class PnPotts:
-    """Clique c costs `weights[c]` unless all its nodes have one label a, and then `weights[c] * costs[a]`.
+    """A cost unless a clique agrees: θ_c(x) = weights[c] · (costs[a] if all its labels are a, else 1).
 
-    `cliques` is a sequence of arrays of nodes, of any sizes. `costs` are at most 1, and may have a row
-    for each clique.
+    Parameters
+    ----------
+    cliques : sequence of array_like of int
+        The nodes of each clique. Their number may differ.
+    weights : float or array_like, (cliques,)
+        Multiplies each clique's cost. Zero or more.
+    costs : float or array_like, (labels,) or (cliques, labels)
+        At most 1.
+
+    References
+    ----------
+    Kohli, Kumar and Torr, CVPR 2007.
     """
 
     cliques: ArrayLike | Sequence[ArrayLike]

@@ -14,11 +14,31 @@ from medmrf.runtime.errors import InputError
 
 
 class Lattice:
-    """The cells of an array as nodes, numbered in C order, with edges between neighbours.
+    """The cells of an array of any dimension as nodes, numbered in C order, with edges between neighbours.
 
-    With a `mask`, only its non-zero cells are nodes. `connectivity` is the most axes along which neighbours
-    may differ: 1 gives 4 neighbours in 2D and 6 in 3D, and the number of axes gives 8 and 26. `spacing` is
-    a cell's size along each axis, and weakens the edges that are longer than the shortest.
+    Parameters
+    ----------
+    shape : tuple of int
+        The array's shape.
+    mask : array_like, optional
+        Only its non-zero cells are nodes.
+    connectivity : int
+        The most axes along which neighbours may differ: 1 gives 4 neighbours in 2D and 6 in 3D, and the
+        number of axes gives 8 and 26.
+    spacing : float or array_like
+        A cell's size along each axis. It weakens the edges that are longer than the shortest.
+
+    Attributes
+    ----------
+    edges : ndarray, (edges, 2)
+        The pairs of neighbours, in sorted order.
+
+    Examples
+    --------
+    >>> lattice = medmrf.Lattice((1, 5))
+    >>> costs = abs(np.array([[0, 0.7, 0, 1, 1]])[..., None] - [0, 1])
+    >>> lattice.to_array(medmrf.solve(lattice.energy(costs, smoothness=0.5)).labels).tolist()
+    [[0, 0, 0, 1, 1]]
     """
 
     def __init__(
@@ -52,7 +72,15 @@ class Lattice:
         self.lengths: Floats = np.linalg.norm(steps * spacing / spacing.min(), axis=1)[directions]
 
     def to_nodes(self, array: ArrayLike, name: str = "array") -> Array:
-        """Return an array's values at the nodes. Axes after the lattice's own are kept."""
+        """Return an array's values at the nodes.
+
+        Parameters
+        ----------
+        array : array_like
+            It begins with the lattice's axes. Any later ones are kept.
+        name : str
+            What an error calls it.
+        """
         values = np.asarray(array)
         if values.shape[: len(self.shape)] != self.shape:
             raise InputError(f"{name} has shape {values.shape}, which does not begin with {self.shape}")
@@ -61,7 +89,15 @@ class Lattice:
         return values[self.mask]
 
     def to_array(self, values: ArrayLike, outside: float = -1) -> Array:
-        """Lay out the nodes' values, such as a solution's labels, with `outside` where the mask is zero."""
+        """Return the nodes' values laid out in the lattice's shape.
+
+        Parameters
+        ----------
+        values : array_like, (nodes, ...)
+            Such as a solution's labels.
+        outside : float
+            The value where the mask is zero.
+        """
         values = np.asarray(values)
         if values.shape[:1] != (self.node_count,):
             raise InputError(f"values have shape {values.shape}, but there are {self.node_count} nodes")
@@ -71,9 +107,14 @@ class Lattice:
         return array
 
     def contrast_weights(self, image: ArrayLike, sigma: float | None = None) -> Floats:
-        """Return exp(-d² / 2σ²) / length for each edge, where d is the step in the image across it.
+        """Return exp(−d² / 2σ²) / length for each edge, where d is the step in an image across it.
 
-        Axes after the lattice's own are channels. `sigma` is by default the root mean square of the steps.
+        Parameters
+        ----------
+        image : array_like
+            Axes after the lattice's own are channels.
+        sigma : float, optional
+            The step in the image that counts as contrast. By default, the root mean square of the steps.
         """
         values = self.to_nodes(image, "image").reshape(self.node_count, -1)
         values = as_finite(values, values.shape, "image")
@@ -92,10 +133,20 @@ class Lattice:
         image: ArrayLike | None = None,
         sigma: float | None = None,
     ) -> Energy:
-        """Build the energy of `unary`, which has the lattice's shape and then one axis of labels.
+        """Return the energy Σᵢ unary[i, xᵢ] + smoothness · Σᵢⱼ wᵢⱼ · table[xᵢ, xⱼ].
 
-        Neighbours with different labels cost `smoothness`, or that times `table[a, b]`, divided by their
-        edge's length. Given an `image`, edges also weaken where it has contrast.
+        Parameters
+        ----------
+        unary : array_like
+            It has the lattice's shape, and then one axis of labels.
+        smoothness : float
+            The weight of the edges against the nodes.
+        table : array_like, (labels, labels), optional
+            By default 1 where the labels differ, and else 0.
+        image : array_like, optional
+            Makes w its `contrast_weights`. Otherwise w is one over the edge's length.
+        sigma : float, optional
+            The step in the image that counts as contrast. By default, the root mean square of the steps.
         """
         costs = self.to_nodes(unary, "unary")
         if costs.ndim != 2:

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from medmrf.mrf.distance_transforms import LONG_AXIS
 from medmrf.mrf.domains import Positions
+from medmrf.mrf.energy import Energy
 from medmrf.mrf.pairwise import (
     GRID_SPRING,
     POINT_SPRING,
@@ -16,7 +17,9 @@ from medmrf.mrf.pairwise import (
     TRUNCATED_LINEAR,
     TRUNCATED_QUADRATIC,
     Edges,
+    distance_table,
 )
+from medmrf.mrf.ragged import starts_of
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.kernels import borrowing_kernel
 from medmrf.runtime.simd import aligned_zeros, at, epsilon, simd_width
@@ -53,7 +56,7 @@ class MessageCosts(NamedTuple):
     kinds: Kinds
 
 
-class Room(NamedTuple):
+class Workspace(NamedTuple):
     """One thread's work space. `values` is cut into rows: a belief, infinity, a source, then transforms."""
 
     values: Floats
@@ -72,28 +75,23 @@ def padded(counts: Ints, dtype: DTypeLike) -> Ints:
     return (counts + (lanes - 1)) & -lanes
 
 
-def message_costs(
-    edges: Edges, label_counts: Ints, positions: Positions, dtype: DTypeLike
-) -> tuple[MessageCosts, float]:
+def message_costs(energy: Energy, dtype: DTypeLike) -> tuple[MessageCosts, float]:
     """Return the edges' costs, and the constant that was taken out of them."""
-    edges = with_table_recognised(edges, label_counts)
+    label_counts, positions = energy.label_counts, energy.positions
+    edges = with_table_recognised(energy.edges, label_counts)
     present = [(edges.kind == kind).any() for kind in range(POINT_SPRING + 1)]
     ndim = positions.points.shape[1]
     tables, constant = _tables(edges, label_counts, dtype) if present[TABLE] else (None, 0.0)
-    kinds = Kinds(
-        tables,
-        _reaches(edges, label_counts) if any(present[POTTS : TRUNCATED_QUADRATIC + 1]) else None,
-        positions if present[GRID_SPRING] else None,
-        positions.points.reshape(len(label_counts), -1, ndim).transpose(0, 2, 1).copy()
-        if present[POINT_SPRING]
-        else None,
-    )
+    bands = _reaches(edges, label_counts) if any(present[POTTS : TRUNCATED_QUADRATIC + 1]) else None
+    kinds = Kinds(tables, bands, positions if present[GRID_SPRING] else None, None)
+    if present[POINT_SPRING]:
+        kinds = kinds._replace(points=positions.points.reshape(len(label_counts), -1, ndim).mT.copy())
     weight = np.abs(edges.weight) * (1 - rounding_allowance(dtype, ndim))
     costs = MessageCosts(edges.ends, edges.kind, weight, edges.start, edges.parameters, label_counts, kinds)
     return costs, constant
 
 
-def make_room(costs: MessageCosts, dtype: DTypeLike) -> Room:
+def new_workspace(costs: MessageCosts, dtype: DTypeLike) -> Workspace:
     most = int(costs.label_counts.max())
     size, matrix, longest = most + LONG_REACH, 0, 0
     grids, bands = costs.kinds.grids, costs.kinds.bands
@@ -106,7 +104,7 @@ def make_room(costs: MessageCosts, dtype: DTypeLike) -> Room:
     stride = (size // lanes + 3) * lanes
     values = aligned_zeros(5 * stride + matrix + lanes, dtype)
     values[stride : 2 * stride] = math.inf
-    return Room(values, stride, np.empty(most), np.empty(2 * most) if needs_hull else None)
+    return Workspace(values, stride, np.empty(most), np.empty(2 * most) if needs_hull else None)
 
 
 def with_table_recognised(edges: Edges, label_counts: Ints) -> Edges:
@@ -119,11 +117,10 @@ def with_table_recognised(edges: Edges, label_counts: Ints) -> Edges:
     slope, top = table[0, 1], table.max()
     if not 0 < slope <= top < math.inf:
         return edges
-    distances = np.abs(np.subtract.outer(np.arange(size), np.arange(size)))
-    for kind, power in (TRUNCATED_LINEAR, 1), (TRUNCATED_QUADRATIC, 2):
+    for kind in TRUNCATED_LINEAR, TRUNCATED_QUADRATIC:
         with np.errstate(over="ignore"):
             weight, cap = edges.weight * slope, top / slope
-            fits = np.allclose(table, slope * np.minimum(distances**power, cap), np.finfo(float).eps, 0)
+            fits = np.allclose(table, slope * distance_table(kind, size, cap), np.finfo(float).eps, 0)
         if fits and np.isfinite(weight).all():
             kinds = np.full_like(edges.kind, POTTS if cap == 1 else kind)
             return Edges(edges.ends, kinds, weight, np.zeros_like(edges.start), np.array([cap]))
@@ -148,7 +145,7 @@ def _tables(edges: Edges, label_counts: Ints, dtype: DTypeLike) -> tuple[Tables,
     )
     shapes = label_counts[edges.ends[chosen[users]]]
     row_lengths = padded(shapes[:, ::-1], dtype).copy()
-    bounds = np.concatenate([[0], np.cumsum(shapes * row_lengths)])
+    bounds = starts_of((shapes * row_lengths).ravel())
     rows, minima = aligned_zeros(bounds[-1], dtype), np.empty(len(keys))
     _lay_out_tables(edges.parameters, keys, shapes, row_lengths, bounds, rows, minima)
     start = np.zeros((len(edges.kind), 2), np.int64)

@@ -7,7 +7,7 @@ import math
 
 from medmrf.mrf.distance_transforms import Line, transform_by_envelope, transform_grid
 from medmrf.mrf.domains import Positions
-from medmrf.mrf.message_costs import LONG_REACH, MessageCosts, Room, Tables
+from medmrf.mrf.message_costs import LONG_REACH, MessageCosts, Tables, Workspace
 from medmrf.mrf.pairwise import GRID_SPRING, POINT_SPRING, POTTS, TABLE, TRUNCATED_QUADRATIC
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.kernels import borrowing_routine, borrowing_step
@@ -27,8 +27,9 @@ from medmrf.runtime.simd import (
 
 @borrowing_step
 def send(
-    costs: MessageCosts, link: int, only: int, source: Pointer, out: Pointer, room: Room, hull: Floats | None,
-    tables: Tables | None, bands: Ints | None, grids: Positions | None, points: Floats | None,
+    costs: MessageCosts, link: int, only: int, source: Pointer, out: Pointer, room: Workspace,
+    hull: Floats | None, tables: Tables | None, bands: Ints | None, grids: Positions | None,
+    points: Floats | None,
 ) -> None:  # fmt: skip
     """Send the message of edge `link // 2` from its end `link % 2`.
 
@@ -137,7 +138,7 @@ def _send_truncated(
 @borrowing_routine
 def _send_points(
     points: Floats, sender: int, receiver: int, spring: Pointer, weight: float, sign: float,
-    source: Pointer, out: Pointer, room: Room,
+    source: Pointer, out: Pointer, room: Workspace,
 ) -> None:  # fmt: skip
     """Try every pair of labels. `points` has shape (nodes, D, labels); distances stay in float64."""
     _, ndim, count = points.shape

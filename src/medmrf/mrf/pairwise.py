@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,14 +13,7 @@ from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.errors import InputError
 
 TABLE, POTTS, TRUNCATED_LINEAR, TRUNCATED_QUADRATIC, GRID_SPRING, POINT_SPRING = range(6)
-KIND_NAMES = (
-    "Table",
-    "Potts",
-    "TruncatedLinear",
-    "TruncatedQuadratic",
-    "Springs on LabelGrids",
-    "Springs on LabelPoints",
-)
+KIND_NAMES = "Table", "Potts", "TruncatedLinear", "TruncatedQuadratic"
 
 
 class Edges(NamedTuple):
@@ -40,7 +33,17 @@ class Edges(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Edge e costs `weights[e] * costs[a, b]`, or `costs[e, a, b]` where each edge has its own table."""
+    """Any pairwise cost: θₑ(a, b) = weights[e] · costs[a, b].
+
+    Parameters
+    ----------
+    edges : array_like of int, (edges, 2)
+        The two nodes of each edge.
+    costs : array_like, (labels, labels) or (edges, labels, labels)
+        One table for all edges, or one each. The row is the label of the edge's first node.
+    weights : float or array_like, (edges,)
+        Multiplies each edge's cost.
+    """
 
     edges: ArrayLike
     costs: ArrayLike
@@ -67,7 +70,15 @@ class Table:
 
 @dataclass(frozen=True, eq=False)
 class Potts:
-    """Edge e costs `weights[e]` where its labels differ."""
+    """A cost where labels differ: θₑ(a, b) = weights[e] · [a ≠ b].
+
+    Parameters
+    ----------
+    edges : array_like of int, (edges, 2)
+        The two nodes of each edge.
+    weights : float or array_like, (edges,)
+        Multiplies each edge's cost. Zero or more.
+    """
 
     edges: ArrayLike
     weights: ArrayLike = 1.0
@@ -82,33 +93,67 @@ class _Truncated:
     edges: ArrayLike
     weights: ArrayLike = 1.0
     cap: float = np.inf
+    _kind: ClassVar[int]
 
-    def _packed_as(self, kind: int, label_counts: Ints) -> Edges:
+    def packed(self, label_counts: Ints, domain: Domain | None) -> Edges:
         ends, weights = _ends_and_weights(self.edges, self.weights, len(label_counts))
-        weights = _not_negative(weights, f"the weights of {KIND_NAMES[kind]}")
-        return _edges(ends, kind, weights, np.array([[_cap(self.cap)]]))
+        weights = _not_negative(weights, f"the weights of {KIND_NAMES[self._kind]}")
+        return _edges(ends, self._kind, weights, np.array([[_cap(self.cap)]]))
 
 
 class TruncatedLinear(_Truncated):
-    """Edge e costs `weights[e] * min(|a - b|, cap)`."""
+    """The capped distance between labels: θₑ(a, b) = weights[e] · min(|a − b|, cap).
 
-    def packed(self, label_counts: Ints, domain: Domain | None) -> Edges:
-        return self._packed_as(TRUNCATED_LINEAR, label_counts)
+    Parameters
+    ----------
+    edges : array_like of int, (edges, 2)
+        The two nodes of each edge.
+    weights : float or array_like, (edges,)
+        Multiplies each edge's cost. Zero or more.
+    cap : float
+        The most that the distance counts.
+    """
+
+    _kind = TRUNCATED_LINEAR
 
 
 class TruncatedQuadratic(_Truncated):
-    """Edge e costs `weights[e] * min((a - b)², cap)`."""
+    """The capped squared distance between labels: θₑ(a, b) = weights[e] · min((a − b)², cap).
 
-    def packed(self, label_counts: Ints, domain: Domain | None) -> Edges:
-        return self._packed_as(TRUNCATED_QUADRATIC, label_counts)
+    Parameters
+    ----------
+    edges : array_like of int, (edges, 2)
+        The two nodes of each edge.
+    weights : float or array_like, (edges,)
+        Multiplies each edge's cost. Zero or more.
+    cap : float
+        The most that the squared distance counts.
+    """
+
+    _kind = TRUNCATED_QUADRATIC
 
 
 @dataclass(frozen=True, eq=False)
 class Springs:
-    """Edge (i, j) costs `weights * min(Σ_axis stiffness * |x_j - x_i - rest| ** power, cap)`.
+    """The stretch between two positions: θₑ = weights[e] · min(Σ stiffness · |xⱼ − xᵢ − rest|^power, cap).
 
-    x is the position of a node's label, so the energy needs a `domain`. `stiffness` and `rest` are
-    spread over (edges, D), and `power` is 1 or 2.
+    The sum is over the D axes. xᵢ and xⱼ are the positions of the labels of the edge's first and second
+    node, so the energy needs a `domain`.
+
+    Parameters
+    ----------
+    edges : array_like of int, (edges, 2)
+        The two nodes of each edge.
+    stiffness : float or array_like, spread over (edges, D)
+        Zero or more.
+    rest : float or array_like, spread over (edges, D)
+        The offset that costs nothing.
+    weights : float or array_like, (edges,)
+        Multiplies each edge's cost. Zero or more.
+    power : int
+        1 or 2.
+    cap : float
+        The most that the sum counts.
     """
 
     edges: ArrayLike
@@ -148,6 +193,12 @@ def pack_edges(costs: Sequence[Pairwise], label_counts: Ints, domain: Domain | N
     return Edges(*(np.concatenate(arrays) for arrays in zip(*shifted, strict=True)))
 
 
+def distance_table(kind: int, label_count: int, cap: float) -> Floats:
+    """Return the cost of each pair of labels under Potts, whose cap is 1, or a truncated cost."""
+    distances = np.abs(np.subtract.outer(np.arange(label_count), np.arange(label_count)), dtype=float)
+    return np.minimum(distances**2 if kind == TRUNCATED_QUADRATIC else distances, cap)
+
+
 def _edges(ends: Ints, kind: int, weights: Floats, rows: Floats) -> Edges:
     """Pack edges whose parameters are one row for all, or one row each."""
     start = np.arange(len(ends), dtype=np.int64) * (rows.shape[1] if len(rows) > 1 else 0)
@@ -155,6 +206,11 @@ def _edges(ends: Ints, kind: int, weights: Floats, rows: Floats) -> Edges:
 
 
 def _ends_and_weights(edges: ArrayLike, weights: ArrayLike, node_count: int) -> tuple[Ints, Floats]:
+    ends = checked_ends(edges, node_count)
+    return ends, as_finite(weights, (len(ends),), "weights")
+
+
+def checked_ends(edges: ArrayLike, node_count: int) -> Ints:
     ends = as_nodes(edges, node_count, "edges")
     if ends.size == 0:
         ends = ends.reshape(0, 2)
@@ -163,7 +219,7 @@ def _ends_and_weights(edges: ArrayLike, weights: ArrayLike, node_count: int) -> 
     loops = ends[:, 0] == ends[:, 1]
     if loops.any():
         raise InputError(f"edge {loops.argmax()} joins node {ends[loops.argmax(), 0]} to itself")
-    return np.ascontiguousarray(ends), as_finite(weights, (len(ends),), "weights")
+    return np.ascontiguousarray(ends)
 
 
 def _not_negative(values: Floats, name: str) -> Floats:

@@ -39,8 +39,17 @@ def pair_price(edges: Edges, positions: Positions, offsets: Ints, edge: int, a: 
 
 
 @borrowing_kernel
-def price_edges(edges: Edges, positions: Positions, offsets: Ints, labels: Ints, prices: Floats) -> None:
-    """Write what each edge costs under a labelling."""
-    for edge in range(len(prices)):
+def price_labelling(
+    unary: Floats, edges: Edges, positions: Positions, offsets: Ints, labels: Ints, prices: Floats
+) -> float:
+    """Return the cost of all nodes and edges. Write that of each edge, unless `prices` is empty."""
+    of_nodes, of_edges = 0.0, 0.0
+    for node in range(len(labels)):
+        of_nodes += unary[offsets[node] + labels[node]]
+    for edge in range(len(edges.kind)):
         a, b = labels[edges.ends[edge, 0]], labels[edges.ends[edge, 1]]
-        prices[edge] = pair_price(edges, positions, offsets, edge, a, b)
+        price = pair_price(edges, positions, offsets, edge, a, b)
+        of_edges += price
+        if len(prices):
+            prices[edge] = price
+    return of_nodes + of_edges

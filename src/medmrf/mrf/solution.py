@@ -1,8 +1,9 @@
 """What every solver returns."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.errors import InputError
@@ -17,6 +18,12 @@ class Duals(Protocol):
         """Return, for each label, a lower bound on the energy of the labellings that use it."""
 
 
+class PlainDuals(NamedTuple):
+    """Duals that give min-marginals, and no warm start."""
+
+    min_marginals: Callable[[], Floats]
+
+
 def relative_gap(energy: float, lower_bound: float) -> float:
     """Return how far above the optimum an energy can be, as a share of that energy."""
     if lower_bound >= energy:
@@ -28,10 +35,24 @@ def relative_gap(energy: float, lower_bound: float) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """A labelling, its energy, and a proven lower bound on the energy of any labelling.
+    """A labelling x with lower_bound ≤ min E ≤ energy = E(x). Pass it to `solve` as `start` to go on from it.
 
-    The bound is minus infinity where the method gives none. The curves hold the best energy and the
-    best bound after each iteration. Pass a solution to `solve` as `start` to go on from it.
+    Attributes
+    ----------
+    labels : ndarray, (nodes,)
+        Each node's label.
+    energy : float
+        Its cost.
+    lower_bound : float
+        No labelling costs less. It is minus infinity where the method gives no bound.
+    method : str
+        The method's name.
+    stop_reason : str
+        "optimal", "converged", "iterations", "time", "callback" or "infeasible".
+    seconds : float
+        The time taken, without the compiling and loading of code.
+    energy_curve, bound_curve : ndarray
+        The best energy and the best bound after each iteration.
     """
 
     labels: Ints = field(repr=False)

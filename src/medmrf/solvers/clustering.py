@@ -1,10 +1,11 @@
-"""Clustering by LP-based stabilities (Komodakis, Paragios and Tziritas, NIPS 2008).
+"""Clustering by LP-based stabilities.
 
-Choose exemplars among the points so that their penalties, plus each other point's distance to its nearest
-exemplar, are least. The dual of the linear relaxation moves cost about within each column of the distances.
+Problem: choose exemplars so that their penalties, plus each other point's distance to the nearest, are least.
+Invariant: the dual of the linear relaxation only moves cost about within each column of the distances.
 A point's margin there is a lower estimate of its stability: how much its penalty could rise before the
 relaxation would drop it. The dual is raised until some margin is no longer negative, and that point
 becomes an exemplar. Subgradient steps then tighten the bound, and local search finishes the choice.
+Paper: Komodakis, Paragios and Tziritas, NIPS 2008.
 """
 
 import math
@@ -19,19 +20,31 @@ from medmrf.runtime.arrays import Bools, Floats, Ints
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.kernels import kernel
 
-# The dual has stalled when a step raises it by less than this share of all that it has risen.
-STALL_SHARE = 1e-5
-# Subgradient steps for the bound, and how many may fail in a row before their length is halved.
-BOUND_STEPS, PATIENCE = 300, 8
 # A gain or a gap below this share of the costs is rounding.
 ROUNDING = 1e-12
 
 
+@dataclass(frozen=True)
+class ClusteringSettings:
+    stall_share: float = 1e-5  # the dual has stalled when a step adds less than this share of all its rise
+    bound_steps: int = 300  # of the subgradient, which bounds its time
+    patience: int = 8  # so many steps may fail in a row before their length is halved
+
+
 @dataclass(frozen=True, eq=False)
 class Clustering:
-    """Point p belongs to the cluster `labels[p]`, whose centre is the point `exemplars[labels[p]]`.
+    """Points grouped around exemplars.
 
-    No choice of exemplars costs less than `lower_bound`.
+    Attributes
+    ----------
+    exemplars : ndarray, (clusters,)
+        The point at the centre of each cluster.
+    labels : ndarray, (points,)
+        Each point's cluster.
+    cost : float
+        The exemplars' penalties, plus each other point's distance to its own.
+    lower_bound : float
+        No choice of exemplars costs less.
     """
 
     exemplars: Ints
@@ -51,25 +64,51 @@ class _Dual(NamedTuple):
     sharers: Floats  # how many rows share in each column's slack
 
 
-def cluster(distances: ArrayLike, penalties: ArrayLike | None = None) -> Clustering:
-    """Group points around exemplars, whose number follows from the costs.
+def cluster(
+    distances: ArrayLike,
+    penalties: ArrayLike | None = None,
+    *,
+    settings: ClusteringSettings = ClusteringSettings(),
+) -> Clustering:
+    """Choose the exemplars Q that minimise Σ_{q∈Q} penalties[q] + Σ_{p∉Q} min_{q∈Q} distances[p, q].
 
-    `distances[p, q]` is what point p pays for the exemplar q. It need not be symmetric or a metric, and its
-    diagonal is ignored. `penalties` is what being an exemplar costs, one number or one a point: the higher,
-    the fewer clusters. The default is the median distance.
+    Parameters
+    ----------
+    distances : array_like, (points, points)
+        What point p pays for the exemplar q. It need not be symmetric or a metric, and its diagonal is
+        ignored.
+    penalties : float or array_like, (points,), optional
+        What being an exemplar costs: the higher, the fewer clusters. By default, the median distance.
+    settings : ClusteringSettings
+        Finer numbers, for experiments. They may change between releases.
+
+    Returns
+    -------
+    Clustering
+        The exemplars, whose number follows from the costs, and each point's cluster.
+
+    References
+    ----------
+    Komodakis, Paragios and Tziritas, NIPS 2008.
+
+    Examples
+    --------
+    >>> points = np.array([0.0, 0.1, 0.2, 5.0, 5.1, 5.2])
+    >>> medmrf.cluster(abs(points[:, None] - points)).exemplars.tolist()
+    [1, 4]
     """
     costs = _checked_costs(distances, penalties)
     if len(costs) == 1:
         return Clustering(np.zeros(1, int), np.zeros(1, int), costs[0, 0].item(), costs[0, 0].item())
-    is_exemplar, prices = _stable_points(costs)
+    is_exemplar, multipliers = _stable_points(costs, settings.stall_share)
     # Serving itself must be every point's cheapest choice, so move the rest of its penalty to an opening fee.
     penalties = costs.diagonal().copy()
     np.fill_diagonal(costs, math.inf)
     np.fill_diagonal(costs, costs.min(axis=1))
     fees = penalties - costs.diagonal()
-    cost = _polish(costs, fees, is_exemplar)
-    bound, is_profitable = _lower_bound(costs, fees, prices, cost)
-    if is_profitable.any() and _polish(costs, fees, is_profitable) < cost:
+    cost = _local_search(costs, fees, is_exemplar)
+    bound, is_profitable = _lower_bound(costs, fees, multipliers, cost, settings)
+    if is_profitable.any() and _local_search(costs, fees, is_profitable) < cost:
         is_exemplar = is_profitable
     exemplars = np.flatnonzero(is_exemplar)
     labels = costs[:, exemplars].argmin(axis=1)
@@ -93,7 +132,7 @@ def _checked_costs(distances: ArrayLike, penalties: ArrayLike | None) -> Floats:
     return costs
 
 
-def _stable_points(costs: Floats) -> tuple[Bools, Floats]:
+def _stable_points(costs: Floats, stall_share: float) -> tuple[Bools, Floats]:
     """Return the exemplars, and each point's least dual cost from before the first was fixed."""
     duals, is_exemplar = costs.copy(), np.zeros(len(costs), bool)
     lowest, second, margins, sharers = np.empty((4, len(costs)))
@@ -104,21 +143,21 @@ def _stable_points(costs: Floats) -> tuple[Bools, Floats]:
         _measure_margins(state)
         value = lowest[~is_exemplar].sum()
         first = value if first is None else first
-        has_stalled = previous is not None and value - previous <= STALL_SHARE * (value - first)
+        has_stalled = previous is not None and value - previous <= stall_share * (value - first)
         best = np.where(is_exemplar, -math.inf, margins).argmax()
         if margins[best] < 0 and not has_stalled:
             _distribute(state)
             previous = value
             continue
         if not is_exemplar.any():
-            prices = lowest.copy()
+            multipliers = lowest.copy()
         elif margins[best] < 0:
             break
         # Project: the exemplar's row leaves the problem, and its column is fixed at the true distances.
         duals[np.diag_indices(len(costs))] += duals[best] - costs[best]
         duals[:, best], is_exemplar[best] = costs[:, best], True
         first = previous = None
-    return is_exemplar, prices
+    return is_exemplar, multipliers
 
 
 @kernel
@@ -158,7 +197,7 @@ def _distribute(state: _Dual) -> None:
                 duals[p, q] = (second[p] if duals[p, q] == lowest[p] else lowest[p]) - margins[q] / sharers[q]
 
 
-def _polish(costs: Floats, fees: Floats, is_exemplar: Bools) -> float:
+def _local_search(costs: Floats, fees: Floats, is_exemplar: Bools) -> float:
     while _improve(costs, fees, is_exemplar):
         pass
     return float(fees[is_exemplar].sum() + costs[:, is_exemplar].min(axis=1).sum())
@@ -184,24 +223,26 @@ def _improve(costs: Floats, fees: Floats, is_exemplar: Bools) -> bool:
     return True
 
 
-def _lower_bound(costs: Floats, fees: Floats, prices: Floats, cost: float) -> tuple[float, Bools]:
+def _lower_bound(
+    costs: Floats, fees: Floats, multipliers: Floats, cost: float, settings: ClusteringSettings
+) -> tuple[float, Bools]:
     """Raise the Lagrangian in which each point pays a price and may then join any number of exemplars.
 
     Return its best value, and the exemplars that it opens there.
     """
     best, length, failures = -math.inf, 1.0, 0
     is_profitable = np.zeros(len(costs), bool)
-    for _ in range(BOUND_STEPS):
-        shortfalls = np.minimum(costs - prices[:, None], 0)
+    for _ in range(settings.bound_steps):
+        shortfalls = np.minimum(costs - multipliers[:, None], 0)
         profits = fees + shortfalls.sum(axis=0)
-        value = float(prices.sum() + profits.clip(max=0).sum() - ROUNDING * np.abs(prices).sum())
+        value = float(multipliers.sum() + profits.clip(max=0).sum() - ROUNDING * np.abs(multipliers).sum())
         failures += 1
         if value > best:
             best, is_profitable, failures = value, profits < 0, 0
         slope = 1 - (shortfalls[:, profits < 0] < 0).sum(axis=1)
-        if not slope.any() or cost - best <= 2 * ROUNDING * np.abs(prices).sum():
+        if not slope.any() or cost - best <= 2 * ROUNDING * np.abs(multipliers).sum():
             break
-        if failures == PATIENCE:
+        if failures == settings.patience:
             length, failures = length / 2, 0
-        prices = prices + length * (cost - value) / (slope @ slope) * slope
+        multipliers = multipliers + length * (cost - value) / (slope @ slope) * slope
     return best, is_profitable

@@ -1,8 +1,10 @@
 """What all methods share: the best labelling and bound so far, the curves, and when to stop."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple, Protocol
+from numbers import Integral, Real
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,10 +13,23 @@ from medmrf.mrf.energy import Energy
 from medmrf.mrf.solution import Duals, Solution, StopReason, relative_gap
 from medmrf.runtime.arrays import Ints
 from medmrf.runtime.clock import working_time
+from medmrf.runtime.errors import InputError
 
 
 class Iteration(NamedTuple):
-    """What a callback sees. It stops the solver by returning true."""
+    """What a callback sees. It stops the solver by returning true.
+
+    Attributes
+    ----------
+    number : int
+        Counted from 1.
+    labels : ndarray, (nodes,)
+        The best labelling so far.
+    energy, lower_bound : float
+        Its cost, and the best bound so far.
+    seconds : float
+        The time taken so far.
+    """
 
     number: int
     labels: Ints
@@ -61,6 +76,9 @@ class Run:
     def seconds_left(self) -> float:
         return self._seconds - self.seconds_spent
 
+    def has_time(self) -> bool:
+        return self.seconds_left > 0
+
     @property
     def gap(self) -> float:
         return relative_gap(self.best_energy, self.lower_bound)
@@ -102,9 +120,21 @@ class Run:
         return Solution(labels, energy, bound, method, reason, self.seconds_spent, energies, bounds, duals)
 
 
-class Method(Protocol):
-    """A solver's options, as a frozen dataclass, with the solver as their `minimise`."""
+class Method(ABC):
+    """A solver: a frozen dataclass of its options, with the algorithm as `minimise`."""
 
     name: ClassVar[str]
 
+    def __post_init__(self) -> None:
+        for option, value in vars(self).items():
+            if option in ("iterations", "passes") and not (isinstance(value, Integral) and int(value) >= 1):
+                raise InputError(f"{self.name} needs a whole number of {option}, 1 or more, not {value!r}")
+            if option == "gap" and not (isinstance(value, Real) and float(value) >= 0):
+                raise InputError(f"the gap of {self.name} must be a number, zero or more, not {value!r}")
+
+    @abstractmethod
     def minimise(self, run: Run) -> Solution: ...
+
+    def require_pairwise(self, energy: Energy) -> None:
+        if energy.factor_count:
+            raise InputError(f"the method {self.name} takes no higher-order factors; leave the method out")

@@ -1,30 +1,16 @@
 """The one entry to all solvers."""
 
 import math
-from importlib import import_module
 from numbers import Real
+from pkgutil import resolve_name
 
 from numpy.typing import ArrayLike
 
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.solution import Solution
 from medmrf.runtime.errors import InputError
+from medmrf.solvers import METHODS
 from medmrf.solvers.run import Callback, Method, Run
-
-# Each name's module and options class. A method is imported when it is asked for, so commands start fast.
-METHODS = {
-    "auto": ("portfolio.auto", "Auto"),
-    "fastpd": ("graphcut.fastpd", "FastPD"),
-    "expansion": ("graphcut.expansion", "Expansion"),
-    "swap": ("graphcut.swap", "Swap"),
-    "trws": ("message_passing.trws", "TRWS"),
-    "subgradient": ("message_passing.subgradient", "Subgradient"),
-    "admm": ("message_passing.admm", "ADMM"),
-    "tree": ("message_passing.trees", "Tree"),
-    "cycles": ("dual_ascent.cycles", "Cycles"),
-    "exact": ("exact.elimination", "Exact"),
-    "local": ("local_search.search", "LocalSearch"),
-}
 
 
 def solve(
@@ -35,12 +21,32 @@ def solve(
     seconds: float | None = None,
     callback: Callback | None = None,
 ) -> Solution:
-    """Minimise an energy.
+    """Minimise an energy: find the labelling x of least E(x), and prove a bound on how far off it can be.
 
-    `method` is a name, or options such as `TRWS(iterations=50)`; without one, fitting methods are chosen.
-    The result is never worse than `start`, a labelling or an earlier solution. The solver stops soon
-    after `seconds`, which leave out the compiling and loading of its code. `callback` sees each
-    `Iteration`, and stops the solver by returning true.
+    Parameters
+    ----------
+    energy : Energy
+        What to minimise.
+    method : str or options, optional
+        A name, or options such as `TRWS(iterations=50)`. Without one, fitting methods are chosen.
+    start : Solution or array_like of int, optional
+        An earlier solution or a labelling. The result is never worse.
+    seconds : float, optional
+        The solver stops soon after this time, which leaves out the compiling and loading of its code.
+    callback : callable, optional
+        It gets each `Iteration`, and stops the solver by returning true.
+
+    Returns
+    -------
+    Solution
+        The best labelling found, its energy, and a lower bound.
+
+    Examples
+    --------
+    >>> energy = medmrf.Energy([[0, 2], [1.5, 1], [0, 2]], medmrf.Potts([(0, 1), (1, 2)]))
+    >>> solution = medmrf.solve(energy)
+    >>> solution.labels.tolist(), solution.energy, solution.lower_bound
+    ([0, 0, 0], 1.5, 1.5)
     """
     if not isinstance(energy, Energy):
         raise InputError(f"energy must be an Energy, not {type(energy).__name__}")
@@ -63,8 +69,7 @@ def as_method(method: Method | str | None) -> Method:
     if method is None or isinstance(method, str):
         name = "auto" if method is None else method.strip().lower().replace("-", "")
         if name in METHODS:
-            module, options = METHODS[name]
-            return getattr(import_module(f"medmrf.solvers.{module}"), options)()
+            return resolve_name(METHODS[name])()
     elif hasattr(method, "minimise"):
         return method() if isinstance(method, type) else method
     raise InputError(f"there is no method {method!r}; choose from {', '.join(METHODS)}")

@@ -1,1 +1,1 @@
-"""The exact optimum of narrow graphs."""
+"""An energy as plain tables, and exact methods on them: variable and dead-end elimination."""

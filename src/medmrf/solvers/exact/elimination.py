@@ -1,27 +1,42 @@
-"""The exact optimum by variable elimination, for graphs that are narrow enough."""
+"""The exact optimum by variable elimination, for graphs that are narrow enough.
 
-from dataclasses import dataclass
-from typing import ClassVar
+Problem: min E(x), for any energy, in time and memory that grow as labels to the power of the graph's width.
+Invariant: replacing a node's tables by their sum, minimised over its label, leaves the optimum as it is.
+Paper: Dechter, "Bucket elimination: a unifying framework for reasoning", 1999.
+"""
+
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from medmrf.mrf.ragged import least_labels
 from medmrf.mrf.solution import Solution
 from medmrf.runtime.errors import InputError
-from medmrf.solvers.portfolio.stages import Stage
-from medmrf.solvers.run import Run
-from medmrf.solvers.tabular.buckets import cheapest_plan, eliminate
-from medmrf.solvers.tabular.tables import least_labels, scopes_of, tabulate
-
-# Nanoseconds to spend on seeking an order, which is also about how long a refusal takes.
-PLANNING_PATIENCE = 5e8
+from medmrf.solvers.exact.buckets import PlanningSettings, cheapest_plan, eliminate
+from medmrf.solvers.exact.tables import scopes_of, tabulate
+from medmrf.solvers.run import Method, Run
+from medmrf.solvers.stages import Stage
 
 
 @dataclass(frozen=True)
-class Exact:
-    """Variable elimination. It refuses an energy whose tables would need more than `memory_gb`."""
+class Exact(Method):
+    """The exact optimum, by variable elimination.
+
+    Parameters
+    ----------
+    memory_gb : float
+        An energy whose tables would need more is refused.
+    settings : PlanningSettings
+        Finer numbers, for experiments. They may change between releases.
+
+    References
+    ----------
+    Dechter, "Bucket elimination: a unifying framework for reasoning", 1999.
+    """
 
     memory_gb: float = 2.0
-    name: ClassVar[str] = "exact"
+    settings: PlanningSettings = field(default=PlanningSettings(), repr=False)
+    name = "exact"
 
     def __post_init__(self) -> None:
         if not 0 < self.memory_gb <= 1e6:
@@ -30,14 +45,14 @@ class Exact:
     def minimise(self, run: Run) -> Solution:
         stage = Stage(run)
         energy, scopes = stage.energy, scopes_of(stage.energy)
-        plan, _ = cheapest_plan(scopes, energy.label_counts, self.memory_gb * 1e9, PLANNING_PATIENCE)
+        plan, _ = cheapest_plan(scopes, energy.label_counts, self.memory_gb * 1e9, self.settings)
         if plan is None:
             raise InputError(
                 f"the graph is too wide for the method exact: elimination would pass its memory limit of "
                 f"{self.memory_gb:g} GB; the methods auto and cycles may still prove the optimum"
             )
         tables = tabulate(energy, scopes, np.arange(len(energy.unary)))
-        labels = eliminate(tables, plan, lambda: run.seconds_left <= 0)
+        labels = eliminate(tables, plan, run.has_time)
         if labels is None:
             stage.offer_labels(least_labels(energy.unary, energy.offsets))
         else:

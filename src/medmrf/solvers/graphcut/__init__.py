@@ -1,1 +1,1 @@
-"""The parts that max-flow, expansion, swap and FastPD are made of."""
+"""Max-flow, and the methods that move by it: expansion, swap and FastPD."""

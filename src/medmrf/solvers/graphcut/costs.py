@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from medmrf.mrf.energy import Energy
-from medmrf.mrf.pairwise import POTTS, TABLE, TRUNCATED_LINEAR, TRUNCATED_QUADRATIC
+from medmrf.mrf.pairwise import POTTS, TABLE, TRUNCATED_QUADRATIC, distance_table
 from medmrf.mrf.prices import pair_price
+from medmrf.mrf.ragged import least_labels
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.kernels import borrowing_kernel, borrowing_step
-from medmrf.solvers.graphcut.graph import INDEX, Graph
-from medmrf.solvers.message_passing.passing import largest_cost, pairwise_costs
+from medmrf.solvers.graphcut.network import INDEX, Graph
+from medmrf.solvers.message_passing.passing import largest_cost
 
 # Beyond this many labels a table of all pairs outgrows the cache, and a formula is quicker.
 MOST_TABULATED_LABELS = 1024
@@ -18,7 +19,7 @@ MOST_TABULATED_LABELS = 1024
 _LEAST_GAIN = 2.0**-48
 
 
-class Costs(NamedTuple):
+class MoveCosts(NamedTuple):
     """Edges either share `table` or are priced from `general`. The other is None, and is not compiled."""
 
     unary: Floats
@@ -29,43 +30,25 @@ class Costs(NamedTuple):
     ceiling: float  # what a forbidden pair of labels costs
 
 
-def costs_of(energy: Energy, method: str) -> Costs:
-    unary, offsets, edges, positions = pairwise_costs(energy, method)
-    ceiling = _ceiling(energy, method)
+def costs_of(energy: Energy) -> MoveCosts:
+    ceiling = _ceiling(energy)
     table = _shared_table(energy) if ceiling == np.inf else None
-    general = (edges, positions, offsets, ceiling) if table is None else None
-    return Costs(unary, offsets, edges.weight, table, general, ceiling)
+    general = (energy.edges, energy.positions, energy.offsets, ceiling) if table is None else None
+    return MoveCosts(energy.unary, energy.offsets, energy.edges.weight, table, general, ceiling)
 
 
-def cheapest_labels(costs: Costs) -> Ints:
-    """Return each node's label of least unary cost."""
-    labels = np.empty(len(costs.offsets) - 1, INDEX)
-    _find_cheapest(costs.unary, costs.offsets, labels)
-    return labels
-
-
-def mend_labels(costs: Costs, labels: Ints) -> bool:
+def mend_labels(costs: MoveCosts, labels: Ints) -> bool:
     """Replace the labels whose unary cost is infinite, and tell whether every node had another."""
     is_forbidden = costs.unary[costs.offsets[:-1] + labels] == np.inf
     if not is_forbidden.any():
         return True
-    labels[is_forbidden] = cheapest_labels(costs)[is_forbidden]
+    labels[is_forbidden] = least_labels(costs.unary, costs.offsets)[is_forbidden]
     return bool(costs.unary[costs.offsets[:-1] + labels].max() < np.inf)
 
 
 @borrowing_kernel
-def _find_cheapest(unary: Floats, offsets: Ints, labels: Ints) -> None:
-    for node in range(len(labels)):
-        row, least, best = unary[offsets[node] : offsets[node + 1]], np.inf, 0
-        for label in range(len(row)):
-            best = label if row[label] < least else best
-            least = min(least, row[label])
-        labels[node] = best
-
-
-@borrowing_kernel
-def choose_locally(graph: Graph, costs: Costs, labels: Ints, nodes: Ints) -> None:
-    """Give each of `nodes` in turn the label that is best beside its neighbours'."""
+def choose_locally(graph: Graph, costs: MoveCosts, labels: Ints, nodes: Ints) -> None:
+    """Iterated conditional modes: give each of `nodes` in turn its best label beside its neighbours'."""
     for node in nodes:
         own, least = labels[node], np.inf
         for index in range(costs.offsets[node + 1] - costs.offsets[node]):
@@ -77,8 +60,8 @@ def choose_locally(graph: Graph, costs: Costs, labels: Ints, nodes: Ints) -> Non
                 labels[node], least = label, total
 
 
-@borrowing_step
-def lowers_energy(graph: Graph, costs: Costs, nodes: Ints, old: Ints, new: Ints) -> bool:
+@borrowing_kernel
+def lowers_energy(graph: Graph, costs: MoveCosts, nodes: Ints, old: Ints, new: Ints) -> bool:
     """Price a change of labels at `nodes` by the costs themselves, not by the flow that suggested it."""
     gain = size = 0.0
     for node in nodes:
@@ -98,7 +81,7 @@ def lowers_energy(graph: Graph, costs: Costs, nodes: Ints, old: Ints, new: Ints)
 
 
 @borrowing_step
-def price(costs: Costs, edge: int, a: int, b: int) -> float:
+def price(costs: MoveCosts, edge: int, a: int, b: int) -> float:
     """Price label `a` of an edge's first node with label `b` of its second.
 
     A label that a node lacks gets some finite price; its unary cost must rule it out.
@@ -107,19 +90,19 @@ def price(costs: Costs, edge: int, a: int, b: int) -> float:
 
 
 @borrowing_step
-def half_price(costs: Costs, edge: int, label: int) -> float:
+def half_price(costs: MoveCosts, edge: int, label: int) -> float:
     """Return each end's share of what an edge costs when both have the same label."""
     return price(costs, INDEX(edge), label, label) * np.float32(0.5)
 
 
 @borrowing_step
-def arc_price(costs: Costs, arc: int, here: int, there: int) -> float:
+def arc_price(costs: MoveCosts, arc: int, here: int, there: int) -> float:
     """Price the label of the node that an arc leaves with that of the node that it enters."""
     return price(costs, INDEX(arc >> 1), there if arc & 1 else here, here if arc & 1 else there)
 
 
 @borrowing_step
-def unary_price(costs: Costs, node: int, label: int) -> float:
+def unary_price(costs: MoveCosts, node: int, label: int) -> float:
     place = costs.offsets[node] + label
     return costs.unary[np.uint64(place)] if place < costs.offsets[node + 1] else np.inf
 
@@ -146,20 +129,17 @@ def _shared_table(energy: Energy) -> Floats | None:
     kind = edges.kind[0]
     if edges.start[-1] != 0 or (edges.kind != kind).any():
         return None
-    distance = np.abs(np.subtract.outer(np.arange(count), np.arange(count))).astype(float)
-    if kind == POTTS:
-        return np.minimum(distance, 1.0)
-    if kind in (TRUNCATED_LINEAR, TRUNCATED_QUADRATIC):
-        return np.minimum(distance if kind == TRUNCATED_LINEAR else distance**2, edges.parameters[0])
+    if POTTS <= kind <= TRUNCATED_QUADRATIC:
+        return distance_table(kind, count, 1.0 if kind == POTTS else edges.parameters[0])
     if kind == TABLE and (energy.label_counts == count).all():
         return edges.parameters[: count * count].reshape(count, count)
     return None
 
 
-def _ceiling(energy: Energy, method: str) -> float:
+def _ceiling(energy: Energy) -> float:
     """Return a cost that outweighs all finite ones together, or infinity if no pair is forbidden."""
     if np.isfinite(energy.edges.parameters).all() or not (energy.edges.kind == TABLE).any():
         return np.inf
-    total = largest_cost(pairwise_costs(energy, method)) * (energy.node_count + energy.edge_count)
+    total = largest_cost(energy) * (energy.node_count + energy.edge_count)
     # A power of two stays the same when the energy changes a little, so a warm start stays warm.
     return float(2.0 ** np.ceil(np.log2(4 * total or 1)))

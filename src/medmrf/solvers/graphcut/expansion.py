@@ -1,31 +1,38 @@
-"""α-expansion (Boykov, Veksler and Zabih, PAMI 2001): any nodes may switch to one label at a time.
+"""α-expansion, each move by a max-flow from nothing: slower than FastPD, but with no memory for each label.
 
-Each move is a max-flow from nothing, which makes this the baseline for FastPD: slower, with no bound, but
-with no memory for each label. Moves are exact for metrics. Other costs are overstated where a cut cannot
-price them, so the energy still never rises.
+Problem: min Σ θᵢ(xᵢ) + Σ θᵢⱼ(xᵢ, xⱼ), by moves in which each node keeps its label or takes α.
+Invariant: the energy never rises. Moves are exact for metrics, and other costs are overstated where a cut
+cannot price them. There is no bound.
+Paper: Boykov, Veksler and Zabih, PAMI 2001.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
 from medmrf.mrf.solution import Solution
 from medmrf.runtime.arrays import Ints
-from medmrf.solvers.graphcut.fusion import Move, check_passes, descend
-from medmrf.solvers.run import Run
+from medmrf.solvers.graphcut.fusion import Move, descend
+from medmrf.solvers.run import Method, Run
 
 
 @dataclass(frozen=True)
-class Expansion:
-    """Stop after `passes` rounds of all labels, or when one changes nothing."""
+class Expansion(Method):
+    """α-expansion: each move lets any nodes switch to one label.
+
+    Parameters
+    ----------
+    passes : int
+        Stop after so many rounds of all labels, or when one changes nothing.
+
+    References
+    ----------
+    Boykov, Veksler and Zabih, PAMI 2001.
+    """
 
     passes: int = 100
-    name: ClassVar[str] = "expansion"
-
-    def __post_init__(self) -> None:
-        check_passes(self.passes, self.name)
+    name = "expansion"
 
     def minimise(self, run: Run) -> Solution:
         def moves(labels: Ints) -> Iterator[Move]:
@@ -33,4 +40,4 @@ class Expansion:
                 nodes = np.flatnonzero(labels != label)
                 yield nodes, labels[nodes], label
 
-        return descend(run, self.name, self.passes, moves)
+        return descend(run, self, self.passes, moves)

@@ -1,74 +1,84 @@
-"""FastPD (Komodakis, Tziritas and Paragios, CVIU 2008): expansion moves that keep their dual variables.
+"""FastPD: expansion moves that keep their dual variables.
 
-A labelling is paired with a dual solution in which each node's label in use is to be its lowest. For one
-label after another, a max-flow raises that label where it is too low, and the nodes where that fails take
-it. The flow starts from what the label's last move left, so a late pass has almost nothing to do, and
-neither has a restart after a small change of the energy.
-
-With a metric, no expansion move improves the result. Other costs are overstated where a cut cannot price
-them, so the energy still never rises.
+Problem: min Σ θᵢ(xᵢ) + Σ θᵢⱼ(xᵢ, xⱼ). With a metric, no expansion move improves the result. Other costs
+are overstated where a cut cannot price them, so the energy still never rises.
+Invariant: the heights of the labels in use add up to the energy. For one label after another, a max-flow
+raises that label's heights where they are lower, and the nodes where that fails take it. Each flow starts
+from what the label's last move left, so a late pass has little to do, and so has a restart.
+Paper: Komodakis, Tziritas and Paragios, CVIU 2008.
 """
 
 import math
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from medmrf.mrf.energy import have_same_graph
 from medmrf.mrf.pairwise import POINT_SPRING, TABLE
+from medmrf.mrf.ragged import least_labels
 from medmrf.mrf.solution import Solution, StopReason, relative_gap
 from medmrf.runtime.arrays import Ints
-from medmrf.solvers.graphcut.bounds import FAIR_GAP, bound_from_spreads
-from medmrf.solvers.graphcut.costs import Costs, cheapest_labels, choose_locally, costs_of, mend_labels
-from medmrf.solvers.graphcut.fusion import check_passes
-from medmrf.solvers.graphcut.graph import INDEX, Graph, graph_of
-from medmrf.solvers.graphcut.moves import make_moves, new_workspace
-from medmrf.solvers.graphcut.search import WORK_PER_CALL
-from medmrf.solvers.graphcut.state import (
-    PrimalDual,
-    check_size,
-    cold_state,
-    has_same_graph,
-    passing_in_order,
-    warm_state,
-)
-from medmrf.solvers.message_passing.passing import LARGE_ENERGY, Passing
-from medmrf.solvers.run import Run
+from medmrf.solvers.graphcut.boykov_kolmogorov import WORK_PER_CALL
+from medmrf.solvers.graphcut.costs import MoveCosts, choose_locally, costs_of, mend_labels
+from medmrf.solvers.graphcut.fastpd_bounds import bound_from_spreads
+from medmrf.solvers.graphcut.fastpd_moves import make_moves, new_workspace
+from medmrf.solvers.graphcut.fastpd_state import PrimalDual, check_size, cold_state, warm_state
+from medmrf.solvers.graphcut.network import INDEX, Graph, graph_of
+from medmrf.solvers.message_passing.passing import LARGE_ENERGY, Passing, in_node_order
+from medmrf.solvers.run import Method, Run
 
 # A relative gap below this is rounding.
 CLOSED_GAP = 1e-9
-# The cheapest labels are too noisy a start if they differ across this share of a sample of the edges.
-NOISY_SHARE, SAMPLED_EDGES = 1 / 3, 4096
-# With more labels than this, a message that tries every pair costs more than a good start saves.
-MOST_PAIRED_LABELS = 256
-# Pricing a labelling costs more than a pass that changes under one node in this many.
-REPORT_RATIO = 64
 # Duals that stood for costs this many times the present ones have lost too many digits to go on with.
 STALE_RATIO = 2.0**16
 
 
 @dataclass(frozen=True)
-class FastPD:
-    """Stop after `passes` rounds of all labels, or when one changes nothing.
+class FastPDSettings:
+    warm_up_sweeps: int = 3  # of TRW-S, whose labels replace a noisy start; with 0 this is plain FastPD
+    noisy_share: float = 1 / 3  # the cheapest labels are noisy if they differ across this share...
+    sampled_edges: int = 4096  # ...of about so many edges
+    most_paired_labels: int = 256  # with more, a message that tries every pair costs more than it saves
+    report_ratio: int = 64  # pricing a labelling costs more than a pass that changes one node in so many
+    fair_gap: float = 0.01  # a bound this near is not worth sweeps, which cost as much as the moves
 
-    `bound=False` saves the time of the lower bound, which matters where a message tries every pair of labels.
+
+@dataclass(frozen=True)
+class FastPD(Method):
+    """Primal-dual graph cuts: expansion moves whose max-flows keep their dual variables.
+
+    A noisy start is first replaced by the labels of three sweeps of TRW-S.
+
+    Parameters
+    ----------
+    passes : int
+        Stop after so many rounds of all labels, or when one changes nothing.
+    bound : bool
+        False saves the time of the lower bound, which matters where a message tries every pair of labels.
+    settings : FastPDSettings
+        Finer numbers, for experiments. They may change between releases.
+
+    References
+    ----------
+    Komodakis, Tziritas and Paragios, CVIU 2008.
     """
 
     passes: int = 100
     bound: bool = True
-    name: ClassVar[str] = "fastpd"
-
-    def __post_init__(self) -> None:
-        check_passes(self.passes, self.name)
+    settings: FastPDSettings = field(default=FastPDSettings(), repr=False)
+    name = "fastpd"
 
     def minimise(self, run: Run) -> Solution:
         energy, previous = run.energy, run.start_duals
-        costs = costs_of(energy, self.name)
+        self.require_pairwise(energy)
         check_size(energy)
-        if not (isinstance(previous, PrimalDual) and has_same_graph(previous, energy)):
+        costs = costs_of(energy)
+        if not (isinstance(previous, PrimalDual) and have_same_graph(previous.energy, energy)):
             previous = None
         graph = previous.graph if previous else graph_of(energy.edges.ends, energy.node_count)
-        labels = (run.labels if run.has_start else _first_labels(run, graph, costs)).astype(INDEX)
+        labels = (run.labels if run.has_start else _first_labels(run, graph, costs, self.settings)).astype(
+            INDEX
+        )
         if run.lower_bound == math.inf or (run.best_energy == math.inf and not mend_labels(costs, labels)):
             run.offer_bound(math.inf)
             return run.solution(self.name, "infeasible")
@@ -82,7 +92,7 @@ class FastPD:
             state = cold_state(energy, graph, costs, state.pair.labels)
             reason = self._descend(run, state)
         if self.bound:
-            _offer_bounds(run, state)
+            _offer_bounds(run, state, self.settings.fair_gap)
         state.lower_bound = run.lower_bound
         if run.stop_reason is None:
             run.end_iteration(CLOSED_GAP)
@@ -103,7 +113,8 @@ class FastPD:
             if work.logged[0] == logged:
                 reason, state.unsettled = "converged", work.nodes[:0].copy()
                 break
-            if (work.logged[0] - reported) * REPORT_RATIO >= len(pair.labels) and number < self.passes:
+            has_moved = (work.logged[0] - reported) * self.settings.report_ratio >= len(pair.labels)
+            if has_moved and number < self.passes:
                 run.offer_labels(pair.labels)
                 reported, is_offered = work.logged[0], True
                 if run.end_iteration(CLOSED_GAP):
@@ -113,24 +124,25 @@ class FastPD:
         return reason
 
 
-def _first_labels(run: Run, graph: Graph, costs: Costs) -> Ints:
-    """Take the cheapest labels and tidy them or, if they are noisy, the choice of three sweeps of messages.
+def _first_labels(run: Run, graph: Graph, costs: MoveCosts, settings: FastPDSettings) -> Ints:
+    """Take the cheapest labels and tidy them or, if they are noisy, the choice of a few sweeps of TRW-S.
 
     From noise, each move would relabel much of the graph only for the next to do so again.
     """
-    energy, labels = run.energy, cheapest_labels(costs)
+    energy, labels = run.energy, least_labels(costs.unary, costs.offsets).view(INDEX)
     # A stride that neither two nor three divides meets every direction of a grid.
-    ends = energy.edges.ends[:: 6 * (energy.edge_count // (6 * SAMPLED_EDGES)) + 1]
-    is_noisy = (labels[ends[:, 0]] != labels[ends[:, 1]]).sum() > NOISY_SHARE * len(ends)
-    is_slow = energy.label_counts.max() > MOST_PAIRED_LABELS
-    if not is_noisy or (is_slow and np.isin(energy.edges.kind, (TABLE, POINT_SPRING)).any()):
+    ends = energy.edges.ends[:: 6 * (energy.edge_count // (6 * settings.sampled_edges)) + 1]
+    is_noisy = (labels[ends[:, 0]] != labels[ends[:, 1]]).sum() > settings.noisy_share * len(ends)
+    is_slow = energy.label_counts.max() > settings.most_paired_labels
+    is_slow = is_slow and np.isin(energy.edges.kind, (TABLE, POINT_SPRING)).any()
+    if is_slow or not (is_noisy and settings.warm_up_sweeps):
         prices = energy.edge_count * int(energy.label_counts.max())
         for nodes in np.array_split(np.arange(len(labels), dtype=INDEX), 1 + prices // WORK_PER_CALL):
             if run.seconds_left > 0:
                 choose_locally(graph, costs, labels, nodes)
         return labels
-    passing = passing_in_order(energy)
-    return passing.labels() if _sweep(run, passing, False, True, False) else labels
+    passing, ways = in_node_order(energy), [left % 2 == 0 for left in range(settings.warm_up_sweeps, 0, -1)]
+    return passing.labels() if _sweep(run, passing, *ways) else labels
 
 
 def _is_stale(state: PrimalDual, best_energy: float) -> bool:
@@ -142,17 +154,17 @@ def _is_stale(state: PrimalDual, best_energy: float) -> bool:
     return state.size > STALE_RATIO * sum(np.abs(costs).sum() for costs in terms)
 
 
-def _offer_bounds(run: Run, state: PrimalDual) -> None:
+def _offer_bounds(run: Run, state: PrimalDual, fair_gap: float) -> None:
     """Take the quick bound. Where it fails or time is no concern, sweep with the balances as messages."""
     if run.gap <= state.quick_gap:
         return  # The bound carried over from the last energy is still the better.
     is_small_and_cold = len(run.energy.unary) <= LARGE_ENERGY and run.start_duals is None
     had_bound = run.lower_bound > -math.inf
-    quick = bound_from_spreads(state.costs, state.pair, state.size)
+    quick = bound_from_spreads(state.costs, state.pair, state.size, fair_gap)
     if quick is not None:
         run.offer_bound(quick)
         state.quick_gap = min(relative_gap(run.best_energy, quick), 1.0)
-        if (had_bound or run.gap <= FAIR_GAP) and not is_small_and_cold:
+        if (had_bound or run.gap <= fair_gap) and not is_small_and_cold:
             return
     if run.gap > CLOSED_GAP and run.seconds_left > 0:
         _sweep(run, state.as_messages(), True, False)
@@ -160,7 +172,7 @@ def _offer_bounds(run: Run, state: PrimalDual) -> None:
 
 def _sweep(run: Run, passing: Passing, *are_forward: bool) -> bool:
     """Offer the bound of some sweeps, and tell whether there was time for them."""
-    is_done = all(passing.sweep(is_forward, lambda: run.seconds_left > 0) for is_forward in are_forward)
+    is_done = all(passing.sweep(is_forward, run.has_time) for is_forward in are_forward)
     if is_done:
         run.offer_bound(passing.lower_bound)
     return is_done

@@ -5,40 +5,34 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from medmrf.mrf.ragged import least_labels
 from medmrf.mrf.solution import Solution, StopReason
 from medmrf.runtime.arrays import Ints
-from medmrf.runtime.errors import InputError
 from medmrf.runtime.kernels import borrowing_kernel
+from medmrf.solvers.graphcut.boykov_kolmogorov import new_search, source_side
 from medmrf.solvers.graphcut.costs import (
-    Costs,
+    MoveCosts,
     arc_price,
-    cheapest_labels,
     costs_of,
     lowers_energy,
     mend_labels,
     unary_price,
 )
-from medmrf.solvers.graphcut.graph import INDEX, Graph, graph_of
-from medmrf.solvers.graphcut.network import Network, fit_flow
-from medmrf.solvers.graphcut.search import new_search, source_side
-from medmrf.solvers.run import Run
+from medmrf.solvers.graphcut.network import INDEX, Graph, Network, fit_flow, graph_of
+from medmrf.solvers.run import Method, Run
 
 # Nodes in ascending order, the label that each has on the sink's side, and the one label of the source's.
 Move = tuple[Ints, Ints | int, int]
 
 
-def check_passes(passes: int, method: str) -> None:
-    if not (isinstance(passes, int | np.integer) and passes >= 1):
-        raise InputError(f"{method} needs a whole number of passes, at least one, not {passes!r}")
-
-
-def descend(run: Run, method: str, passes: int, moves: Callable[[Ints], Iterable[Move]]) -> Solution:
+def descend(run: Run, method: Method, passes: int, moves: Callable[[Ints], Iterable[Move]]) -> Solution:
     """Go through `moves(labels)` until they change nothing. The labels change as the moves are drawn."""
-    costs = costs_of(run.energy, method)
-    labels = run.labels.astype(INDEX) if run.has_start else cheapest_labels(costs)
+    method.require_pairwise(run.energy)
+    costs = costs_of(run.energy)
+    labels = (run.labels if run.has_start else least_labels(costs.unary, costs.offsets)).astype(INDEX)
     if not mend_labels(costs, labels):
         run.offer_bound(math.inf)
-        return run.solution(method, "infeasible")
+        return run.solution(method.name, "infeasible")
     mover = _Mover(graph_of(run.energy.edges.ends, len(labels)), costs, labels)
     reason: StopReason = "iterations"
     for _ in range(passes):
@@ -51,11 +45,11 @@ def descend(run: Run, method: str, passes: int, moves: Callable[[Ints], Iterable
         if run.end_iteration() or not has_changed:
             reason = "converged"
             break
-    return run.solution(method, reason)
+    return run.solution(method.name, reason)
 
 
 class _Mover:
-    def __init__(self, graph: Graph, costs: Costs, labels: Ints) -> None:
+    def __init__(self, graph: Graph, costs: MoveCosts, labels: Ints) -> None:
         self._graph, self._costs, self._labels = graph, costs, labels
         # Both equal the labels between moves.
         self._stay, self._go = labels.copy(), labels.copy()
@@ -69,7 +63,7 @@ class _Mover:
         self._stay[nodes], self._go[nodes] = stay, go
         _pose(graph, costs, self._network, nodes, labels, self._stay, self._go)
         self._stay[source_side(graph, self._network, self._search, nodes)] = go
-        is_better = _is_better(graph, costs, nodes, labels, self._stay)
+        is_better = lowers_energy(graph, costs, nodes, labels, self._stay)
         if is_better:
             labels[nodes] = self._stay[nodes]
         self._stay[nodes] = self._go[nodes] = labels[nodes]
@@ -78,7 +72,7 @@ class _Mover:
 
 @borrowing_kernel
 def _pose(
-    graph: Graph, costs: Costs, network: Network, nodes: Ints, labels: Ints, stay: Ints, go: Ints
+    graph: Graph, costs: MoveCosts, network: Network, nodes: Ints, labels: Ints, stay: Ints, go: Ints
 ) -> None:
     """Write a move as a network. A node to which either label is forbidden is left out of it."""
     for node in nodes:
@@ -94,19 +88,16 @@ def _pose(
             arc, other = graph.arcs[slot], graph.heads[slot]
             staying = arc_price(costs, arc, stay[node], stay[other])
             going = arc_price(costs, arc, go[node], go[other])
-            network.flow[arc >> 1] = network.limit[arc] = 0.0
+            network.flow[arc >> 1] = network.capacity[arc] = 0.0
             if stay[other] == go[other]:
                 network.height[node] += going - staying
             else:
                 network.height[node] += (going - staying) / 2
-                network.limit[arc] = arc_price(costs, arc, go[node], stay[other]) - (staying + going) / 2
+                network.capacity[arc] = arc_price(costs, arc, go[node], stay[other]) - (staying + going) / 2
     for node in nodes:
         for slot in range(graph.first[node], graph.first[node + 1]):
             arc, other = graph.arcs[slot], graph.heads[slot]
             if arc & 1 == 0 and stay[node] != go[node] and stay[other] != go[other]:
-                fit_flow(network, INDEX(arc >> 1), node, other, network.limit[arc], network.limit[arc + 1])
-
-
-@borrowing_kernel
-def _is_better(graph: Graph, costs: Costs, nodes: Ints, old: Ints, new: Ints) -> bool:
-    return lowers_energy(graph, costs, nodes, old, new)
+                fit_flow(
+                    network, INDEX(arc >> 1), node, other, network.capacity[arc], network.capacity[arc + 1]
+                )

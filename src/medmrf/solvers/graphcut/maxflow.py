@@ -1,4 +1,10 @@
-"""Maximum flow and minimum cut between a source and a sink."""
+"""Maximum flow and minimum cut between a source and a sink.
+
+Problem: the cut of least capacity, which equals the greatest flow.
+Invariant: the flow stays within the capacities, and what it leaves over at a node stands for the terminals.
+Once no source reaches a sink, the nodes that the sources reach are the smallest side of a minimum cut.
+Paper: Boykov and Kolmogorov, PAMI 2004.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -7,17 +13,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from medmrf.mrf.checks import as_costs
-from medmrf.mrf.pairwise import Potts
+from medmrf.mrf.pairwise import checked_ends
 from medmrf.runtime.arrays import Bools, Floats
 from medmrf.runtime.errors import InputError
-from medmrf.solvers.graphcut.graph import INDEX, graph_of
-from medmrf.solvers.graphcut.network import Network
-from medmrf.solvers.graphcut.search import new_search, source_side
+from medmrf.solvers.graphcut.boykov_kolmogorov import new_search, source_side
+from medmrf.solvers.graphcut.network import INDEX, Network, graph_of
 
 
 @dataclass(frozen=True, eq=False)
 class Cut:
-    """A minimum cut: its capacity, which is the maximum flow, and the fewest nodes on the source's side."""
+    """A minimum cut. As the `start` of `max_flow`, it lends its flow.
+
+    Attributes
+    ----------
+    value : float
+        Its capacity, which is the maximum flow.
+    source_side : ndarray of bool, (nodes,)
+        The fewest nodes that a minimum cut leaves with the source.
+    """
 
     value: float
     source_side: Bools = field(repr=False)
@@ -34,18 +47,44 @@ def max_flow(
     reverse_capacities: ArrayLike | None = None,
     start: Cut | None = None,
 ) -> Cut:
-    """Find the cheapest cut between two terminals that are not among the nodes.
+    """Find the set S of nodes that minimises Σ_{i∉S} source[i] + Σ_{i∈S} sink[i] + Σ_{i∈S, j∉S} c(i → j).
 
-    `source` and `sink` hold the capacity of each node's link to that terminal. `edges` has shape (E, 2);
-    an edge carries `capacities` from its first node to its second, and back the same unless
-    `reverse_capacities` says otherwise. A capacity may be infinite. `start` is the cut of a network with
-    the same edges, whose flow is reused.
+    That is the cheapest cut between two terminals which are not among the nodes. A capacity is zero or
+    more, and may be infinite.
+
+    Parameters
+    ----------
+    edges : array_like of int, (edges, 2)
+        The two nodes of each edge.
+    capacities : float or array_like, (edges,)
+        What each edge carries from its first node to its second.
+    source, sink : array_like, (nodes,)
+        The capacity of each node's link to that terminal.
+    reverse_capacities : float or array_like, (edges,), optional
+        What each edge carries back. By default the same.
+    start : Cut, optional
+        The cut of a network with the same edges, whose flow is reused.
+
+    Returns
+    -------
+    Cut
+        The set S, and the capacity of its cut.
+
+    References
+    ----------
+    Boykov and Kolmogorov, PAMI 2004.
+
+    Examples
+    --------
+    >>> cut = medmrf.max_flow([(0, 1)], capacities=[2.0], source=[3.0, 0.0], sink=[0.0, 5.0])
+    >>> cut.value, cut.source_side.tolist()
+    (2.0, [True, False])
     """
     source = as_costs(source, "source")
     if source.ndim != 1:
         raise InputError(f"source must have one capacity for each node, not the shape {source.shape}")
     nodes = np.arange(len(source), dtype=INDEX)
-    ends = Potts(edges).packed(np.ones(len(nodes), np.int64), None).ends
+    ends = checked_ends(edges, len(nodes))
     backward = capacities if reverse_capacities is None else reverse_capacities
     links = _capacities(source, len(nodes), "source"), _capacities(sink, len(nodes), "sink")
     limits = np.empty((len(ends), 2))

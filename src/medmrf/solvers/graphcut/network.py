@@ -1,12 +1,45 @@
-"""A flow network whose terminals are folded into its nodes, and the pushes that need no search."""
+"""A graph as compressed adjacency lists, a flow network on it, and the pushes that need no search."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from medmrf.runtime.arrays import Floats, Ints
-from medmrf.runtime.kernels import borrowing_step
-from medmrf.solvers.graphcut.graph import INDEX, Graph
+from medmrf.runtime.kernels import borrowing_kernel, borrowing_step
+
+# Unsigned, so that Numba adds no test for a negative index.
+INDEX = np.uint32
+
+
+class Graph(NamedTuple):
+    """Edge e is two arcs: 2e leaves its first node, and 2e + 1 its second. `arc ^ 1` is the way back."""
+
+    tails: Ints  # the node that each arc leaves
+    first: Ints  # node p owns the slots from first[p] up to first[p + 1]
+    arcs: Ints  # the arc in each slot
+    heads: Ints  # the node that the arc in each slot enters
+
+
+def graph_of(ends: Ints, node_count: int) -> Graph:
+    """Index checked edges, which are int32 of shape (edges, 2), by their nodes."""
+    tails = ends.reshape(-1).view(INDEX)
+    first = np.zeros(node_count + 2, INDEX)
+    graph = Graph(tails, first[:-1], np.empty_like(tails), np.empty_like(tails))
+    _sort_arcs(tails, first, graph.arcs, graph.heads)
+    return graph
+
+
+@borrowing_kernel
+def _sort_arcs(tails: Ints, first: Ints, arcs: Ints, heads: Ints) -> None:
+    # Counted two places on, so that filling the slots moves each count to where it belongs.
+    for tail in tails:
+        first[tail + 2] += 1
+    for node in range(2, len(first)):
+        first[node] += first[node - 1]
+    for arc in range(len(tails)):
+        slot = first[tails[arc] + 1]
+        first[tails[arc] + 1] = slot + 1
+        arcs[slot], heads[slot] = arc, tails[arc ^ 1]
 
 
 class Network(NamedTuple):
@@ -15,22 +48,22 @@ class Network(NamedTuple):
     Flow raises the node that it leaves and lowers the node that it enters.
     """
 
-    limit: Floats  # the most that may flow along each arc; only arcs out of seen nodes are read
+    capacity: Floats  # the most that may flow along each arc; only arcs out of seen nodes are read
     flow: Floats  # along each edge, from its first node to its second
     height: Floats
     level: Floats
 
 
 @borrowing_step
-def room(network: Network, arc: int) -> float:
+def residual(network: Network, arc: int) -> float:
     flow = network.flow[arc >> 1]
-    return network.limit[arc] - (-flow if arc & 1 else flow)
+    return network.capacity[arc] - (-flow if arc & 1 else flow)
 
 
 @borrowing_step
 def push(network: Network, arc: int, amount: float) -> bool:
     """Send flow along an arc, and tell whether it is now full: exactly so, whatever the rounding."""
-    limit, flow = network.limit[arc], network.flow[arc >> 1]
+    limit, flow = network.capacity[arc], network.flow[arc >> 1]
     flow = -flow if arc & 1 else flow
     flow = limit if amount >= limit - flow else flow + amount
     network.flow[arc >> 1] = -flow if arc & 1 else flow
@@ -46,7 +79,7 @@ def lower(network: Network, sink: int, amount: float) -> None:
 @borrowing_step
 def fit_flow(network: Network, edge: int, p: int, q: int, forward: float, backward: float) -> None:
     """Set the limits of the edge from p to q, and bring its flow within them."""
-    network.limit[2 * edge], network.limit[2 * edge + 1] = forward, backward
+    network.capacity[2 * edge], network.capacity[2 * edge + 1] = forward, backward
     flow, height, level = network.flow[edge], network.height, network.level
     if -backward <= flow <= forward:
         return
@@ -67,7 +100,7 @@ def drain(graph: Graph, network: Network, node: int) -> float:
     excess = level[node] - height[node]
     for slot in range(graph.first[node], graph.first[node + 1]):
         arc, other = graph.arcs[slot], graph.heads[slot]
-        amount = min(excess, room(network, arc), height[other] - level[other])
+        amount = min(excess, residual(network, arc), height[other] - level[other])
         if amount > 0:
             push(network, arc, amount)
             lower(network, other, amount)
@@ -83,7 +116,7 @@ def pass_on(graph: Graph, network: Network, node: int, slot: int, least: float) 
     """Hand what fits of a source's excess to the neighbour in a slot, if that is at least `least`."""
     arc, other = graph.arcs[slot], graph.heads[slot]
     excess = network.level[node] - network.height[node]
-    amount = min(excess, room(network, arc))
+    amount = min(excess, residual(network, arc))
     if amount <= 0 or amount < least:
         return False
     push(network, arc, amount)
@@ -110,7 +143,7 @@ def carry(graph: Graph, network: Network, nodes: Ints, sweep: int) -> int:
         for step in range(last - first):
             slot = INDEX(last - 1 - step if last_arc_first else first + step)
             arc, other = graph.arcs[slot], graph.heads[slot]
-            fits = room(network, arc)
+            fits = residual(network, arc)
             if (other < node) != is_backward:
                 fits = min(fits, height[other] - level[other])
             amount = max(np.float32(0), min(excess, fits))

@@ -1,30 +1,38 @@
-"""α-β swap (Boykov, Veksler and Zabih, PAMI 2001): the nodes of two labels may exchange them.
+"""α-β swap. A pass has one move for each pair of labels.
 
-Moves are exact for semi-metrics, but a pass has one for each pair of labels. With other costs a move is
-kept only if it lowers the energy. There is no bound.
+Problem: min Σ θᵢ(xᵢ) + Σ θᵢⱼ(xᵢ, xⱼ), by moves in which the nodes of α and β may exchange them.
+Invariant: the energy never rises. Moves are exact for semi-metrics, and with other costs a move is kept
+only if it lowers the energy. There is no bound.
+Paper: Boykov, Veksler and Zabih, PAMI 2001.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
 from medmrf.mrf.solution import Solution
 from medmrf.runtime.arrays import Ints
-from medmrf.solvers.graphcut.fusion import Move, check_passes, descend
-from medmrf.solvers.run import Run
+from medmrf.solvers.graphcut.fusion import Move, descend
+from medmrf.solvers.run import Method, Run
 
 
 @dataclass(frozen=True)
-class Swap:
-    """Stop after `passes` rounds of all pairs of labels, or when one changes nothing."""
+class Swap(Method):
+    """α-β swap: each move lets the nodes of two labels exchange them.
+
+    Parameters
+    ----------
+    passes : int
+        Stop after so many rounds of all pairs of labels, or when one changes nothing.
+
+    References
+    ----------
+    Boykov, Veksler and Zabih, PAMI 2001.
+    """
 
     passes: int = 100
-    name: ClassVar[str] = "swap"
-
-    def __post_init__(self) -> None:
-        check_passes(self.passes, self.name)
+    name = "swap"
 
     def minimise(self, run: Run) -> Solution:
         def moves(labels: Ints) -> Iterator[Move]:
@@ -39,4 +47,4 @@ class Swap:
                         is_alpha = labels[nodes] == alpha
                         members[alpha], members[beta] = nodes[is_alpha], nodes[~is_alpha]
 
-        return descend(run, self.name, self.passes, moves)
+        return descend(run, self, self.passes, moves)

@@ -1,1 +1,1 @@
-"""The parts of message passing and dual decomposition, which most methods share."""
+"""Messages on pairwise energies: dynamic programming, TRW-S and dual decomposition into chains."""

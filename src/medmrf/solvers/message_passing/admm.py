@@ -1,15 +1,16 @@
-"""The ADMM of Boussaid and Kokkinos (CVPR 2014) for loopy part models.
+"""The alternating direction method of multipliers for loopy part models.
 
-Each chain is minimised with a term that is linear in the positions of its shared nodes, and a quadratic one
-that pulls them to the consensus. The consensus becomes the mean of the copies, and the multipliers follow
-the disagreement. On discrete labels the augmented Lagrangian bounds nothing, so the bound comes from
-minimising the chains once more without the quadratic term. Chains that agree need not be at the optimum.
+Problem: min Σ_T E_T(x_T) over chains T, whose copies of a node must lie at one consensus position u. Each
+chain minimises E_T(x) + λ·x + ρ|x − u|², u becomes the mean of the copies, and λ follows the disagreement.
+Invariant: the λ of a node's copies add up to zero. On discrete labels the augmented Lagrangian bounds
+nothing, so the bound comes from minimising the chains once more without the quadratic term. Chains that
+agree need not be at the optimum.
+Paper: Boussaid and Kokkinos, CVPR 2014.
 """
 
 import math
 from dataclasses import dataclass
 from numbers import Real
-from typing import ClassVar
 
 import numpy as np
 
@@ -17,9 +18,8 @@ from medmrf.mrf.energy import Energy
 from medmrf.mrf.solution import Solution, StopReason
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.errors import InputError
-from medmrf.solvers.message_passing.passing import check_limits
 from medmrf.solvers.message_passing.slaves import SlaveDuals, Slaves, require_springs
-from medmrf.solvers.run import Run
+from medmrf.solvers.run import Method, Run
 
 # The penalty as a share of the springs' median stiffness. With it, the chains of chest models agree in about
 # as many iterations as in the paper; with much more, they lock on to their first consensus.
@@ -27,25 +27,38 @@ PENALTY_SHARE = 1 / 3
 
 
 @dataclass(frozen=True)
-class ADMM:
-    """`penalty` is the paper's ρ: the cost of a copy that lies one unit of position from the consensus.
+class ADMM(Method):
+    """The consensus of chains, by the alternating direction method of multipliers. It takes only `Springs`.
 
-    The paper's value of 1 belongs to the scale of its scores. By default it follows the springs' stiffness.
+    Parameters
+    ----------
+    iterations : int
+        The most steps.
+    gap : float
+        Stop when (energy − bound) / |energy| is at most this.
+    penalty : float, optional
+        The paper's ρ: the cost of a copy that lies one unit of position from the consensus. The paper's
+        value of 1 belongs to the scale of its scores. By default it follows the springs' stiffness.
+
+    References
+    ----------
+    Boussaid and Kokkinos, CVPR 2014.
     """
 
     iterations: int = 100
     gap: float = 1e-6
     penalty: float | None = None
-    name: ClassVar[str] = "admm"
+    name = "admm"
 
     def __post_init__(self) -> None:
-        check_limits(self.name, self.iterations, self.gap)
+        super().__post_init__()
         if self.penalty is not None and not (isinstance(self.penalty, Real) and 0 < self.penalty < math.inf):
             raise InputError(f"the penalty of admm must be a positive number, not {self.penalty!r}")
 
     def minimise(self, run: Run) -> Solution:
         require_springs(run.energy, "the method admm")
-        slaves = Slaves(run.energy, self.name)
+        self.require_pairwise(run.energy)
+        slaves = Slaves(run.energy)
         multipliers: Floats = np.zeros((len(slaves.shared), slaves.shared_positions.shape[1]))
         penalty = self.penalty or PENALTY_SHARE * _median_stiffness(run.energy)
         consensus: Floats | None = None

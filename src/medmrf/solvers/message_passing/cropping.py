@@ -1,4 +1,4 @@
-"""Shrinking label grids to the boxes in which the optimum can still lie.
+"""Dead-end elimination on label grids: shrinking them to the boxes in which the optimum can still lie.
 
 A label whose min-marginal is above the best energy found is in no optimum. On large grids that soon holds
 for nearly all labels, and later sweeps need only the box around each node's others.
@@ -9,22 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from medmrf.mrf.pairwise import GRID_SPRING
+from medmrf.mrf.energy import variant
+from medmrf.mrf.ragged import spans
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.kernels import borrowing_kernel
 from medmrf.runtime.simd import at, first_within, keep_compact, load, width
-from medmrf.solvers.message_passing.passing import Costs, Passing, precision_for, spans
-
-# Labels in all, and a node, under which a sweep costs less than setting up a smaller one.
-FEWEST_LABELS, FEWEST_LABELS_A_NODE = 20_000, 64
-# A crop must leave at most this share of the labels to repay the copying.
-KEPT_SHARE = 0.4
+from medmrf.solvers.message_passing.passing import Passing, precision_for
 
 
 class Window(NamedTuple):
     """Some of an energy's labels. Each labelling that uses another costs more than `ceiling`."""
 
-    costs: Costs
     passing: Passing
     kept: Ints | None = None  # where these labels are among the energy's unary costs; None if they are all
     starts: Ints | None = None  # where each node's labels begin there
@@ -35,19 +30,13 @@ class Window(NamedTuple):
         labels = self.passing.labels()
         if self.kept is None or self.starts is None:
             return labels
-        return self.kept[self.costs.offsets[:-1] + labels] - self.starts
+        return self.kept[self.passing.energy.offsets[:-1] + labels] - self.starts
 
 
-def can_be_cropped(window: Window) -> bool:
-    unary, offsets, edges, _ = window.costs
-    is_large = len(unary) >= max(FEWEST_LABELS, FEWEST_LABELS_A_NODE * len(offsets))
-    return is_large and len(edges.kind) > 0 and bool((edges.kind == GRID_SPRING).all())
-
-
-def cropped(window: Window, ceiling: float, gap: float) -> Window | None:
-    """After a backward sweep, drop the labels that cost more than `ceiling`, if they are many."""
-    costs, passing = window.costs, window.passing
-    grids, ceiling = costs.positions, min(ceiling, window.ceiling)
+def cropped(window: Window, ceiling: float, gap: float, kept_share: float) -> Window | None:
+    """After a backward sweep, drop the labels that cost more than `ceiling`, if `kept_share` is enough."""
+    energy, passing = window.passing.energy, window.passing
+    grids, ceiling = energy.positions, min(ceiling, window.ceiling)
     # Rounded up, because the beliefs are compared in their own precision.
     limits = np.nextafter((ceiling - passing.belief_bases()).astype(passing.beliefs.dtype), math.inf)
     limits = np.minimum(limits, np.finfo(limits.dtype).max)
@@ -55,22 +44,21 @@ def cropped(window: Window, ceiling: float, gap: float) -> Window | None:
     _find_boxes(passing.beliefs, passing.graph.rows, limits, grids.shape, low, high)
     shape = np.maximum(high - low, 0) + 1
     counts = shape.prod(axis=1)
-    if counts.sum() > KEPT_SHARE * len(costs.unary):
+    if counts.sum() > kept_share * len(energy.unary):
         return None
-    offsets = np.concatenate([[0], np.cumsum(counts)])
     labels = _labels_in_boxes(grids.shape, low, shape)
-    kept = labels + np.repeat(costs.offsets[:-1], counts)
+    kept = labels + np.repeat(energy.offsets[:-1], counts)
     boxes = grids._replace(origin=grids.origin + low * grids.step, shape=shape)
-    smaller = Costs(costs.unary[kept], offsets, costs.edges, boxes)
+    smaller = variant(energy, counts, unary=energy.unary[kept], positions=boxes)
     heir = Passing(smaller, passing.stages, precision_for(smaller, gap))
     heir.keep_beliefs()
     receivers = passing.earlier_ends()
     sizes = counts[receivers]
-    old_cells = np.repeat(passing.slots[:-1], sizes) + labels[spans(offsets[receivers], sizes)]
+    old_cells = np.repeat(passing.slots[:-1], sizes) + labels[spans(smaller.offsets[receivers], sizes)]
     heir.messages[spans(heir.slots[:-1], sizes)] = passing.messages[old_cells]
     if window.kept is None:
-        return Window(smaller, heir, kept, costs.offsets[:-1], ceiling)
-    return Window(smaller, heir, window.kept[kept], window.starts, ceiling)
+        return Window(heir, kept, energy.offsets[:-1], ceiling)
+    return Window(heir, window.kept[kept], window.starts, ceiling)
 
 
 def _labels_in_boxes(grid_shape: Ints, low: Ints, shape: Ints) -> Ints:

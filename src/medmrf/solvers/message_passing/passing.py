@@ -3,18 +3,15 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
-from numbers import Integral, Real
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from medmrf.mrf.domains import Positions
 from medmrf.mrf.energy import Energy
-from medmrf.mrf.message_costs import Room, make_room, message_costs, padded, rounding_allowance
-from medmrf.mrf.pairwise import GRID_SPRING, TABLE, Edges
+from medmrf.mrf.message_costs import Workspace, message_costs, new_workspace, padded, rounding_allowance
+from medmrf.mrf.pairwise import GRID_SPRING, TABLE
+from medmrf.mrf.ragged import starts_of
 from medmrf.runtime.arrays import Floats, Ints
-from medmrf.runtime.errors import InputError
 from medmrf.runtime.kernels import borrowing_kernel
 from medmrf.runtime.simd import aligned_zeros, epsilon
 from medmrf.runtime.threads import map_in_threads
@@ -37,68 +34,37 @@ SINGLE_RANGE = (1e-15, 1e25)
 CALL_WORK = 1e9
 # What a message costs besides its labels, in additions.
 MESSAGE_WORK = 200
-# Labels cost as much as a sweep, so they are chosen anew only when the iterations have grown by this factor.
-LABELLING_GROWTH = 1.15
 # Labels in all from which two threads repay their start.
 HALVING_LABELS = 100_000
 
 Stages = Sequence[Sequence[Ints]]
 
 
-class Costs(NamedTuple):
-    """A pairwise energy as plain arrays, which solvers may crop or copy without checking them again."""
-
-    unary: Floats
-    offsets: Ints
-    edges: Edges
-    positions: Positions
-
-    def has_layout_of(self, other: "Costs") -> bool:
-        """Tell whether two energies have the same graph and label counts, so that duals fit both."""
-        return np.array_equal(self.offsets, other.offsets) and np.array_equal(
-            self.edges.ends, other.edges.ends
-        )
-
-
-def pairwise_costs(energy: Energy, method: str) -> Costs:
-    if energy.factor_count:
-        raise InputError(f"the method {method} takes no higher-order factors; leave the method out")
-    return Costs(energy.unary, energy.offsets, energy.edges, energy.positions)
-
-
-def check_limits(method: str, iterations: int, gap: float) -> None:
-    if not (isinstance(iterations, Integral) and iterations >= 1):
-        raise InputError(f"the iterations of {method} must be a whole number, 1 or more, not {iterations!r}")
-    if not (isinstance(gap, Real) and gap >= 0):
-        raise InputError(f"the gap of {method} must be a number, zero or more, not {gap!r}")
-
-
-def spans(starts: Ints, sizes: Ints) -> Ints:
-    """Return the indices of several ranges, end to end."""
-    ends = np.cumsum(sizes)
-    return np.repeat(starts - (ends - sizes), sizes) + np.arange(sizes.sum())
-
-
-def largest_cost(costs: Costs) -> float:
+def largest_cost(energy: Energy) -> float:
     """Return a limit to the size of any one finite cost."""
-    pair = _largest_finite(costs.edges.weight) * _largest_unweighted(costs)
-    return max(_largest_finite(costs.unary), pair)
+    pair = _largest_finite(energy.edges.weight) * _largest_unweighted(energy)
+    return max(_largest_finite(energy.unary), pair)
 
 
-def precision_for(costs: Costs, gap: float) -> DTypeLike:
+def in_node_order(energy: Energy, dtype: DTypeLike | None = None) -> "Passing":
+    """Return messages that visit the nodes as numbered, by default in a precision that closes any gap."""
+    return Passing(energy, [[np.arange(energy.node_count)]], dtype or precision_for(energy, gap=0.0))
+
+
+def precision_for(energy: Energy, gap: float) -> DTypeLike:
     """Choose the type of the messages, given the relative gap that is sought."""
-    if gap < SINGLE_GAP and len(costs.unary) <= LARGE_ENERGY:
+    if gap < SINGLE_GAP and len(energy.unary) <= LARGE_ENERGY:
         return np.float64
     least, most = SINGLE_RANGE
-    fits = least <= largest_cost(costs) <= most and _largest_finite(costs.edges.parameters) <= most
+    fits = least <= largest_cost(energy) <= most and _largest_finite(energy.edges.parameters) <= most
     return np.float32 if fits else np.float64
 
 
-def _largest_unweighted(costs: Costs) -> float:
-    kinds, positions = costs.edges.kind, costs.positions
-    largest = parameter = _largest_finite(costs.edges.parameters)
+def _largest_unweighted(energy: Energy) -> float:
+    kinds, positions = energy.edges.kind, energy.positions
+    largest = parameter = _largest_finite(energy.edges.parameters)
     if (kinds != TABLE).any():
-        largest = max(largest, float(np.diff(costs.offsets).max()) ** 2)
+        largest = max(largest, float(energy.label_counts.max()) ** 2)
     if (kinds >= GRID_SPRING).any():
         parts = positions.origin, positions.step * positions.shape, positions.points
         stretch = 1 + parameter + 2 * sum(_largest_finite(part.ravel()) for part in parts)
@@ -123,24 +89,31 @@ class Passing:
     On a forest with parents first, `is_forest` sends whole beliefs, which is dynamic programming.
     """
 
-    def __init__(self, costs: Costs, stages: Stages, dtype: DTypeLike, *, is_forest: bool = False) -> None:
-        self.offsets, counts = costs.offsets, np.diff(costs.offsets)
-        self.stages = stages
+    def __init__(
+        self,
+        energy: Energy,
+        stages: Stages,
+        dtype: DTypeLike,
+        *,
+        is_forest: bool = False,
+        call_work: float = CALL_WORK,
+    ) -> None:
+        self.energy, self.stages, counts = energy, stages, energy.label_counts
         self.order = np.concatenate([part for stage in stages for part in stage])
-        self.costs, self._edge_constant = message_costs(costs.edges, counts, costs.positions, dtype)
-        self.graph, self.slots = _graph(costs, self.order, dtype, is_forest)
+        self.costs, self._edge_constant = message_costs(energy, dtype)
+        self.graph, self.slots = _graph(energy, self.order, dtype, is_forest)
         self.messages = aligned_zeros(self.slots[-1], dtype)
         self.unary = aligned_zeros(self.graph.rows[-1], dtype)
         self.beliefs = self.unary[:0]
         self.forward_minima, self.backward_minima = np.zeros((2, len(counts)))
-        self._rooms = [make_room(self.costs, dtype) for _ in range(max(map(len, stages)))]
-        self._nodes_a_call = max(1, int(CALL_WORK * len(counts) / (1 + self._work())))
-        self.set_unary(costs.unary)
+        self._rooms = [new_workspace(self.costs, dtype) for _ in range(max(map(len, stages)))]
+        self._nodes_a_call = max(1, int(call_work * len(counts) / (1 + self._work())))
+        self.set_unary(energy.unary)
 
     def set_unary(self, unary: Floats) -> None:
-        least = np.minimum.reduceat(unary, self.offsets[:-1])
+        least = np.minimum.reduceat(unary, self.energy.offsets[:-1])
         least[least == math.inf] = 0
-        lay_out_unary(unary, self.offsets, least, self.graph.rows, self.unary)
+        lay_out_unary(unary, self.energy.offsets, least, self.graph.rows, self.unary)
         self._constant = self._edge_constant + float(least.sum())
 
     def keep_beliefs(self) -> None:
@@ -153,9 +126,15 @@ class Passing:
         twin.forward_minima, twin.backward_minima = self.forward_minima.copy(), self.backward_minima.copy()
         twin.messages = aligned_zeros(len(self.messages), self.messages.dtype)
         twin.messages[:] = self.messages
-        twin._rooms = [make_room(self.costs, self.messages.dtype) for _ in self._rooms]
+        twin._rooms = [new_workspace(self.costs, self.messages.dtype) for _ in self._rooms]
         twin.keep_beliefs()
         return twin
+
+    def swept_min_marginals(self) -> Floats:
+        """Sweep each way, and return the bounds on the min-marginals that this leaves."""
+        self.sweep(True)
+        self.sweep(False)
+        return self.raised_beliefs(self.belief_bases())
 
     def sweep(self, is_forward: bool, may_go_on: Callable[[], bool] = lambda: True) -> bool:
         """Visit all nodes, unless told to stop, and tell whether that was done."""
@@ -182,8 +161,8 @@ class Passing:
 
     def raised_beliefs(self, bases: Floats) -> Floats:
         """Return each label's belief plus its node's base, laid out like the unary costs."""
-        raised = np.empty(self.offsets[-1])
-        raise_beliefs(self.beliefs, self.graph.rows, bases, self.offsets, raised)
+        raised = np.empty(self.energy.offsets[-1])
+        raise_beliefs(self.beliefs, self.graph.rows, bases, self.energy.offsets, raised)
         return raised
 
     def earlier_ends(self) -> Ints:
@@ -199,7 +178,7 @@ class Passing:
         return labels
 
     def _visit(
-        self, visit: Callable[[Ints, Room], None], is_forward: bool, may_go_on: Callable[[], bool]
+        self, visit: Callable[[Ints, Workspace], None], is_forward: bool, may_go_on: Callable[[], bool]
     ) -> bool:
         direction, size = 1 if is_forward else -1, self._nodes_a_call
         for stage in self.stages[::direction]:
@@ -228,16 +207,16 @@ class Passing:
         return float(self.slots[-1]) * terms + MESSAGE_WORK * len(self.costs.kind)
 
 
-def _graph(costs: Costs, order: Ints, dtype: DTypeLike, is_forest: bool) -> tuple[Graph, Ints]:
+def _graph(energy: Energy, order: Ints, dtype: DTypeLike, is_forest: bool) -> tuple[Graph, Ints]:
     """Return the graph, and where each edge's message begins."""
-    ends, sizes = costs.edges.ends, padded(np.diff(costs.offsets), dtype)
+    ends, sizes = energy.edges.ends, padded(energy.label_counts, dtype)
     ranks = np.empty_like(order)
     ranks[order] = np.arange(len(order))
     bounds, links = np.zeros(2 * len(order) + 2, np.int64), np.empty(ends.size, np.int64)
     sort_links(ends, ranks, bounds, links)
     runs = np.diff(bounds[:-1])
     shares = np.ones(len(order)) if is_forest else 1 / np.maximum(runs[::2], runs[1::2]).clip(1)
-    slots = np.concatenate([[0], np.cumsum(np.maximum(sizes[ends[:, 0]], sizes[ends[:, 1]]))])
-    rows = np.concatenate([[0], np.cumsum(sizes)])
-    allowance = rounding_allowance(dtype, costs.positions.points.shape[1])
+    slots = starts_of(np.maximum(sizes[ends[:, 0]], sizes[ends[:, 1]]))
+    rows = starts_of(sizes)
+    allowance = rounding_allowance(dtype, energy.positions.points.shape[1])
     return Graph(links, bounds[:-1], slots[links >> 1], rows, shares, allowance, epsilon(dtype) / 2), slots

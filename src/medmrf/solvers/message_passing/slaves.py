@@ -10,34 +10,35 @@ from functools import cached_property
 import numpy as np
 
 from medmrf.mrf.domains import Positions
-from medmrf.mrf.energy import Energy
+from medmrf.mrf.energy import Energy, variant
 from medmrf.mrf.pairwise import GRID_SPRING, KIND_NAMES
+from medmrf.mrf.ragged import spans, starts_of
 from medmrf.runtime.arrays import Array, Floats, Ints
 from medmrf.runtime.errors import InputError
 from medmrf.solvers.message_passing.chains import split_into_chains
-from medmrf.solvers.message_passing.passing import HALVING_LABELS, Costs, Passing, pairwise_costs, spans
+from medmrf.solvers.message_passing.passing import HALVING_LABELS, Passing, in_node_order
 from medmrf.solvers.run import Run
 
 
 class Slaves:
     """The chains of an energy. Extra costs and multipliers cover only the copies of shared nodes."""
 
-    def __init__(self, energy: Energy, method: str) -> None:
-        self.costs = costs = pairwise_costs(energy, method)
-        self.chains = chains = split_into_chains(costs.edges.ends, energy.node_count)
+    def __init__(self, energy: Energy) -> None:
+        self.energy = energy
+        self.chains = chains = split_into_chains(energy.edges.ends, energy.node_count)
         counts, copy_counts = energy.label_counts[chains.nodes], np.bincount(chains.nodes)[chains.nodes]
-        self.label_origins = spans(costs.offsets[chains.nodes], counts)
-        self._unary = costs.unary[self.label_origins] / np.repeat(copy_counts, counts)
-        offsets = np.concatenate([[0], np.cumsum(counts)])
-        positions = _copied(costs.positions, chains.nodes, self.label_origins)
+        self.label_origins = spans(energy.offsets[chains.nodes], counts)
+        self._unary = energy.unary[self.label_origins] / np.repeat(copy_counts, counts)
+        positions = _copied(energy.positions, chains.nodes, self.label_origins)
         copies = np.arange(len(chains.nodes))
         middle = chains.bounds[np.searchsorted(chains.bounds, len(copies) // 2)]
         parts = np.split(copies, [middle]) if len(self._unary) >= HALVING_LABELS else [copies]
-        own_costs = Costs(self._unary, offsets, costs.edges._replace(ends=chains.ends), positions)
-        self.passing = Passing(own_costs, [parts], np.float64, is_forest=True)
+        edges = energy.edges._replace(ends=chains.ends)
+        split = variant(energy, counts, unary=self._unary, edges=edges, positions=positions)
+        self.passing = Passing(split, [parts], np.float64, is_forest=True)
         self.shared = np.flatnonzero(copy_counts > 1)
         self.shared_counts = counts[self.shared]
-        self.shared_labels = spans(offsets[self.shared], self.shared_counts)
+        self.shared_labels = spans(split.offsets[self.shared], self.shared_counts)
         self._copy_counts = copy_counts[self.shared]
         self._first_copies = np.unique(chains.nodes, return_index=True)[1]
 
@@ -47,7 +48,7 @@ class Slaves:
         unary[self.shared_labels] += extra
         self.passing.set_unary(unary)
         self.passing.messages[:] = 0
-        if not self.passing.sweep(False, lambda: run is None or run.seconds_left > 0):
+        if not self.passing.sweep(False, lambda: run is None or run.has_time()):
             return None
         # The extra costs add up to zero only within their rounding.
         rounding = 4 * np.finfo(float).eps * len(self.shared) * np.abs(extra).max(initial=0)
@@ -63,14 +64,14 @@ class Slaves:
         """Label the nodes in turn, given the earlier ones' labels and the chains' messages from the rest."""
         whole, returned = self._whole, self.passing.fork()
         returned.sweep(True)
-        ends, copies = self.costs.edges.ends, self.chains.ends
+        ends, copies = self.energy.edges.ends, self.chains.ends
         is_along = np.repeat((ends[:, 0] < ends[:, 1]) == (copies[:, 0] < copies[:, 1]), np.diff(whole.slots))
         whole.messages[:] = np.where(is_along, self.passing.messages, returned.messages)
         return whole.labels()
 
     @cached_property
     def _whole(self) -> Passing:
-        return Passing(self.costs, [[np.arange(len(self.costs.offsets) - 1)]], np.float64)
+        return in_node_order(self.energy, np.float64)
 
     def extra_from_messages(self, passing: Passing) -> Floats:
         """Turn TRW-S's messages into extra costs whose bound is as good.
@@ -91,7 +92,7 @@ class Slaves:
         taken_out = passing.messages[spans(passing.slots[:-1], counts[earlier])]
         terms = np.zeros(len(self._unary))
         for copies, values in (self.chains.ends[is_later], put_in), (self.chains.ends[~is_later], -taken_out):
-            labels = spans(self.passing.offsets[copies], self.passing.costs.label_counts[copies])
+            labels = spans(self.passing.energy.offsets[copies], self.passing.costs.label_counts[copies])
             np.add.at(terms, labels, np.where(np.isfinite(values), values, 0))
         return self.centred_by_label(terms[self.shared_labels])
 
@@ -117,12 +118,12 @@ class Slaves:
     @cached_property
     def shared_starts(self) -> Ints:
         """Where each shared copy's labels begin among the shared labels."""
-        return np.cumsum(self.shared_counts) - self.shared_counts
+        return starts_of(self.shared_counts)[:-1]
 
     @cached_property
     def shared_positions(self) -> Floats:
         """The position of each shared label, measured from that of its node's first label."""
-        grids, nodes = self.costs.positions, self.chains.nodes[self.shared]
+        grids, nodes = self.energy.positions, self.chains.nodes[self.shared]
         if len(grids.points):
             points = grids.points[self.label_origins[self.shared_labels]]
             return points - self.by_label(points[self.shared_starts])
@@ -146,13 +147,9 @@ class Slaves:
 
 
 def _copied(positions: Positions, nodes: Ints, labels: Ints) -> Positions:
-    if len(positions.points):
-        return positions._replace(points=positions.points[labels])
     if len(positions.origin):
-        return Positions(
-            positions.origin[nodes], positions.step[nodes], positions.shape[nodes], positions.points
-        )
-    return positions
+        return Positions._make([*(part[nodes] for part in positions[:3]), positions.points])
+    return positions._replace(points=positions.points[labels]) if len(positions.points) else positions
 
 
 def require_springs(energy: Energy, method: str) -> None:
@@ -176,7 +173,7 @@ class SlaveDuals:
         slaves = self.slaves
         bound = slaves.minimise(self.extra)
         if bound is None or bound == np.inf:
-            return np.full(len(slaves.costs.unary), np.inf)
+            return np.full(len(slaves.energy.unary), np.inf)
         passing = slaves.passing.fork()
         passing.sweep(True)
         return bound + np.bincount(slaves.label_origins, passing.raised_beliefs(-passing.forward_minima))

@@ -1,73 +1,94 @@
-"""Dual decomposition by projected subgradient (Komodakis, Paragios and Tziritas, ICCV 2007).
+"""Dual decomposition by projected subgradient.
 
-Chains are minimised apart. Where their copies of a node disagree, each copy's label becomes dearer for it
-and cheaper for the others. With one multiplier a label the bound tends to the optimum of the local polytope,
-which TRW-S can stall short of. Steps are Polyak's, aimed at a level a little above the best bound, since
-the best energy is too high an aim when the relaxation is loose.
+Problem: max_λ Σ_T min_x [E_T(x) + λ_T(x)] over chains T. With one multiplier a label this tends to the
+optimum of the local polytope, which TRW-S can stall short of.
+Invariant: the multipliers of a node's copies add up to zero, so each value is a lower bound. Where copies
+disagree, each one's label becomes dearer for it and cheaper for the others. Steps are Polyak's, aimed a
+little above the best bound, since the best energy is too high an aim when the relaxation is loose.
+Paper: Komodakis, Paragios and Tziritas, ICCV 2007.
 """
 
 import math
-from dataclasses import dataclass
-from typing import ClassVar, Literal
+from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
+from medmrf.mrf.energy import have_same_graph
 from medmrf.mrf.solution import Solution, StopReason
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.errors import InputError
-from medmrf.solvers.message_passing.passing import LABELLING_GROWTH, check_limits, largest_cost
+from medmrf.solvers.message_passing.passing import largest_cost
 from medmrf.solvers.message_passing.slaves import SlaveDuals, Slaves, require_springs
 from medmrf.solvers.message_passing.trws import MessageDuals
-from medmrf.solvers.run import Run
-
-# The share of the last direction that the next one keeps. It damps the zigzag of plain subgradients.
-DEFLECTION = 0.9
-# The level comes nearer by this factor when so many iterations at it have brought no new high.
-LEVEL_DECAY, PATIENCE = 0.7, 20
-# The level recedes by this factor when a step gets halfway there.
-LEVEL_GROWTH = 1.5
-# A round's first level, as a share of the gap. From earlier duals the ascent has less far to go.
-COLD_RISE, WARM_RISE = 0.5, 0.1
-# A round ends when the level is within this share of the bound. The level can fall too fast, so a more
-# patient round follows, until one gains less than the second share.
-SMALLEST_RISE, SMALLEST_GAIN, PATIENCE_GROWTH = 1e-7, 1e-6, 3
+from medmrf.solvers.run import Method, Run
 
 
 @dataclass(frozen=True)
-class Subgradient:
-    """`multipliers` is "labels" for one a label, or "positions" for the part model paper's vector a node.
+class SubgradientSettings:
+    deflection: float = 0.9  # the share of the last direction that the next keeps, which damps the zigzag
+    patience: int = 20  # iterations without a new high, after which the level comes nearer...
+    level_decay: float = 0.7  # ...by this factor
+    level_growth: float = 1.5  # the factor by which it recedes when a step gets halfway there
+    cold_rise: float = 0.5  # a round's first level, as a share of the gap
+    warm_rise: float = 0.1  # the same from earlier duals, which have less far to go
+    smallest_rise: float = 1e-7  # a round ends when the level is within this share of the bound
+    patience_growth: int = 3  # the level can fall too fast, so each round is more patient by this factor...
+    smallest_gain: float = 1e-6  # ...until one gains less than this share of the bound
+    labelling_growth: float = 1.15  # labels cost a sweep, so wait until the iterations grow by this factor
 
-    The second takes only Springs, and its bound is looser.
+
+@dataclass(frozen=True)
+class Subgradient(Method):
+    """Dual decomposition by projected subgradient.
+
+    Parameters
+    ----------
+    iterations : int
+        The most steps.
+    gap : float
+        Stop when (energy − bound) / |energy| is at most this.
+    multipliers : str
+        "labels" for one a label, or "positions" for one vector a node. The second takes only `Springs`, and
+        its bound is looser.
+    settings : SubgradientSettings
+        Finer numbers, for experiments. They may change between releases.
+
+    References
+    ----------
+    Komodakis, Paragios and Tziritas, ICCV 2007.
     """
 
     iterations: int = 10_000
     gap: float = 1e-6
     multipliers: Literal["labels", "positions"] = "labels"
-    name: ClassVar[str] = "subgradient"
+    settings: SubgradientSettings = field(default=SubgradientSettings(), repr=False)
+    name = "subgradient"
 
     def __post_init__(self) -> None:
-        check_limits(self.name, self.iterations, self.gap)
+        super().__post_init__()
         if self.multipliers not in ("labels", "positions"):
             raise InputError(f'multipliers must be "labels" or "positions", not {self.multipliers!r}')
 
     def minimise(self, run: Run) -> Solution:
         if self.multipliers == "positions":
             require_springs(run.energy, "subgradient with multipliers of positions")
+            self.require_pairwise(run.energy)
         elif run.energy.factor_count:
-            from medmrf.solvers.message_passing.higher_order import follow_subgradient
+            from medmrf.solvers.dual_ascent.cliques import follow_subgradient
 
-            return follow_subgradient(run, self)
-        slaves = Slaves(run.energy, self.name)
+            return follow_subgradient(run, self.name, self.iterations, self.gap)
+        slaves = Slaves(run.energy)
         form = _ByLabel(slaves) if self.multipliers == "labels" else _ByPosition(slaves)
-        ascent = _Ascent(form.start(run))
+        ascent = _PolyakSteps(form.start(run), self.settings)
         reason = self._iterate(run, slaves, form, ascent)
         return run.solution(self.name, reason, SlaveDuals(slaves, form.costs(ascent.best_multipliers)))
 
     def _iterate(
-        self, run: Run, slaves: Slaves, form: "_ByLabel | _ByPosition", ascent: "_Ascent"
+        self, run: Run, slaves: Slaves, form: "_ByLabel | _ByPosition", ascent: "_PolyakSteps"
     ) -> StopReason:
         # No finite energy is above this, so a higher bound proves that there is none.
-        highest = 2 * (largest_cost(slaves.costs) or 1) * (run.energy.node_count + run.energy.edge_count)
+        highest = 2 * (largest_cost(run.energy) or 1) * (run.energy.node_count + run.energy.edge_count)
         labelled_at = 0
         for iteration in range(1, self.iterations + 1):
             bound = slaves.minimise(form.costs(ascent.multipliers), run)
@@ -77,7 +98,7 @@ class Subgradient:
             ascent.note(bound)
             labels = slaves.passing.labels()
             run.offer_labels(slaves.of_first_copies(labels))
-            if iteration >= labelled_at * LABELLING_GROWTH or ascent.has_ended:
+            if iteration >= labelled_at * self.settings.labelling_growth or ascent.has_ended:
                 run.offer_labels(slaves.conditioned_labels())
                 labelled_at = iteration
             if run.end_iteration(self.gap) or slaves.agree(labels) or ascent.has_ended:
@@ -87,44 +108,46 @@ class Subgradient:
         return "iterations"
 
 
-class _Ascent:
+class _PolyakSteps:
     """Deflected subgradient steps towards a level that lies `rise` above the best bound."""
 
-    def __init__(self, multipliers: Floats) -> None:
+    def __init__(self, multipliers: Floats, settings: SubgradientSettings) -> None:
         self.multipliers = self.best_multipliers = multipliers
-        self.has_ended = False
+        self._settings, self.has_ended = settings, False
         self._direction = np.zeros_like(multipliers)
         self._bound = self._best = self._best_at_level = self._best_before_round = -math.inf
-        self._rise, self._idle, self._patience = math.inf, 0, PATIENCE
+        self._rise, self._idle, self._patience = math.inf, 0, settings.patience
 
     def note(self, bound: float) -> None:
         """Take in the bound of the present multipliers."""
         self._bound, self._idle = bound, self._idle + 1
         if bound > self._best:
             if bound > self._best + self._rise / 2:
-                self._rise *= LEVEL_GROWTH
+                self._rise *= self._settings.level_growth
             self._best, self.best_multipliers = bound, self.multipliers
         if bound > self._best_at_level:
             self._best_at_level, self._idle = bound, 0
         elif self._idle >= self._patience:
-            self._rise, self._best_at_level = self._rise * LEVEL_DECAY, -math.inf
-        if self._rise < SMALLEST_RISE * abs(self._best):
-            self.has_ended = self._best - self._best_before_round < SMALLEST_GAIN * abs(self._best)
+            self._rise, self._best_at_level = self._rise * self._settings.level_decay, -math.inf
+        if self._rise < self._settings.smallest_rise * abs(self._best):
+            gain = self._best - self._best_before_round
+            self.has_ended = gain < self._settings.smallest_gain * abs(self._best)
             self._best_before_round, self._rise = self._best, math.inf
-            self._patience *= PATIENCE_GROWTH
+            self._patience *= self._settings.patience_growth
 
     def step(self, subgradient: Floats, energy: float) -> None:
         gap = energy - self._best
         if self._rise == math.inf:
-            self._rise = gap * (WARM_RISE if self.multipliers.any() else COLD_RISE)
+            self._rise = gap * (
+                self._settings.warm_rise if self.multipliers.any() else self._settings.cold_rise
+            )
         self._rise = min(self._rise, gap)
-        self._direction = subgradient + DEFLECTION * self._direction
+        self._direction = subgradient + self._settings.deflection * self._direction
         # Not a BLAS dot product, whose rounding depends on the number of threads.
         length = float(np.square(self._direction).sum())
         if length:
-            self.multipliers = (
-                self.multipliers + (self._best + self._rise - self._bound) / length * self._direction
-            )
+            step = (self._best + self._rise - self._bound) / length
+            self.multipliers = self.multipliers + step * self._direction
 
 
 class _ByLabel:
@@ -135,9 +158,9 @@ class _ByLabel:
 
     def start(self, run: Run) -> Floats:
         duals = run.start_duals
-        if isinstance(duals, SlaveDuals) and duals.slaves.costs.has_layout_of(self._slaves.costs):
+        if isinstance(duals, SlaveDuals) and have_same_graph(duals.slaves.energy, run.energy):
             return duals.extra
-        if isinstance(duals, MessageDuals) and duals.windows[0].costs.has_layout_of(self._slaves.costs):
+        if isinstance(duals, MessageDuals) and have_same_graph(duals.windows[0].passing.energy, run.energy):
             return self._slaves.extra_from_messages(duals.fork(duals.windows[0].passing))
         return np.zeros(len(self._slaves.shared_labels))
 

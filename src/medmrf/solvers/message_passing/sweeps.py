@@ -9,7 +9,7 @@ Beliefs are lowered by more than rounding can raise them, so that holds in singl
 import math
 from typing import NamedTuple
 
-from medmrf.mrf.message_costs import MessageCosts, Room
+from medmrf.mrf.message_costs import MessageCosts, Workspace
 from medmrf.mrf.messages import send
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.kernels import borrowing_kernel
@@ -67,7 +67,7 @@ def lay_out_unary(unary: Floats, offsets: Ints, minima: Floats, rows: Ints, out:
 @borrowing_kernel
 def sweep(
     nodes: Ints, is_forward: bool, graph: Graph, costs: MessageCosts, unary: Floats, messages: Floats,
-    minima: Floats, beliefs: Floats, room: Room,
+    minima: Floats, beliefs: Floats, room: Workspace,
 ) -> None:  # fmt: skip
     """Visit nodes, and write the minimum of each. `beliefs` are kept too, unless that array is empty."""
     keep_compact()
@@ -117,7 +117,13 @@ def raise_beliefs(beliefs: Floats, rows: Ints, bases: Floats, offsets: Ints, out
 
 @borrowing_kernel
 def choose_labels(
-    nodes: Ints, graph: Graph, costs: MessageCosts, unary: Floats, messages: Floats, labels: Ints, room: Room
+    nodes: Ints,
+    graph: Graph,
+    costs: MessageCosts,
+    unary: Floats,
+    messages: Floats,
+    labels: Ints,
+    room: Workspace,
 ) -> None:
     """Give each node its best label, given the earlier nodes' labels and the later nodes' messages."""
     keep_compact()

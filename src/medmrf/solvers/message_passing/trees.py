@@ -1,12 +1,13 @@
-"""Exact minimisation on chains and forests by dynamic programming.
+"""Dynamic programming: min-sum belief propagation on chains and forests.
 
-Messages go from the leaves to the roots, and labels are chosen on the way back. Sending messages back
-as well gives every label's exact min-marginal.
+Problem: min Σ θᵢ(xᵢ) + Σ θᵢⱼ(xᵢ, xⱼ) on a graph with no cycle, exactly.
+Invariant: a message from a child is the least cost of its subtree, for each label of its parent. Labels are
+chosen on the way back from the roots, and sending messages back too gives the exact min-marginals.
+Paper: Pearl, "Probabilistic reasoning in intelligent systems", 1988.
 """
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -15,24 +16,24 @@ from medmrf.mrf.solution import Solution
 from medmrf.runtime.arrays import Bools, Floats, Ints
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.kernels import borrowing_kernel
-from medmrf.solvers.message_passing.passing import Passing, pairwise_costs
+from medmrf.solvers.message_passing.passing import Passing
 from medmrf.solvers.message_passing.sweeps import sort_links
-from medmrf.solvers.run import Run
+from medmrf.solvers.run import Method, Run
 
 
 @dataclass(frozen=True)
-class Tree:
+class Tree(Method):
     """Dynamic programming, for pairwise energies whose graph has no cycle."""
 
-    name: ClassVar[str] = "tree"
+    name = "tree"
 
     def minimise(self, run: Run) -> Solution:
-        costs = pairwise_costs(run.energy, self.name)
-        order = parents_first(costs.edges.ends, run.energy.node_count)
+        self.require_pairwise(run.energy)
+        order = parents_first(run.energy.edges.ends, run.energy.node_count)
         if order is None:
             raise InputError("the method tree takes no cycles or repeated edges; trws does")
-        passing = Passing(costs, [[order]], np.float64, is_forest=True)
-        if not passing.sweep(False, lambda: run.seconds_left > 0):
+        passing = Passing(run.energy, [[order]], np.float64, is_forest=True)
+        if not passing.sweep(False, run.has_time):
             return run.solution(self.name, "time")
         optimum = run.offer_labels(passing.labels())
         run.offer_bound(optimum if optimum < math.inf else passing.lower_bound)
@@ -47,7 +48,7 @@ class TreeDuals:
 
     def min_marginals(self) -> Floats:
         if self.optimum == math.inf:
-            return np.full(self.passing.offsets[-1], math.inf)
+            return np.full(len(self.passing.energy.unary), math.inf)
         passing = self.passing.fork()
         passing.sweep(True)
         return passing.raised_beliefs(self.optimum - passing.forward_minima)

@@ -1,1 +1,1 @@
-"""Running methods inside others, as auto, cycles and local search do."""
+"""Methods that combine the others, and the presolve that they share."""

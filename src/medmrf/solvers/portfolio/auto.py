@@ -1,106 +1,95 @@
-"""Choosing and combining methods.
+"""A portfolio: choosing and combining methods.
 
-A forest goes to dynamic programming, and a narrow graph to elimination. A large pairwise energy goes to
-TRW-S, whose labellings are fused. Then, and for all others, four things take turns: cycle repairing,
-rounding, local search, and elimination over the labels that the bound has not yet ruled out.
+Problem: min E(x), for any energy. A forest goes to dynamic programming, and a narrow graph to variable
+elimination. A large pairwise energy is presolved by TRW-S, whose labellings are fused. Then, and for all
+others, four things take turns: cycle repairing, rounding, local search, and variable elimination over the
+labels that dead-end elimination has left.
+Invariant: all of them share one best labelling and one bound, and an optimum stays among the live labels.
 """
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from medmrf.mrf.energy import Energy
-from medmrf.mrf.solution import Duals, Solution, StopReason
+from medmrf.mrf.ragged import least_labels
+from medmrf.mrf.solution import PlainDuals, Solution, StopReason
 from medmrf.runtime.arrays import Floats, Ints
-from medmrf.runtime.errors import InputError
-from medmrf.solvers.local_search.search import MOST_ANNEALED_ENTRIES, local_searches, patience_for
-from medmrf.solvers.portfolio.opening import is_large_and_pairwise, open_large
-from medmrf.solvers.portfolio.stages import Stage
-from medmrf.solvers.run import Run
-from medmrf.solvers.tabular.ascent import Ascent, can_afford
-from medmrf.solvers.tabular.blocks import Search
-from medmrf.solvers.tabular.buckets import ELIMINATION_WORK, cheapest_plan, eliminate
-from medmrf.solvers.tabular.survivors import Survivors
-from medmrf.solvers.tabular.tables import least_labels, tabulate
-from medmrf.solvers.tabular.turns import take_turns
-
-# Shares of the work, where each search for labellings has 1.
-BOUND_SHARE, ELIMINATION_SHARE = 3.0, 2.0
-ELIMINATION_BYTES = 1e9
-# Nanoseconds: an elimination that starts without waiting its turn, and all turns if there is no time limit.
-PROMPT_WORK, MOST_WORK = 5e7, 1e10
-# From this many table entries on, every first turn is long, so annealing starts this many ns an entry ahead.
-HEAVY_ENTRIES, HEAD_START = 1e6, 300
-# Without a time limit, an energy of more table entries than this is left at this relative gap.
-LARGE_ENTRIES, LARGE_GAP = 2e6, 1e-4
+from medmrf.solvers.dual_ascent.ascent import SmoothedAscent, can_afford
+from medmrf.solvers.exact.buckets import ELIMINATION_WORK, cheapest_plan, eliminate
+from medmrf.solvers.exact.dead_end_elimination import LiveLabels
+from medmrf.solvers.exact.tables import tabulate
+from medmrf.solvers.local_search.large_neighbourhoods import NeighbourhoodSearch
+from medmrf.solvers.portfolio.presolve import needs_presolve, presolve
+from medmrf.solvers.portfolio.settings import PortfolioSettings
+from medmrf.solvers.run import Method, Run
+from medmrf.solvers.scheduling import interleave
+from medmrf.solvers.stages import Stage
 
 
 @dataclass(frozen=True)
-class Auto:
-    """Stop when the relative gap is at most `gap`. Without a time limit, stop also when gains have ceased."""
+class Auto(Method):
+    """Choose and combine the other methods. Without a time limit, stop also when gains have ceased.
+
+    Parameters
+    ----------
+    gap : float
+        Stop when (energy − bound) / |energy| is at most this.
+    settings : PortfolioSettings
+        Finer numbers, for experiments. They may change between releases.
+    """
 
     gap: float = 1e-9
-    name: ClassVar[str] = "auto"
-
-    def __post_init__(self) -> None:
-        if not self.gap >= 0:
-            raise InputError(f"gap must be zero or more, not {self.gap}")
+    settings: PortfolioSettings = field(default=PortfolioSettings(), repr=False)
+    name = "auto"
 
     def minimise(self, run: Run) -> Solution:
-        survivors = Survivors(stage := Stage(run))
-        search, duals = Search(survivors), None
-        reason: StopReason = "converged"
-        if is_large_and_pairwise(survivors):
-            is_hasty = run.seconds_left == math.inf and survivors.entry_count() > LARGE_ENTRIES
-            opening = open_large(survivors, search, max(self.gap, LARGE_GAP) if is_hasty else self.gap)
-            reason, duals = opening.stop_reason, opening.duals
-            is_done = run.stop_reason is not None or run.seconds_left <= 0
+        live, settings, duals = LiveLabels(stage := Stage(run)), self.settings, None
+        search = NeighbourhoodSearch(live, settings.search)
+        if needs_presolve(live, settings.presolve):
+            is_hasty = run.seconds_left == math.inf and live.entry_count() > settings.hasty_entries
+            presolved = presolve(search, max(self.gap, settings.hasty_gap * is_hasty), settings.presolve)
+            is_done, duals = run.stop_reason or not run.has_time(), presolved.duals
+            reason = presolved.stop_reason if is_done else self._interleave(search)
         else:
             stage.offer_labels(least_labels(stage.energy.unary, stage.energy.offsets))
-            is_done = False
-        if not is_done:
-            reason = self._take_turns(survivors, search)
-        return run.solution(self.name, reason, duals or _OnRequest(run.energy, run.labels))
+            reason = self._interleave(search)
+        on_request = PlainDuals(partial(_min_marginals_by_messages, run.energy, run.labels))
+        return run.solution(self.name, reason, duals or on_request)
 
-    def _take_turns(self, survivors: Survivors, search: Search) -> StopReason:
-        stage, ascent = survivors.stage, Ascent(survivors, search.polish_and_fuse, repairs=True)
-        if HEAVY_ENTRIES < (entries := survivors.entry_count()) <= MOST_ANNEALED_ENTRIES:
-            reason = take_turns(stage, {search.annealings(): 1.0}, self.gap, most_work=HEAD_START * entries)
+    def _interleave(self, search: NeighbourhoodSearch) -> StopReason:
+        live, stage, settings = search.live, search.live.stage, self.settings
+        if settings.heavy_entries < (entries := live.entry_count()) <= settings.search.most_annealed_entries:
+            reason = interleave(stage, {search.annealings(): 1.0}, self.gap, settings.head_start * entries)
             if stage.stop_reason is not None:
                 return reason
-        shares = {_eliminations(survivors): ELIMINATION_SHARE}
-        if has_room := can_afford(survivors):
-            shares |= {ascent.steps(): BOUND_SHARE, ascent.roundings(): 1.0}
-        shares |= dict.fromkeys(local_searches(survivors, search), 1.0)
-        if stage.seconds_left < math.inf:
-            return take_turns(stage, shares, self.gap)
-        return take_turns(
-            stage,
-            shares,
-            self.gap,
-            most_work=MOST_WORK,
-            patience=patience_for(stage),
-            is_busy=lambda: has_room and not ascent.is_finished,
-        )
+        ascent = SmoothedAscent(search, settings.cooling, settings.separation)
+        shares = {_eliminations(live, settings): settings.elimination_share}
+        if has_room := can_afford(live):
+            shares |= {ascent.steps(): settings.bound_share, ascent.roundings(): 1.0}
+        limits = settings.most_work, search.patience, lambda: has_room and not ascent.is_finished
+        is_timed = stage.seconds_left < math.inf
+        return interleave(stage, shares | search.shares(), self.gap, *(() if is_timed else limits))
 
 
-def _eliminations(survivors: Survivors) -> Iterator[float]:
+def _eliminations(live: LiveLabels, settings: PortfolioSettings) -> Iterator[float]:
     """Whenever labels have fallen, plan anew; eliminate once the others have worked as long as that takes."""
-    stage, saved, planned_for, plan = survivors.stage, PROMPT_WORK, math.inf, None
+    stage, saved, planned_for, plan = live.stage, settings.prompt_work, math.inf, None
     while True:
-        counts = survivors.counts()
+        counts = live.counts()
         size, work = np.log2(counts).sum(), 0.0
         if size < 0.97 * planned_for:
-            planned_for, kept = size, survivors.kept()
-            plan, work = cheapest_plan(survivors.scopes, counts, ELIMINATION_BYTES, saved)
+            planned_for, kept = size, live.kept()
+            planning = replace(settings.planning, patience=saved)
+            plan, work = cheapest_plan(live.scopes, counts, settings.elimination_bytes, planning)
         needed = math.inf if plan is None else ELIMINATION_WORK * plan.work
-        allowed = min(max(saved, work), max(1e9 * stage.seconds_left, PROMPT_WORK))
+        allowed = min(max(saved, work), max(1e9 * stage.seconds_left, settings.prompt_work))
         if plan is not None and needed <= allowed:
-            tables = tabulate(stage.energy, survivors.scopes, kept)
-            labels = eliminate(tables, plan, lambda: stage.seconds_left <= 0)
+            tables = tabulate(stage.energy, live.scopes, kept)
+            labels = eliminate(tables, plan, stage.has_time)
             if labels is not None:
                 stage.offer_labels(tables.energy_labels(labels))
                 stage.offer_bound(stage.best_energy)
@@ -111,16 +100,8 @@ def _eliminations(survivors: Survivors) -> Iterator[float]:
         saved *= 1.5
 
 
-@dataclass(frozen=True)
-class _OnRequest(Duals):
-    """Min-marginals for an optimum that was found without messages."""
+def _min_marginals_by_messages(energy: Energy, labels: Ints) -> Floats:
+    from medmrf.solvers.message_passing.trees import Tree, is_forest
+    from medmrf.solvers.message_passing.trws import TRWS
 
-    energy: Energy
-    labels: Ints
-
-    def min_marginals(self) -> Floats:
-        from medmrf.solvers.message_passing.trees import Tree, is_forest
-        from medmrf.solvers.message_passing.trws import TRWS
-
-        method = Tree() if is_forest(self.energy) else TRWS()
-        return method.minimise(Run(self.energy, self.labels)).min_marginals()
+    return (Tree() if is_forest(energy) else TRWS()).minimise(Run(energy, labels)).min_marginals()

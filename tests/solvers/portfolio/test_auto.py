@@ -7,18 +7,19 @@ from medmrf.files.stored.energies import read_energy
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.factors import PnPotts
 from medmrf.mrf.pairwise import Potts, Table
-from medmrf.solvers.portfolio import opening
+from medmrf.solvers.portfolio.auto import Auto
+from medmrf.solvers.portfolio.settings import PortfolioSettings, PresolveSettings
 from medmrf.solvers.solve import solve
 from tests.solvers.pairwise_models import grid_edges, ring_of_landmarks
 from tests.solvers.small_models import spin_glass
-from tests.solvers.test_battery import KINDS, check, models
+from tests.solvers.test_battery import IMPATIENT, KINDS, check, models
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_the_path_of_large_energies_passes_the_battery(kind, monkeypatch):
-    monkeypatch.setattr(opening, "LARGE_NODES", 0)
+def test_the_path_of_large_energies_passes_the_battery(kind):
+    auto = Auto(settings=PortfolioSettings(presolve=PresolveSettings(large_nodes=0), search=IMPATIENT))
     for _, model, _ in models(kind):
-        check(model, "auto", solve(model.energy))
+        check(model, "auto", solve(model.energy, auto))
 
 
 @pytest.mark.parametrize("labels", [2, 4])

@@ -13,8 +13,9 @@ from medmrf.mrf.energy import Energy
 from medmrf.mrf.factors import Factors
 from medmrf.mrf.pairwise import Edges
 from medmrf.mrf.prices import pair_price
-from medmrf.runtime.arrays import Bools, Floats, Ints
-from medmrf.runtime.kernels import borrowing_kernel, kernel
+from medmrf.mrf.ragged import starts_of
+from medmrf.runtime.arrays import Floats, Ints
+from medmrf.runtime.kernels import borrowing_kernel
 
 
 class Scopes(NamedTuple):
@@ -61,22 +62,11 @@ class Tables(NamedTuple):
         return self._replace(costs=np.where(is_finite, self.costs, penalty))
 
 
-def starts_of(lengths: Ints) -> Ints:
-    """Return where each of some lists begins when they are laid end to end, and where the last ends."""
-    starts = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=starts[1:])
-    return starts
-
-
 def scopes_of(energy: Energy) -> Scopes:
     """Return the nodes of each edge, then of each factor."""
     arity = np.concatenate([np.full(energy.edge_count, 2), energy.factors.arity])
     nodes = np.concatenate([energy.edges.ends.ravel(), energy.factors.nodes], dtype=np.int64)
     return Scopes(starts_of(arity), nodes)
-
-
-def kept_counts(energy: Energy, keep: Bools) -> Ints:
-    return np.add.reduceat(keep, energy.offsets[:-1], dtype=np.int64)
 
 
 def entry_count(scopes: Scopes, counts: Ints) -> float:
@@ -92,52 +82,35 @@ def tabulate(energy: Energy, scopes: Scopes, kept: Ints, *, with_constants: bool
     `kept` lists labels as sorted indices into `energy.unary`, at least one of each node. Without
     constants, the terms whose nodes are all fixed are left out.
     """
-    offsets, label = locate(kept, energy.offsets)
-    start, *slots = _lay_out(scopes.first, scopes.nodes, offsets)
-    costs = np.zeros(start[-1])
+    offsets = np.searchsorted(kept, energy.offsets)
+    label = kept - np.repeat(energy.offsets[:-1], np.diff(offsets))
+    start, first = np.empty((2, energy.node_count + len(scopes.first)), np.int64)
+    slots = np.empty((4, energy.node_count + len(scopes.nodes)), np.int64)
+    node_first = np.ones_like(offsets)
+    count = _lay_out(scopes, offsets, start, first, node_first, *slots)
+    costs, (node, table, stride, node_slots) = np.zeros(start[count]), slots[:, : first[count]]
     costs[: len(kept)] = energy.unary[kept]
-    _fill(
-        costs,
-        offsets,
-        label,
-        scopes,
-        energy.edges,
-        energy.positions,
-        energy.factors,
-        energy.offsets,
-        with_constants,
+    terms = energy.edges, energy.positions, energy.factors, energy.offsets
+    _fill(costs, offsets, label, scopes, *terms, with_constants)
+    return Tables(
+        costs, start[: count + 1], first[: count + 1], node, table, stride, node_first, node_slots, label
     )
-    return Tables(costs, start, *slots, label)  # type: ignore[call-arg]
 
 
-@kernel
-def locate(kept: Ints, full_offsets: Ints) -> tuple[Ints, Ints]:
-    """Return where each node begins among the kept labels, and each kept label's number at its node."""
-    offsets, label = np.empty(len(full_offsets), np.int64), np.empty(len(kept), np.int64)
-    at, offsets[0] = 0, 0
-    for node in range(len(full_offsets) - 1):
-        while at < len(kept) and kept[at] < full_offsets[node + 1]:
-            label[at] = kept[at] - full_offsets[node]
-            at += 1
-        offsets[node + 1] = at
-    return offsets, label
-
-
-@kernel
-def _lay_out(scope_first: Ints, scope_nodes: Ints, offsets: Ints) -> tuple[Ints, ...]:
+@borrowing_kernel
+def _lay_out(
+    scopes: Scopes, offsets: Ints, start: Ints, first: Ints, node_first: Ints,
+    node: Ints, table: Ints, stride: Ints, node_slots: Ints,
+) -> int:  # fmt: skip
+    """Fill the indices of `Tables`, of which `node_first` comes as ones, and count the tables."""
     nodes = len(offsets) - 1
-    most_tables, most_slots = nodes + len(scope_first), nodes + len(scope_nodes)
-    start, first = np.empty(most_tables, np.int64), np.empty(most_tables, np.int64)
-    node, table = np.empty(most_slots, np.int64), np.empty(most_slots, np.int64)
-    stride, node_first = np.empty(most_slots, np.int64), np.empty(nodes + 1, np.int64)
     for own in range(nodes):
         start[own], first[own], node[own], table[own], stride[own] = offsets[own], own, own, own, 1
-        node_first[own] = 1
     tables, slots = nodes, nodes
     start[tables], first[tables], node_first[nodes] = offsets[nodes], slots, 0
-    for term in range(len(scope_first) - 1):
+    for term in range(len(scopes.first) - 1):
         end = slots
-        for member in scope_nodes[scope_first[term] : scope_first[term + 1]]:
+        for member in scopes.nodes[scopes.first[term] : scopes.first[term + 1]]:
             if offsets[member + 1] - offsets[member] > 1:
                 node[end] = member
                 end += 1
@@ -151,26 +124,17 @@ def _lay_out(scope_first: Ints, scope_nodes: Ints, offsets: Ints) -> tuple[Ints,
             start[tables], first[tables] = start[tables - 1] + size, slots
     for own in range(nodes):
         node_first[own + 1] += node_first[own]
-    node_slots = np.empty(slots, np.int64)
     for slot in range(slots - 1, -1, -1):
         node_first[node[slot]] -= 1
         node_slots[node_first[node[slot]]] = slot
-    ends = tables + 1
-    return start[:ends], first[:ends], node[:slots], table[:slots], stride[:slots], node_first, node_slots
+    return tables
 
 
 @borrowing_kernel
 def _fill(
-    costs: Floats,
-    offsets: Ints,
-    label: Ints,
-    scopes: Scopes,
-    edges: Edges,
-    positions: Positions,
-    factors: Factors,
-    full_offsets: Ints,
-    with_constants: bool,
-) -> None:
+    costs: Floats, offsets: Ints, label: Ints, scopes: Scopes,
+    edges: Edges, positions: Positions, factors: Factors, full_offsets: Ints, with_constants: bool,
+) -> None:  # fmt: skip
     """Add each term to its own table or, if at most one of its nodes is free, to that node's."""
     first, nodes = scopes.first, scopes.nodes
     edge_count, next_table = len(edges.kind), offsets[len(offsets) - 1]
@@ -211,10 +175,3 @@ def add_minima(costs: Floats, begin: int, end: int, stride: int, count: int, sum
             for entry in range(row, row + stride):
                 least = min(least, costs[entry])
         sums[at + a] += least
-
-
-def least_labels(costs: Floats, offsets: Ints) -> Ints:
-    """Return each node's first label of least cost."""
-    least = np.repeat(np.minimum.reduceat(costs, offsets[:-1]), np.diff(offsets))
-    found = np.flatnonzero(costs == least)
-    return found[np.searchsorted(found, offsets[:-1])] - offsets[:-1]

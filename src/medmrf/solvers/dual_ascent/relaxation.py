@@ -9,18 +9,24 @@ import math
 
 import numpy as np
 
+from medmrf.mrf.ragged import starts_of
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.kernels import borrowing_kernel, kernel
-from medmrf.solvers.tabular.balancing import (
-    LEAST_WEIGHT,
-    Tilts,
-    add_messages,
-    balance_cycles,
-    balance_nodes,
-    reward_marks,
+from medmrf.solvers.dual_ascent.cycle_inequalities import (
+    NO_INEQUALITIES,
+    Inequalities,
+    SeparationSettings,
+    frustrated_cycles,
 )
-from medmrf.solvers.tabular.frustration import NO_INEQUALITIES, Inequalities, frustrated_cycles
-from medmrf.solvers.tabular.tables import Tables, add_minima, starts_of
+from medmrf.solvers.dual_ascent.reparametrisation import (
+    LEAST_WEIGHT,
+    Scalings,
+    add_messages,
+    equalise_marginals,
+    subtract_multipliers,
+    update_cycle_multipliers,
+)
+from medmrf.solvers.exact.tables import Tables, add_minima
 
 # What rounding may have added to the bound, as a share of the terms that cancel in it.
 ROUNDING = 4e-15
@@ -60,7 +66,7 @@ class Relaxation:
         self.costs = tables.costs.copy()
         add_messages(tables, self.message_start, self.messages, self.costs)
         if len(strength):
-            reward_marks(tables.start, self._masks, strength, self.costs)
+            subtract_multipliers(tables.start, self._masks, strength, self.costs)
         minima = np.minimum.reduceat(self.costs, tables.start[:-1])
         cancelling = np.abs(self.messages).sum() + strength @ self.cycles.length - minima[minima < 0].sum()
         self.allowance = float(ROUNDING * cancelling)
@@ -78,19 +84,19 @@ class Relaxation:
 
     def sweep(self, times: int) -> None:
         """Raise the smoothed bound at the temperature that `heat` has just set."""
-        tilts = Tilts(self.message_start, np.ones_like(self.messages), np.zeros_like(self.messages))
+        scalings = Scalings(self.message_start, np.ones_like(self.messages), np.zeros_like(self.messages))
         strength, totals = self.cycles.strength / self._temperature, np.empty(len(self._masks.table))
         for sweep in range(times):
             if len(strength):
-                balance_cycles(self.tables.start, self._masks, self._weights, strength, totals)
-            balance_nodes(self.tables, self._weights, tilts, self._scratch, sweep % 4 < 2)
-        self.messages = self.messages - self._temperature * (tilts.logarithm + np.log(tilts.product))
+                update_cycle_multipliers(self.tables.start, self._masks, self._weights, strength, totals)
+            equalise_marginals(self.tables, self._weights, scalings, self._scratch, sweep % 4 < 2)
+        self.messages = self.messages - self._temperature * (scalings.logarithm + np.log(scalings.product))
         self.cycles = self.cycles._replace(strength=strength * self._temperature)
         self.refresh()
 
-    def repair(self, random: np.random.Generator, work: float) -> float:
+    def repair(self, random: np.random.Generator, work: float, settings: SeparationSettings) -> float:
         """Swap the idle inequalities for those that the weights violate. Return the work done."""
-        found, work = frustrated_cycles(self.tables, self._weights, random, work)
+        found, work = frustrated_cycles(self.tables, self._weights, random, work, settings)
         cycles = self.cycles.subset(self.cycles.strength > 0).joined(found)
         marks = starts_of(cycles.sizes(self.tables))[np.cumsum(cycles.length)]
         self._set_cycles(cycles.subset(marks <= MOST_MARKS))

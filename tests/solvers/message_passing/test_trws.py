@@ -7,8 +7,7 @@ from medmrf.mrf.energy import Energy
 from medmrf.mrf.pairwise import Potts, Springs, Table, TruncatedLinear
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.threads import limit_threads
-from medmrf.solvers.message_passing import cropping, passing
-from medmrf.solvers.message_passing.trws import TRWS
+from medmrf.solvers.message_passing.trws import TRWS, TRWSSettings
 from medmrf.solvers.run import Run
 from medmrf.solvers.solve import solve
 from tests.solvers.pairwise_models import (
@@ -89,12 +88,11 @@ def test_duals_of_another_graph_are_ignored():
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_cropping_keeps_the_optimum_and_true_min_marginals(seed, monkeypatch):
+def test_cropping_keeps_the_optimum_and_true_min_marginals(seed):
     energy = ring_of_landmarks(seed)
     solution = solve(energy, TRWS(gap=SINGLE))
     assert len(solution.duals.windows) > 1
-    monkeypatch.setattr(cropping, "FEWEST_LABELS", np.inf)
-    whole = solve(energy, TRWS(gap=SINGLE))
+    whole = solve(energy, TRWS(gap=SINGLE, settings=TRWSSettings(cropped_labels=np.inf)))
     assert solution.stop_reason == whole.stop_reason == "optimal"
     assert solution.energy == pytest.approx(whole.energy, rel=SINGLE)
     bounds = solution.min_marginals().reshape(energy.node_count, -1)
@@ -111,14 +109,13 @@ def springs_of(energy):
     return Springs(energy.edges.ends, rows[:, 2:4], rows[:, 4:])
 
 
-def test_neither_threads_nor_short_calls_change_the_result(monkeypatch):
+def test_neither_threads_nor_short_calls_change_the_result():
     energy = denoising()
     with limit_threads(1):
         alone = solve(energy, TRWS(8, SINGLE))
     assert len(alone.duals.windows[0].passing.stages[0]) == 2
-    monkeypatch.setattr(passing, "CALL_WORK", 300_000)
     with limit_threads(2):
-        together = solve(energy, TRWS(8, SINGLE))
+        together = solve(energy, TRWS(8, SINGLE, settings=TRWSSettings(call_work=300_000)))
     np.testing.assert_array_equal(alone.labels, together.labels)
     np.testing.assert_array_equal(alone.bound_curve, together.bound_curve)
     np.testing.assert_array_equal(alone.min_marginals(), together.min_marginals())
@@ -128,12 +125,11 @@ def test_neither_threads_nor_short_calls_change_the_result(monkeypatch):
 @pytest.mark.parametrize("calls", [0, 3, 8, 12])
 def test_a_sweep_that_is_cut_short_leaves_true_min_marginals(calls, monkeypatch):
     energy = random_energy(3, "table", LOOPY, forbidden=0.25)
-    monkeypatch.setattr(passing, "CALL_WORK", 1)
     clock = iter([1] * calls)
     monkeypatch.setattr(Run, "seconds_left", property(lambda _: next(clock, 0)))
     run = Run(energy)
     monkeypatch.setattr(run, "end_iteration", lambda gap: False)
-    solution = TRWS().minimise(run)
+    solution = TRWS(settings=TRWSSettings(call_work=1)).minimise(run)
     assert solution.stop_reason == "time"
     assert (solution.min_marginals() <= exact_min_marginals(energy) + 1e-13).all()
 

@@ -1,22 +1,22 @@
-"""Variable elimination.
+"""Bucket elimination: choosing a plan, and carrying it out.
 
 A node's bucket holds the tables in which it is the first to go. Their sum, minimised over the node's
-label, is a table over the remaining nodes with the same optimum. The best labels are kept, and read
-back in reverse order. Time and memory grow as L to the power of the graph's width.
-Dechter, "Bucket elimination: a unifying framework for reasoning", 1999.
+label, is a message over the remaining nodes. The best labels are kept, and read back in reverse order.
 """
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
+from medmrf.mrf.ragged import starts_of
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.kernels import borrowing_kernel, kernel
-from medmrf.solvers.tabular.orders import PLANNING_WORK, Plan, candidate_plans, plan_elimination, sweep_ranks
-from medmrf.solvers.tabular.tables import Scopes, Tables, entry_count, starts_of
+from medmrf.solvers.exact.orders import PLANNING_WORK, Plan, candidate_plans, plan_elimination, sweep_ranks
+from medmrf.solvers.exact.tables import Scopes, Tables, entry_count
 
 # Entries of a message that are computed together, so that their sums stay in the first-level cache.
 BLOCK = 512
@@ -24,19 +24,24 @@ BLOCK = 512
 WORK_A_CALL = 10**8
 # The best labels are kept as uint16.
 MOST_LABELS = 2**16
-# Nanoseconds: for each entry of a bucket, and for an elimination that is not worth a better plan.
-ELIMINATION_WORK, QUICK_WORK = 4, 5e7
-MOST_PLANS = 100
-# A large graph is refused as soon as a connected piece of this many nodes proves too wide.
-PROBED_NODES = 20_000
+# Nanoseconds for each entry of a bucket.
+ELIMINATION_WORK = 4
+
+
+@dataclass(frozen=True)
+class PlanningSettings:
+    patience: float = 5e8  # ns to seek an order for, which is also about how long a refusal takes
+    quick_work: float = 5e7  # ns: an elimination this short is not worth a better plan
+    most_plans: int = 100  # more random orders seldom find a narrower one
+    probed_nodes: int = 20_000  # a large graph is refused once a connected piece this big proves too wide
 
 
 def cheapest_plan(
-    scopes: Scopes, counts: Ints, memory_bytes: float, patience: float
+    scopes: Scopes, counts: Ints, memory_bytes: float, settings: PlanningSettings
 ) -> tuple[Plan | None, float]:
     """Return the quickest of some plans that fit in memory, and the nanoseconds that planning should take.
 
-    Two kinds of plan are tried, and more while that is likely to pay and `patience` nanoseconds last.
+    Two kinds of plan are tried, and more while that is likely to pay and the settings' patience lasts.
     """
     # The tables are held twice: as they are, and beside the messages.
     memory_bytes -= 16 * entry_count(scopes, counts)
@@ -44,17 +49,17 @@ def cheapest_plan(
         return None, 0.0
     bits = math.log2(max(memory_bytes / 8, 2) * counts.max())
     work_a_plan = 4.0 * PLANNING_WORK * (np.count_nonzero(counts[scopes.nodes] > 1) + 100)
-    if np.count_nonzero(counts > 1) > 2 * PROBED_NODES:
+    if np.count_nonzero(counts > 1) > 2 * settings.probed_nodes:
         ranks = sweep_ranks(scopes, counts)
-        piece = np.where(ranks <= np.sort(ranks[counts > 1])[PROBED_NODES], counts, 1)
+        piece = np.where(ranks <= np.sort(ranks[counts > 1])[settings.probed_nodes], counts, 1)
         if all(plan_elimination(scopes, piece, bits, ranks * r, min_fill=not r) is None for r in (0, 1)):
             return None, work_a_plan / 4
     best, at_stake = None, math.inf
-    for tried, plan in enumerate(islice(candidate_plans(scopes, counts, bits), MOST_PLANS), 1):
+    for tried, plan in enumerate(islice(candidate_plans(scopes, counts, bits), settings.most_plans), 1):
         if plan is not None and plan.bytes <= memory_bytes and (best is None or plan.work < best.work):
             best, at_stake = plan, ELIMINATION_WORK * plan.work
         spent = tried * work_a_plan
-        if at_stake <= max(4 * spent, QUICK_WORK) or (tried > 1 and spent > patience):
+        if at_stake <= max(4 * spent, settings.quick_work) or (tried > 1 and spent > settings.patience):
             break
     return best, spent
 
@@ -70,7 +75,7 @@ class _Inputs(NamedTuple):
     of_bucket: Ints
 
 
-def eliminate(tables: Tables, plan: Plan, should_stop: Callable[[], bool]) -> Ints | None:
+def eliminate(tables: Tables, plan: Plan, may_go_on: Callable[[], bool]) -> Ints | None:
     """Return a best labelling of the tables, or None if told to stop first."""
     buckets, counts = len(plan.node), np.diff(tables.offsets)
     position = np.full(tables.node_count, buckets)
@@ -96,7 +101,7 @@ def eliminate(tables: Tables, plan: Plan, should_stop: Callable[[], bool]) -> In
         bucket, entry = _send(plan, inputs, counts, values, choices, choice_start, bucket, entry)
         if bucket == buckets:
             break
-        if should_stop():
+        if not may_go_on():
             return None
     labels = np.zeros(tables.node_count, np.int64)
     _read_back(plan, choices, choice_start, labels)
@@ -105,15 +110,9 @@ def eliminate(tables: Tables, plan: Plan, should_stop: Callable[[], bool]) -> In
 
 @kernel
 def _send(
-    plan: Plan,
-    inputs: _Inputs,
-    counts: Ints,
-    values: Floats,
-    choices: Ints,
-    choice_start: Ints,
-    bucket: int,
-    entry: int,
-) -> tuple[int, int]:
+    plan: Plan, inputs: _Inputs, counts: Ints, values: Floats, choices: Ints, choice_start: Ints,
+    bucket: int, entry: int,
+) -> tuple[int, int]:  # fmt: skip
     """Compute messages from an entry of a bucket on, for a while, and return where to go on."""
     sums, axis_of = np.empty(BLOCK, np.float64), np.empty(len(counts), np.int64)
     message_base, work = len(inputs.address) - len(plan.node), 0

@@ -5,18 +5,17 @@ terms that hold each member to that pattern. Those terms form a star, so they re
 factor itself, and their size grows with the number of patterns and never as L^k.
 """
 
-import copy
 import math
 
 import numpy as np
 
-from medmrf.mrf.energy import Energy
+from medmrf.mrf.energy import Energy, variant
 from medmrf.mrf.factors import CLIQUE_TABLE, PN_POTTS, Factors, find_entries
 from medmrf.mrf.pairwise import TABLE, Edges
+from medmrf.mrf.ragged import spans, starts_of
 from medmrf.runtime.arrays import Ints
 from medmrf.runtime.errors import InputError
 from medmrf.solvers.run import Run
-from medmrf.solvers.tabular.tables import starts_of
 
 MOST_STAR_COSTS = 2**28  # 2 GiB of float64
 
@@ -66,28 +65,24 @@ def _without_patterns(energy: Energy) -> Energy:
     is_table = factors.kind == CLIQUE_TABLE
     chosen = np.flatnonzero(~is_table)
     counts = factors.pattern_count[chosen] + 1
-    choices = np.repeat(chosen, counts)
-    choice_costs = factors.parameters[factors.start[choices] + _ranks(counts)] * factors.weight[choices]
-
-    lifted = copy.copy(energy)
-    lifted.unary = np.concatenate([energy.unary, choice_costs])
-    lifted.label_counts = np.concatenate([energy.label_counts, counts])
-    lifted.offsets = starts_of(lifted.label_counts)
-    stars = _stars(energy, chosen)
-    lifted.edges = Edges._make(map(np.concatenate, zip(energy.edges, stars, strict=True)))
+    choice_costs = factors.parameters[spans(factors.start[chosen], counts)] * factors.weight[chosen].repeat(
+        counts
+    )
+    edges = Edges._make(map(np.concatenate, zip(energy.edges, _stars(energy, chosen), strict=True)))
     shared = {"parameters": factors.parameters, "patterns": factors.patterns}
     shared["nodes"] = factors.nodes[np.repeat(is_table, factors.arity)]
-    lifted.factors = Factors._make(
-        shared[name] if name in shared else array[is_table] for name, array in factors._asdict().items()
+    tables = Factors._make(shared[k] if k in shared else v[is_table] for k, v in factors._asdict().items())
+    unary = np.concatenate([energy.unary, choice_costs])
+    return variant(
+        energy, np.concatenate([energy.label_counts, counts]), unary=unary, edges=edges, factors=tables
     )
-    return lifted
 
 
 def _stars(energy: Energy, chosen: Ints) -> Edges:
     """Return the edges from the members of the chosen factors to the added nodes. Equal tables are shared."""
     factors = energy.factors
     arity = factors.arity[chosen]
-    factor, slot = np.repeat(chosen, arity), _ranks(arity)
+    factor, slot = np.repeat(chosen, arity), spans(0, arity)
     members = factors.nodes[starts_of(factors.arity)[factor] + slot]
     added = energy.node_count + np.repeat(np.arange(len(chosen)), arity)
     # Where the member's column of patterns begins, and its stride; Pⁿ Potts stores no column.
@@ -109,8 +104,3 @@ def _stars(energy: Energy, chosen: Ints) -> Edges:
         len(energy.edges.parameters) + starts[which.ravel()],
         np.concatenate([table.ravel() for table in tables]),
     )
-
-
-def _ranks(lengths: Ints) -> Ints:
-    """Number the items of each of some lists from zero."""
-    return np.arange(lengths.sum()) - np.repeat(starts_of(lengths)[:-1], lengths)

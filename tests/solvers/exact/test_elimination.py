@@ -4,9 +4,9 @@ import pytest
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.pairwise import Potts, Table
 from medmrf.runtime.errors import InputError
+from medmrf.solvers.exact.buckets import PlanningSettings
 from medmrf.solvers.exact.elimination import Exact
 from medmrf.solvers.solve import solve
-from medmrf.solvers.tabular import buckets
 from tests.solvers.oracles import all_energies, terms_of
 from tests.solvers.pairwise_models import frustrated_energy, grid_edges
 from tests.solvers.small_models import spin_glass
@@ -36,11 +36,10 @@ def test_a_hub_of_many_leaves_is_narrow():
     assert solve(energy, "exact").energy == pytest.approx(unary.sum(axis=0).min())
 
 
-@pytest.mark.parametrize("probed", [200, buckets.PROBED_NODES])
-def test_the_memory_limit_is_kept(probed, monkeypatch):
-    monkeypatch.setattr(buckets, "PROBED_NODES", probed)
+@pytest.mark.parametrize("probed", [200, PlanningSettings.probed_nodes])
+def test_the_memory_limit_is_kept(probed):
     with pytest.raises(InputError, match=r"too wide .* 0\.001 GB"):
-        solve(spin_glass(0, 24), Exact(memory_gb=0.001))
+        solve(spin_glass(0, 24), Exact(memory_gb=0.001, settings=PlanningSettings(probed_nodes=probed)))
 
 
 def test_running_out_of_time_proves_nothing():

@@ -6,22 +6,20 @@ for what the other pairs exceed theirs by, or scale the balances down until they
 
 import numpy as np
 
+from medmrf.mrf.ragged import least_labels
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.kernels import borrowing_kernel
-from medmrf.solvers.graphcut.costs import Costs, cheapest_labels
-from medmrf.solvers.graphcut.duals import Pair, balance
-from medmrf.solvers.graphcut.graph import INDEX, Graph
-from medmrf.solvers.message_passing.passing import Passing
+from medmrf.solvers.graphcut.costs import MoveCosts
+from medmrf.solvers.graphcut.fastpd_duals import Pair, balance
+from medmrf.solvers.graphcut.network import INDEX, Graph
 
-# A bound within this relative gap is not worth more work, which would cost about as much as the moves.
-FAIR_GAP = 0.01
 # Rounding in double precision moves a height by less than this share of the numbers that went into it.
 _DRIFT = 2.0**-44
 # Takes back more than a division in single precision can round up.
 _ROUNDED_DOWN = 1 - 2.0**-22
 
 
-def bound_from_spreads(costs: Costs, pair: Pair, level_size: float) -> float | None:
+def bound_from_spreads(costs: MoveCosts, pair: Pair, level_size: float, fair_gap: float) -> float | None:
     """Bound a semi-metric energy without looking at pairs of labels. Return None for other energies.
 
     An edge's balances exceed no cost while their spread over the labels is within its least cost.
@@ -34,11 +32,11 @@ def bound_from_spreads(costs: Costs, pair: Pair, level_size: float) -> float | N
     lowest = pair.heights.min(axis=0)
     whole = lowest.sum(dtype=float)
     bound = whole - np.maximum(spreads - rooms, 0).sum(dtype=float)
-    if whole - bound > FAIR_GAP * abs(whole):
+    if whole - bound > fair_gap * abs(whole):
         # Scaled balances give a mix of the heights and the unary costs, whose minima bound that of the mix.
         with np.errstate(all="ignore"):
             scale = float(np.fmin.reduce(rooms / spreads)) * _ROUNDED_DOWN
-        cheapest = costs.unary[costs.offsets[:-1] + cheapest_labels(costs)].sum()
+        cheapest = costs.unary[costs.offsets[:-1] + least_labels(costs.unary, costs.offsets)].sum()
         bound = max(bound, scale * whole + (1 - scale) * cheapest)
     if pair.flows.dtype == np.float32:
         return float(bound)  # These heights are exact.
@@ -46,13 +44,9 @@ def bound_from_spreads(costs: Costs, pair: Pair, level_size: float) -> float | N
     return float(bound - _DRIFT * size)
 
 
-def pass_balances(graph: Graph, costs: Costs, pair: Pair, passing: Passing) -> None:
-    """Make the balances the messages of a graph whose nodes are visited as numbered."""
-    _write_messages(graph, costs, pair, passing.slots, passing.messages)
-
-
 @borrowing_kernel
-def _write_messages(graph: Graph, costs: Costs, pair: Pair, slots: Ints, messages: Floats) -> None:
+def write_messages(graph: Graph, costs: MoveCosts, pair: Pair, slots: Ints, messages: Floats) -> None:
+    """Make the balances the messages of a graph whose nodes are visited as numbered."""
     for edge in range(len(costs.weight)):
         arc = INDEX(2 * edge + (graph.tails[2 * edge] > graph.tails[2 * edge + 1]))
         node = graph.tails[arc]

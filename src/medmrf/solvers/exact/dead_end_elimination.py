@@ -1,18 +1,23 @@
-"""The labels that may still be part of an optimum."""
+"""Dead-end elimination by dual bounds: the labels that may still be part of an optimum.
+
+A label is dead once a lower bound on all labellings that use it passes the best energy found. The best
+labelling stays alive, so the optimum over the live labels is that of the whole energy.
+"""
 
 import math
 
 import numpy as np
 
+from medmrf.mrf.solution import PlainDuals
 from medmrf.runtime.arrays import Bools, Floats, Ints
-from medmrf.solvers.portfolio.stages import Stage
-from medmrf.solvers.tabular.tables import entry_count, kept_counts, scopes_of
+from medmrf.solvers.exact.tables import entry_count, scopes_of
+from medmrf.solvers.stages import Stage
 
 # A label falls only if its bound passes the best energy by this share, so that rounding drops no optimum.
 MARGIN = 1e-9
 
 
-class Survivors:
+class LiveLabels:
     """Keeps, for each label, a lower bound on the energy of the labellings that use it."""
 
     def __init__(self, stage: Stage) -> None:
@@ -23,7 +28,7 @@ class Survivors:
         self._prune()
 
     def learn(self, kept: Ints, bound: float, excesses: Floats) -> None:
-        """Take in bounds that hold among the labellings of `kept`, which were the survivors at some time."""
+        """Take in bounds that hold among the labellings of `kept`, which were the live ones at some time."""
         self.guide = np.full(len(self.bounds), np.inf)
         self.guide[kept] = excesses
         bounds = bound + excesses
@@ -39,20 +44,28 @@ class Survivors:
     def _prune(self) -> None:
         stage = self.stage
         self._is_alive &= self._is_hopeful(self.bounds)
-        is_wiped_out = kept_counts(stage.energy, self._is_alive) == 0
+        is_wiped_out = self._live_counts() == 0
         if stage.best_energy == math.inf and is_wiped_out.any():
             stage.offer_bound(math.inf)
         needed = is_wiped_out | (stage.best_energy < math.inf)
         self._is_alive[(stage.energy.offsets[:-1] + stage.labels)[needed]] = True
 
     def kept(self) -> Ints:
-        """Return the surviving labels as indices into `Energy.unary`. Each node has one at least."""
+        """Return the live labels as indices into `Energy.unary`. Each node has one at least."""
         self._prune()
         return np.flatnonzero(self._is_alive)
 
     def counts(self) -> Ints:
         self._prune()
-        return kept_counts(self.stage.energy, self._is_alive)
+        return self._live_counts()
+
+    def _live_counts(self) -> Ints:
+        return np.add.reduceat(self._is_alive, self.stage.energy.offsets[:-1], dtype=np.int64)
+
+    def duals(self) -> PlainDuals:
+        """Return the bounds of the labels of the stage's parent."""
+        own = self.bounds[: len(self.stage.parent.energy.unary)]
+        return PlainDuals(np.maximum(own, self.stage.lower_bound).copy)
 
     def entry_count(self) -> float:
         return entry_count(self.scopes, self.counts())

@@ -6,7 +6,7 @@ import numpy as np
 
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.kernels import borrowing_kernel
-from medmrf.solvers.tabular.tables import Tables
+from medmrf.solvers.exact.tables import Tables
 
 # Samples are drawn from a table of 2**NOISE_BITS Gumbel variates, by a linear congruential generator.
 NOISE_BITS = 12

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterator
 
 from medmrf.mrf.solution import StopReason
-from medmrf.solvers.portfolio.stages import Stage
+from medmrf.solvers.stages import Stage
 
 # Nanoseconds of work that make one iteration, for the curves and the callback.
 ITERATION_WORK = 2e7
@@ -16,15 +16,10 @@ ITERATION_WORK = 2e7
 STALL_FACTOR = 3
 
 
-def take_turns(
-    stage: Stage,
-    shares: dict[Iterator[float], float],
-    gap: float,
-    *,
-    most_work: float = math.inf,
-    patience: float = math.inf,
-    is_busy: Callable[[], bool] = bool,
-) -> StopReason:
+def interleave(
+    stage: Stage, shares: dict[Iterator[float], float], gap: float,
+    most_work: float = math.inf, patience: float = math.inf, is_busy: Callable[[], bool] = bool,
+) -> StopReason:  # fmt: skip
     """Give each search its share of the work until the stage stops.
 
     Give up after `most_work`, or when not `is_busy` and `patience` has brought no better labelling.

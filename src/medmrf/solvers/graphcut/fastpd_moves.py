@@ -12,16 +12,12 @@ import numpy as np
 
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.kernels import borrowing_kernel, borrowing_step
-from medmrf.solvers.graphcut.costs import Costs, arc_price, half_price, lowers_energy, price, unary_price
-from medmrf.solvers.graphcut.duals import Pair, balance
-from medmrf.solvers.graphcut.graph import INDEX, Graph
-from medmrf.solvers.graphcut.network import Network, drain, fit_flow, pass_on
-from medmrf.solvers.graphcut.search import (
+from medmrf.solvers.graphcut.boykov_kolmogorov import (
     SEEN,
     UNSEEN,
     WORK,
     WORK_PER_CALL,
-    Search,
+    SearchTrees,
     advance,
     harvest,
     is_active,
@@ -29,6 +25,9 @@ from medmrf.solvers.graphcut.search import (
     plant,
     plant_all,
 )
+from medmrf.solvers.graphcut.costs import MoveCosts, arc_price, half_price, lowers_energy, price, unary_price
+from medmrf.solvers.graphcut.fastpd_duals import Pair, balance
+from medmrf.solvers.graphcut.network import INDEX, Graph, Network, drain, fit_flow, pass_on
 
 # Once one node in this many has changed, going through all edges in order is quicker than the log.
 _SCAN_ALL_RATIO = 6
@@ -37,8 +36,8 @@ _MOST_STEPS, _GRID_DEGREE = 100, 8
 
 
 class Workspace(NamedTuple):
-    search: Search
-    limit: Floats
+    search: SearchTrees
+    capacity: Floats
     nodes: Ints  # all of them
     proposal: Ints  # equal to the labels between moves
     log: Ints  # a ring of the nodes that changed last
@@ -56,7 +55,7 @@ def new_workspace(pair: Pair, unsettled: Ints | None, unary_only: int) -> Worksp
     log[: len(first)] = first
     return Workspace(
         search=new_search(node_count),
-        limit=np.empty_like(pair.held),
+        capacity=np.empty_like(pair.held),
         nodes=nodes,
         proposal=pair.labels.copy(),
         log=log,
@@ -67,13 +66,13 @@ def new_workspace(pair: Pair, unsettled: Ints | None, unary_only: int) -> Worksp
 
 
 @borrowing_kernel
-def make_moves(graph: Graph, costs: Costs, pair: Pair, work: Workspace, first_label: int) -> int:
+def make_moves(graph: Graph, costs: MoveCosts, pair: Pair, work: Workspace, first_label: int) -> int:
     """Go through the labels from `first_label` on for a while, and return the one to go on with."""
     search = work.search
     search.counts[WORK] = 0
     for index in range(first_label, len(pair.heights)):
         label = INDEX(index)
-        network = Network(work.limit, pair.flows[label], pair.heights[label], pair.levels)
+        network = Network(work.capacity, pair.flows[label], pair.heights[label], pair.levels)
         scans_all = (work.logged[0] - work.read[label]) * _SCAN_ALL_RATIO >= len(pair.labels)
         if is_active(search):
             pass  # The last call ran out of work in the middle of this move.
@@ -90,7 +89,7 @@ def make_moves(graph: Graph, costs: Costs, pair: Pair, work: Workspace, first_la
                 return index
             advance(graph, network, search)
             while not scans_all and priced < search.counts[SEEN]:
-                _set_limits(graph, costs, pair, work.limit, search.seen[INDEX(priced)], label)
+                _set_limits(graph, costs, pair, work.capacity, search.seen[INDEX(priced)], label)
                 priced += 1
         work.read[label] = work.logged[0]
         if _relabel(graph, costs, pair, label, search.seen[: harvest(search)], work):
@@ -102,7 +101,7 @@ def make_moves(graph: Graph, costs: Costs, pair: Pair, work: Workspace, first_la
 
 @borrowing_step
 def _plant_from_log(
-    graph: Graph, costs: Costs, pair: Pair, network: Network, label: int, work: Workspace
+    graph: Graph, costs: MoveCosts, pair: Pair, network: Network, label: int, work: Workspace
 ) -> None:
     search, ring = work.search, len(work.log) - 1
     for entry in range(max(work.read[label], work.unary_only), work.logged[0]):
@@ -121,13 +120,13 @@ def _plant_from_log(
 
 @borrowing_step
 def _disperse(
-    graph: Graph, costs: Costs, pair: Pair, network: Network, label: int, search: Search, source: int
+    graph: Graph, costs: MoveCosts, pair: Pair, network: Network, label: int, search: SearchTrees, source: int
 ) -> None:
     """Send a lone source's excess along straight lines, and plant what finds no sink.
 
     Earlier flows have used up the sinks nearby, and a line reaches a far one much sooner than a tree does.
     """
-    _set_limits(graph, costs, pair, network.limit, source, label)
+    _set_limits(graph, costs, pair, network.capacity, source, label)
     drain(graph, network, source)
     most_steps = min(_MOST_STEPS, int(math.sqrt(len(pair.labels))) // 2)
     for direction in range(_degree(graph, source) if _degree(graph, source) <= _GRID_DEGREE else 0):
@@ -137,7 +136,7 @@ def _disperse(
             node = graph.heads[slot]
             if network.height[node] >= network.level[node] or search.role[node] != UNSEEN:
                 break
-            _set_limits(graph, costs, pair, network.limit, node, label)
+            _set_limits(graph, costs, pair, network.capacity, node, label)
             search.counts[WORK] += _degree(graph, node)
             onward = _pass_onward(graph, network, node, behind, slot) if step < most_steps else -1
             if onward < 0:
@@ -167,7 +166,7 @@ def _degree(graph: Graph, node: int) -> int:
 
 
 @borrowing_step
-def _limit_edge(graph: Graph, costs: Costs, pair: Pair, network: Network, edge: int, label: int) -> None:
+def _limit_edge(graph: Graph, costs: MoveCosts, pair: Pair, network: Network, edge: int, label: int) -> None:
     """Set an edge's limits, and bring the flow that the label's last move left within them."""
     p, q = graph.tails[2 * edge], graph.tails[2 * edge + 1]
     half = half_price(costs, edge, label)
@@ -177,7 +176,7 @@ def _limit_edge(graph: Graph, costs: Costs, pair: Pair, network: Network, edge: 
 
 
 @borrowing_step
-def _set_limits(graph: Graph, costs: Costs, pair: Pair, limit: Floats, node: int, label: int) -> None:
+def _set_limits(graph: Graph, costs: MoveCosts, pair: Pair, limit: Floats, node: int, label: int) -> None:
     for slot in range(graph.first[node], graph.first[node + 1]):
         arc = graph.arcs[slot]
         alone = arc_price(costs, arc, label, pair.labels[graph.heads[slot]])
@@ -185,7 +184,7 @@ def _set_limits(graph: Graph, costs: Costs, pair: Pair, limit: Floats, node: int
 
 
 @borrowing_step
-def _relabel(graph: Graph, costs: Costs, pair: Pair, label: int, nodes: Ints, work: Workspace) -> bool:
+def _relabel(graph: Graph, costs: MoveCosts, pair: Pair, label: int, nodes: Ints, work: Workspace) -> bool:
     """Give `label` to `nodes` if that lowers the energy. The levels of all other nodes stay as they are.
 
     Tell whether the label's balances still hold, as they do unless a cost was overstated.

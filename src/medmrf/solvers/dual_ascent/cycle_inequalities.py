@@ -1,4 +1,4 @@
-"""Finding frustrated cycles: those on which the tables' marginals fit no labelling.
+"""Separating cycle inequalities: finding frustrated cycles, on which the marginals fit no labelling.
 
 Ask of nodes yes-or-no questions: has it this label? Around any cycle of such questions, the answer
 changes an even number of times. So if an odd number of a cycle's steps expect a change and the others
@@ -11,21 +11,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from medmrf.mrf.ragged import starts_of
 from medmrf.runtime.arrays import Bools, Floats, Ints
 from medmrf.runtime.kernels import borrowing_kernel, kernel
-from medmrf.solvers.tabular.balancing import Masks
-from medmrf.solvers.tabular.heaps import sift
-from medmrf.solvers.tabular.tables import Tables, starts_of
+from medmrf.solvers.dual_ascent.reparametrisation import Masks
+from medmrf.solvers.exact.heaps import sift
+from medmrf.solvers.exact.tables import Tables
 
-# A label is asked about if its marginal is at least this far from 0 and from 1.
-LEAST_DOUBT = 0.02
-LEAST_VIOLATION = 0.02
-# Added to the length of each step, so that of equally violated cycles the shortest is found.
-STEP_LENGTH = 0.003
 # The most pairs of questions to link, which bounds a search's memory and keeps it well under a second.
 MOST_LINKS = 500_000
 # Nanoseconds to look along one link in a search, and to set one up.
 LOOK_WORK, LINK_WORK = 30, 200
+
+
+class SeparationSettings(NamedTuple):
+    least_fraction: float = 0.02  # a label whose marginal is nearer to 0 or 1 is on no violated cycle
+    least_violation: float = 0.02  # an inequality that is violated by less does not repay its multiplier
+    step_length: float = 0.003  # added for each step, so that the shortest of equal cycles is found
 
 
 class Inequalities(NamedTuple):
@@ -67,13 +69,13 @@ NO_INEQUALITIES = Inequalities(np.empty(0, np.int64), np.empty((0, 5), np.int64)
 
 
 def frustrated_cycles(
-    tables: Tables, weights: Floats, random: np.random.Generator, work: float
+    tables: Tables, weights: Floats, random: np.random.Generator, work: float, settings: SeparationSettings
 ) -> tuple[Inequalities, float]:
-    """Return the worst cycle through as many doubtful questions as `work` allows, and the work done."""
+    """Return the worst cycle through as many fractional questions as `work` allows, and the work done."""
     offsets = tables.offsets
     counts, own = np.diff(offsets), weights[: offsets[-1]]
     beliefs = own / np.repeat(np.add.reduceat(own, offsets[:-1]), counts)
-    is_asked = np.abs(beliefs - 0.5) < 0.5 - LEAST_DOUBT
+    is_asked = np.abs(beliefs - 0.5) < 0.5 - settings.least_fraction
     is_asked[offsets[:-1][counts == 2]] = False  # The other label's question is the same one.
     asked = np.flatnonzero(is_asked)
     asked_first = np.searchsorted(asked, offsets)
@@ -82,14 +84,12 @@ def frustrated_cycles(
     link_count = min((sums**2 - squares).sum() // 2, MOST_LINKS)
     links, changes = np.empty((link_count, 4), np.int64), np.empty(link_count)
     ends = np.empty(2 * link_count, np.int64)
-    setup = LINK_WORK * link_count + 2 * _link_questions(
-        tables, weights, asked, asked_first, links, ends, changes
-    )
+    entries_read = _link_questions(tables, weights, asked, asked_first, links, ends, changes)
+    setup = LINK_WORK * link_count + 2 * entries_read
     first = starts_of(np.bincount(ends, minlength=len(asked)))
+    graph, most_looks = (first, np.argsort(ends, kind="stable"), ends, changes), max(work, setup) / LOOK_WORK
     roots = random.permutation(len(asked))
-    length, walks, looks = _shortest_odd_walks(
-        first, np.argsort(ends, kind="stable"), ends, changes, roots, float(max(work, setup) / LOOK_WORK)
-    )
+    length, walks, looks = _shortest_odd_walks(*graph, roots, float(most_looks), settings)
     steps = np.column_stack([links[walks >> 1], walks & 1])
     return Inequalities(length, steps, np.zeros(len(length))), setup + LOOK_WORK * looks
 
@@ -128,8 +128,9 @@ def _link_questions(
 
 @kernel
 def _shortest_odd_walks(
-    first: Ints, leaving: Ints, ends: Ints, changes: Floats, roots: Ints, most_looks: float
-) -> tuple[Ints, Ints, int]:
+    first: Ints, leaving: Ints, ends: Ints, changes: Floats, roots: Ints, most_looks: float,
+    settings: SeparationSettings,
+) -> tuple[Ints, Ints, int]:  # fmt: skip
     """Search from each root until paths of both parities meet. A step is twice its link plus its parity.
 
     A state is twice a question plus the parity of the changes that the path to it expects.
@@ -144,7 +145,7 @@ def _shortest_odd_walks(
     for root in roots:
         if looks > most_looks or used + 2 * states > len(walks):
             break
-        origin, size, best = 2 * root, np.int64(1), 1 - LEAST_VIOLATION
+        origin, size, best = 2 * root, np.int64(1), 1 - settings.least_violation
         heap[0], distance[origin], seen_from[origin] = origin, 0.0, root + 1
         left, right, closing = -1, -1, -1
         while size > 0 and 2 * distance[heap[0]] < best:
@@ -157,7 +158,7 @@ def _shortest_odd_walks(
                     continue
                 for parity in range(2):
                     step = end & ~1 | parity
-                    reach = distance[state] + STEP_LENGTH + abs(parity - changes[end >> 1])
+                    reach = distance[state] + settings.step_length + abs(parity - changes[end >> 1])
                     if reach >= best:
                         continue
                     target = 2 * ends[end ^ 1] + (state & 1 ^ parity)
@@ -191,8 +192,7 @@ def _mark(tables: Tables, steps: Ints, start: Ints, is_marked: Ints) -> None:
         for side in (0, 2):
             slot, label = steps[step, side], steps[step, side + 1]
             node, stride = tables.node[slot], tables.stride[slot]
-            for row in range(
-                label * stride, len(marks), (tables.start[node + 1] - tables.start[node]) * stride
-            ):
+            count = tables.start[node + 1] - tables.start[node]
+            for row in range(label * stride, len(marks), count * stride):
                 for entry in range(row, row + stride):
                     marks[entry] ^= 1

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from medmrf.mrf.energy import Energy
-from medmrf.runtime.arrays import Array, Bools, Floats, Ints
+from medmrf.mrf.energy import Energy, are_equal
+from medmrf.runtime.arrays import Bools, Floats, Ints
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.kernels import borrowing_kernel, borrowing_step
-from medmrf.solvers.graphcut.bounds import pass_balances
-from medmrf.solvers.graphcut.costs import Costs, choose_locally
-from medmrf.solvers.graphcut.duals import Pair, new_pair, refresh
-from medmrf.solvers.graphcut.graph import INDEX, Graph
-from medmrf.solvers.message_passing.passing import Passing, pairwise_costs, precision_for
+from medmrf.solvers.graphcut.costs import MoveCosts, choose_locally
+from medmrf.solvers.graphcut.fastpd_bounds import write_messages
+from medmrf.solvers.graphcut.fastpd_duals import Pair, new_pair, refresh
+from medmrf.solvers.graphcut.network import INDEX, Graph
+from medmrf.solvers.message_passing.passing import Passing, in_node_order
 
 # The most duals, one for each label on each node and edge: 8 GiB in double precision.
 MOST_DUALS = 2**30
@@ -32,7 +32,7 @@ class PrimalDual:
 
     energy: Energy
     graph: Graph
-    costs: Costs
+    costs: MoveCosts
     pair: Pair
     size: float  # the most that the levels have added up to, without their signs, at any start
     unsettled: Ints | None = None  # the nodes around which a move may be found; None for all
@@ -41,21 +41,14 @@ class PrimalDual:
     quick_gap: float = 0.0  # what the quick bound left open when it was last taken
 
     def as_messages(self) -> Passing:
-        passing = passing_in_order(self.energy)
-        pass_balances(self.graph, self.costs, self.pair, passing)
+        passing = in_node_order(self.energy)
+        write_messages(self.graph, self.costs, self.pair, passing.slots, passing.messages)
         return passing
 
     def min_marginals(self) -> Floats:
         passing = self.as_messages()
         passing.keep_beliefs()
-        passing.sweep(True)
-        passing.sweep(False)
-        return passing.raised_beliefs(passing.belief_bases())
-
-
-def passing_in_order(energy: Energy) -> Passing:
-    costs = pairwise_costs(energy, "fastpd")
-    return Passing(costs, [[np.arange(energy.node_count)]], precision_for(costs, gap=0.0))
+        return passing.swept_min_marginals()
 
 
 def check_size(energy: Energy) -> None:
@@ -67,19 +60,14 @@ def check_size(energy: Energy) -> None:
         )
 
 
-def cold_state(energy: Energy, graph: Graph, costs: Costs, labels: Ints) -> PrimalDual:
+def cold_state(energy: Energy, graph: Graph, costs: MoveCosts, labels: Ints) -> PrimalDual:
     if _edges_fit_single(graph, costs) and _are_small_and_whole(costs.unary, _NARROW_UNARY):
         costs = _narrowed(costs)
     pair = new_pair(graph, costs, labels, int(energy.label_counts.max()))
     return PrimalDual(energy, graph, costs, pair, _size(pair))
 
 
-def has_same_graph(previous: PrimalDual, energy: Energy) -> bool:
-    before = previous.energy
-    return _same(before.offsets, energy.offsets) and _same(before.edges.ends, energy.edges.ends)
-
-
-def warm_state(previous: PrimalDual, energy: Energy, costs: Costs, labels: Ints) -> PrimalDual:
+def warm_state(previous: PrimalDual, energy: Energy, costs: MoveCosts, labels: Ints) -> PrimalDual:
     """Copy the duals of an energy on the same graph, and mend them where costs or labels differ."""
     graph, is_changed = previous.graph, labels != previous.pair.labels
     least_change, size, stays_narrow = _compare_unary(
@@ -96,16 +84,12 @@ def warm_state(previous: PrimalDual, energy: Energy, costs: Costs, labels: Ints)
         # Left to the moves, a node would visit many labels on its way, and unsettle the rest each time.
         choose_locally(graph, costs, labels, changed)
         has_stayed = labels[changed] == previous.pair.labels[changed]
-        changed, unary_only = (
-            np.concatenate([changed[has_stayed], changed[~has_stayed]]),
-            int(has_stayed.sum()),
-        )
+        changed, unary_only = np.r_[changed[has_stayed], changed[~has_stayed]], int(has_stayed.sum())
     pair = Pair(labels, *(duals.astype(costs.weight.dtype) for duals in previous.pair[1:]))
     # The nodes with a new label go first, so that they take up all that their edges have changed by.
     refresh(graph, costs, pair, changed[::-1].copy())
-    state = PrimalDual(
-        energy, graph, costs, pair, max(previous.size, _size(pair)), quick_gap=previous.quick_gap
-    )
+    state = PrimalDual(energy, graph, costs, pair, max(previous.size, _size(pair)))
+    state.quick_gap = previous.quick_gap
     if previous.unsettled is not None:
         state.unsettled, state.unary_only = changed, unary_only
     if has_same_edges and math.isfinite(previous.lower_bound + size):
@@ -118,19 +102,15 @@ def _size(pair: Pair) -> float:
     return float(np.abs(pair.levels).sum())
 
 
-def _same(one: Array, other: Array) -> bool:
-    return one is other or np.array_equal(one, other)
-
-
-def _mark_changed_edges(previous: PrimalDual, energy: Energy, costs: Costs, is_changed: Bools) -> bool:
+def _mark_changed_edges(previous: PrimalDual, energy: Energy, costs: MoveCosts, is_changed: Bools) -> bool:
     """Mark the ends of the edges whose costs may differ, and tell whether there were none."""
     old, new = previous.energy.edges, energy.edges
     shapes = [(old.kind, new.kind), (old.start, new.start), (old.parameters, new.parameters)]
     shapes += zip(previous.energy.positions, energy.positions, strict=True)
-    if previous.costs.ceiling != costs.ceiling or not all(_same(*arrays) for arrays in shapes):
+    if previous.costs.ceiling != costs.ceiling or not all(are_equal(*arrays) for arrays in shapes):
         is_changed[:] = True
         return False
-    if _same(old.weight, new.weight):
+    if are_equal(old.weight, new.weight):
         return True
     is_changed[new.ends[old.weight != new.weight]] = True
     return False
@@ -146,11 +126,11 @@ def _compare_unary(old: Floats, new: Floats, offsets: Ints, is_changed: Bools) -
     total, size, is_narrow = 0.0, 0.0, True
     for first in range(0, len(is_changed), _COMPARED_NODES):
         last = min(first + _COMPARED_NODES, len(is_changed))
-        if _are_equal(old[offsets[first] : offsets[last]], new[offsets[first] : offsets[last]]):
+        if _match(old[offsets[first] : offsets[last]], new[offsets[first] : offsets[last]]):
             continue
         for node in range(first, last):
             before, after = old[offsets[node] : offsets[node + 1]], new[offsets[node] : offsets[node + 1]]
-            if not _are_equal(before, after):
+            if not _match(before, after):
                 is_changed[node], least = True, np.inf
                 for label in range(len(after)):
                     if after[label] < np.inf:
@@ -161,7 +141,7 @@ def _compare_unary(old: Floats, new: Floats, offsets: Ints, is_changed: Bools) -
 
 
 @borrowing_step
-def _are_equal(one: Floats, other: Floats) -> bool:
+def _match(one: Floats, other: Floats) -> bool:
     differences = 0
     for index in range(len(one)):
         differences += one[index] != other[index]
@@ -177,7 +157,7 @@ def _are_small_and_whole(values: Floats, largest: float) -> bool:
     return misfits == 0
 
 
-def _edges_fit_single(graph: Graph, costs: Costs) -> bool:
+def _edges_fit_single(graph: Graph, costs: MoveCosts) -> bool:
     if costs.table is None:
         return False
     largest_weight = _NARROW_PAIRWISE / max(np.abs(costs.table).max(), 1) / np.diff(graph.first).max()
@@ -186,5 +166,5 @@ def _edges_fit_single(graph: Graph, costs: Costs) -> bool:
     )
 
 
-def _narrowed(costs: Costs) -> Costs:
+def _narrowed(costs: MoveCosts) -> MoveCosts:
     return costs._replace(weight=costs.weight.astype(np.float32), table=costs.table.astype(np.float32))

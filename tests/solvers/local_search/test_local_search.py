@@ -3,13 +3,13 @@ import pytest
 
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.pairwise import Table
-from medmrf.solvers.portfolio.stages import Stage
+from medmrf.solvers.exact.dead_end_elimination import LiveLabels
+from medmrf.solvers.exact.tables import tabulate
+from medmrf.solvers.local_search.annealing import chain_at, change_costs, sample
+from medmrf.solvers.local_search.large_neighbourhoods import NeighbourhoodSearch, SearchSettings
 from medmrf.solvers.run import Run
 from medmrf.solvers.solve import solve
-from medmrf.solvers.tabular.annealing import chain_at, change_costs, sample
-from medmrf.solvers.tabular.blocks import Search
-from medmrf.solvers.tabular.survivors import Survivors
-from medmrf.solvers.tabular.tables import tabulate
+from medmrf.solvers.stages import Stage
 from tests.solvers.pairwise_models import frustrated_energy, grid_edges
 from tests.solvers.small_models import COSTS, dense, spin_glass, with_cliques
 
@@ -31,16 +31,16 @@ def test_fusion_takes_the_best_of_both():
     one, other = best.labels.copy(), best.labels.copy()
     one[:20], other[-20:] = 1 - one[:20], 1 - other[-20:]
     run = Run(energy, one)
-    Search(Survivors(Stage(run))).fuse(other)
+    NeighbourhoodSearch(LiveLabels(Stage(run)), SearchSettings()).fuse(other)
     assert min(energy(one), energy(other)) > run.best_energy == pytest.approx(best.energy)
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_sampling_keeps_the_costs_of_changes_and_ends_in_a_local_minimum(seed):
     random = np.random.default_rng(seed)
-    survivors = Survivors(Stage(Run(with_cliques(random, dense, COSTS["negative"]).energy)))
-    energy = survivors.stage.energy
-    tables = tabulate(energy, survivors.scopes, survivors.kept()).softened()
+    live = LiveLabels(Stage(Run(with_cliques(random, dense, COSTS["negative"]).energy)))
+    energy = live.stage.energy
+    tables = tabulate(energy, live.scopes, live.kept()).softened()
     chain = chain_at(tables, random.integers(energy.label_counts))
     sample(tables, chain, np.repeat([5.0, 0.0], 10), random)
     assert chain.field == pytest.approx(chain_at(tables, chain.labels).field)

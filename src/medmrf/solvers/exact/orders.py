@@ -12,12 +12,12 @@ import numpy as np
 
 from medmrf.runtime.arrays import Bools, Floats, Ints
 from medmrf.runtime.kernels import borrowing_kernel, kernel
-from medmrf.solvers.tabular.heaps import sift
-from medmrf.solvers.tabular.tables import Scopes
+from medmrf.solvers.exact.heaps import sift
+from medmrf.solvers.exact.tables import Scopes
 
 # Keys from here up mark the nodes whose table would be too large.
 TOO_WIDE = 1e12
-FINISHED, STUCK, OUT_OF_ROOM = range(3)
+STUCK, OUT_OF_ROOM = -1, -2
 # Nanoseconds that a plan takes for each slot of a free node.
 PLANNING_WORK = 400
 # An odd multiplier that spreads pairs of nodes over a hash table (2**64 over the golden ratio, as int64).
@@ -55,23 +55,23 @@ def plan_elimination(
     Given a `bias`, fix nodes as needed, first those whose bias times table size is largest. Without,
     return None if there is no such order.
     """
-    capacity = 2 * int(np.count_nonzero(counts[scopes.nodes] > 1)) + 16
-    weights, fixing = np.log2(counts), np.empty(0) if bias is None else bias
-    while True:
-        known = np.full(2 << capacity.bit_length(), -1)
-        outcome, order, first, members = _greedy_order(
-            scopes, weights, float(bits), priority, float(min_fill), fixing, known, capacity
-        )
-        if outcome == STUCK:
-            return None
-        if outcome == FINISHED:
-            break
-        capacity *= 4
-    position = np.full(len(counts), -1)
-    position[order] = np.arange(len(order))
-    node, first, scope, stride, size, address, room = _schedule(order, position, first, members, counts)
+    capacity, nodes = 2 * int(np.count_nonzero(counts[scopes.nodes] > 1)) + 16, len(counts)
+    rule = np.log2(counts), float(bits), priority, float(min_fill), np.empty(0) if bias is None else bias
+    order, first = np.zeros((2, nodes + 1), np.int64)
+    buckets = OUT_OF_ROOM
+    while buckets == OUT_OF_ROOM:
+        known, members = np.full(2 << capacity.bit_length(), -1), np.empty(capacity, np.int64)
+        buckets, capacity = _greedy_order(scopes, *rule, known, order, first, members), 4 * capacity
+    if buckets == STUCK:
+        return None
+    position = np.full(nodes, -1)
+    position[order[:buckets]] = np.arange(buckets)
+    node, size, address = np.empty((3, buckets), np.int64)
+    scope, stride = np.empty((2, first[buckets]), np.int64)
+    plan = Plan(node, np.zeros(buckets + 1, np.int64), scope, stride, size, address, 0, 0.0, position < 0)
+    room, end = _schedule(order[:buckets], position, first, members, counts, plan), plan.first[-1]
     work = float((size * counts[node]).sum(dtype=float))
-    return Plan(node, first, scope, stride, size, address, room, work, position < 0)
+    return plan._replace(scope=scope[:end], stride=stride[:end], room=room, work=work)
 
 
 def candidate_plans(scopes: Scopes, counts: Ints, bits: float) -> Iterator[Plan | None]:
@@ -121,7 +121,7 @@ def _living_neighbours(links: Ints, head: Ints, place: Ints, node: int, found: I
     return count
 
 
-@kernel
+@borrowing_kernel
 def _join(clique: Ints, bits: Floats, load: Floats, known: Ints, links: Ints, head: Ints, used: int) -> int:
     """Add the missing edges among the free nodes of a clique. Return the links in use, or -1 if full."""
     for i in range(len(clique)):
@@ -144,23 +144,15 @@ def _join(clique: Ints, bits: Floats, load: Floats, known: Ints, links: Ints, he
 
 @kernel
 def _greedy_order(
-    scopes: Scopes,
-    bits: Floats,
-    limit: float,
-    priority: Floats,
-    fill_weight: float,
-    bias: Floats,
-    known: Ints,
-    capacity: int,
-) -> tuple[int, Ints, Ints, Ints]:
-    nodes = len(bits)
-    links, members = np.empty(4 * capacity, np.int64), np.empty(capacity, np.int64)
+    scopes: Scopes, bits: Floats, limit: float, priority: Floats, fill_weight: float, bias: Floats,
+    known: Ints, order: Ints, first: Ints, members: Ints,
+) -> int:  # fmt: skip
+    """Write the nodes in their order, and the neighbours that each has when it goes. Count those nodes."""
+    nodes, links = len(bits), np.empty(4 * len(members), np.int64)
     head, heap, place = np.empty(nodes, np.int64), np.empty(nodes, np.int64), np.empty(nodes, np.int64)
     changed, near = np.empty(nodes, np.int64), np.empty(nodes, np.int64)
-    order, first = np.empty(nodes, np.int64), np.empty(nodes + 1, np.int64)
     load, key = np.empty(nodes, np.float64), np.empty(nodes, np.float64)
     size, used, done = np.int64(0), np.int64(0), 0
-    first[0] = 0
     for each in range(nodes):
         head[each], load[each], key[each], place[each] = -1, bits[each], np.inf, -1
         if bits[each] > 0:
@@ -170,7 +162,7 @@ def _greedy_order(
         clique = scopes.nodes[scopes.first[term] : scopes.first[term + 1]]
         used = _join(clique, bits, load, known, links, head, used)
         if used < 0:
-            return OUT_OF_ROOM, order, first, members
+            return OUT_OF_ROOM
     change_count = size
     while size > 0:
         for node in changed[:change_count]:
@@ -193,19 +185,19 @@ def _greedy_order(
         if key[node] < TOO_WIDE:
             used = _join(changed[:change_count], bits, load, known, links, head, used)
             if used < 0:
-                return OUT_OF_ROOM, order, first, members
+                return OUT_OF_ROOM
             for i in range(change_count):
                 members[first[done] + i] = changed[i]
             order[done], first[done + 1] = node, first[done] + change_count
             done += 1
         elif len(bias) == 0:
-            return STUCK, order, first, members
-    return FINISHED, order[:done], first, members
+            return STUCK
+    return done
 
 
 @kernel
-def _schedule(order: Ints, position: Ints, first: Ints, members: Ints, counts: Ints) -> tuple:
-    """Reorder the buckets so that each subtree is finished at once, and give the messages their room."""
+def _schedule(order: Ints, position: Ints, first: Ints, members: Ints, counts: Ints, plan: Plan) -> int:
+    """Fill a plan in which each subtree is finished at once, and return the room that its messages need."""
     buckets = len(order)
     parent, subtree = np.empty(buckets, np.int64), np.zeros(buckets + 1, np.int64)
     for bucket in range(buckets):
@@ -223,9 +215,7 @@ def _schedule(order: Ints, position: Ints, first: Ints, members: Ints, counts: I
         next_end[parent[bucket]] -= subtree[bucket]
         visit[next_end[bucket]], side[bucket] = bucket, 1 - side[parent[bucket]]
 
-    node, size = np.empty(buckets, np.int64), np.empty(buckets, np.int64)
-    address, scope_first = np.empty(buckets, np.int64), np.zeros(buckets + 1, np.int64)
-    scope, stride = np.empty(first[buckets], np.int64), np.empty(first[buckets], np.int64)
+    node, scope_first, scope, stride, size, address, _, _, _ = plan
     top, peak, received = np.zeros(2, np.int64), np.zeros(2, np.int64), np.zeros(buckets + 1, np.int64)
     end = 0
     for step in range(buckets):
@@ -248,4 +238,4 @@ def _schedule(order: Ints, position: Ints, first: Ints, members: Ints, counts: I
         received[parent[bucket]] += entries
     for step in range(buckets):
         address[step] += peak[0] * side[visit[step]]
-    return node, scope_first, scope[:end], stride[:end], size, address, peak[0] + peak[1]
+    return peak[0] + peak[1]

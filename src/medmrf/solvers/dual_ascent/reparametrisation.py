@@ -1,4 +1,4 @@
-"""The steps of block-coordinate ascent on the smoothed dual.
+"""Reparametrisation: the steps of block-coordinate ascent on the smoothed dual.
 
 At temperature T a table stands for the weights exp(−cost / T). Each step moves cost between tables so
 that their marginals agree, as Sinkhorn's algorithm does, and so needs next to no exponentials. Steps
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.kernels import borrowing_kernel
-from medmrf.solvers.tabular.tables import Tables
+from medmrf.solvers.exact.tables import Tables
 
 # No weight falls below this, so that none vanishes. Products of two or three must stay normal numbers.
 LEAST_WEIGHT = 1e-80
@@ -24,7 +24,7 @@ CYCLE_OVERSHOOT = 1.5
 LONGEST_CYCLE_STEP = 2.0
 
 
-class Tilts(NamedTuple):
+class Scalings(NamedTuple):
     """The factor by which each label of each slot has been scaled: `product * exp(logarithm)`."""
 
     start: Ints  # for each slot
@@ -82,7 +82,9 @@ def _scale(weights: Floats, stride: int, factors: Floats) -> None:
 
 
 @borrowing_kernel
-def balance_nodes(tables: Tables, weights: Floats, tilts: Tilts, scratch: Floats, is_forward: bool) -> None:
+def equalise_marginals(
+    tables: Tables, weights: Floats, scalings: Scalings, scratch: Floats, is_forward: bool
+) -> None:
     """At each node in turn, give all its tables the geometric mean of their marginals."""
     nodes, start = len(tables.node_first) - 1, tables.start
     for step in range(nodes):
@@ -115,11 +117,11 @@ def balance_nodes(tables: Tables, weights: Floats, tilts: Tilts, scratch: Floats
                 if mean < OVERSHOOT_RANGE * least:
                     ratio *= ratio / math.sqrt(math.sqrt(ratio))
                 scratch[k * count + a] = ratio
-                at = tilts.start[slots[k]] + a
-                tilts.product[at] *= ratio
-                if not LEAST_PRODUCT < tilts.product[at] < 1 / LEAST_PRODUCT:
-                    tilts.logarithm[at] += math.log(tilts.product[at])
-                    tilts.product[at] = 1.0
+                at = scalings.start[slots[k]] + a
+                scalings.product[at] *= ratio
+                if not LEAST_PRODUCT < scalings.product[at] < 1 / LEAST_PRODUCT:
+                    scalings.logarithm[at] += math.log(scalings.product[at])
+                    scalings.product[at] = 1.0
         for k in range(members):
             table, factors = tables.table[slots[k]], scratch[k * count : (k + 1) * count]
             normaliser = totals[k] / mean_total
@@ -129,7 +131,9 @@ def balance_nodes(tables: Tables, weights: Floats, tilts: Tilts, scratch: Floats
 
 
 @borrowing_kernel
-def balance_cycles(start: Ints, masks: Masks, weights: Floats, strength: Floats, totals: Floats) -> None:
+def update_cycle_multipliers(
+    start: Ints, masks: Masks, weights: Floats, strength: Floats, totals: Floats
+) -> None:
     """Take a Newton step on each inequality's multiplier. `strength` is in units of the temperature."""
     for cycle in range(len(strength)):
         # The shortfall is 1 less the marked shares. Its whole part is kept apart, so that tiny shares count.
@@ -181,7 +185,7 @@ def add_messages(tables: Tables, message_start: Ints, messages: Floats, costs: F
 
 
 @borrowing_kernel
-def reward_marks(start: Ints, masks: Masks, strength: Floats, costs: Floats) -> None:
+def subtract_multipliers(start: Ints, masks: Masks, strength: Floats, costs: Floats) -> None:
     """Take each inequality's multiplier off its marked entries."""
     for cycle in range(len(strength)):
         for step in range(masks.first[cycle], masks.first[cycle + 1]):

@@ -3,9 +3,10 @@ import pytest
 
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.pairwise import Table
+from medmrf.solvers.dual_ascent.cycle_inequalities import SeparationSettings
+from medmrf.solvers.dual_ascent.relaxation import Relaxation
+from medmrf.solvers.exact.tables import scopes_of, tabulate
 from medmrf.solvers.solve import solve
-from medmrf.solvers.tabular.relaxation import Relaxation
-from medmrf.solvers.tabular.tables import scopes_of, tabulate
 from tests.solvers.oracles import lp_optimum
 from tests.solvers.pairwise_models import frustrated_energy
 from tests.solvers.small_models import spin_glass
@@ -51,7 +52,7 @@ def test_the_duals_raise_no_energy():
     relaxation = Relaxation(tables)
     for _ in range(5):
         relaxation.heat(0.05)
-        relaxation.repair(random, 1e6)
+        relaxation.repair(random, 1e6, SeparationSettings())
         relaxation.sweep(10)
     assert relaxation.cycles.strength.max() > 0
     for labels in random.integers(4, size=(200, energy.node_count)):

@@ -6,8 +6,8 @@ import numpy as np
 
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.kernels import borrowing_kernel, borrowing_step
-from medmrf.solvers.graphcut.costs import Costs, arc_price, half_price, price, unary_price
-from medmrf.solvers.graphcut.graph import INDEX, Graph
+from medmrf.solvers.graphcut.costs import MoveCosts, arc_price, half_price, price, unary_price
+from medmrf.solvers.graphcut.network import INDEX, Graph
 
 # Nodes whose unary costs are turned label-major at a time, so that both layouts stay in the cache.
 _BLOCK = 256
@@ -28,7 +28,7 @@ class Pair(NamedTuple):
     levels: Floats  # the height of each node's label in use
 
 
-def new_pair(graph: Graph, costs: Costs, labels: Ints, label_count: int) -> Pair:
+def new_pair(graph: Graph, costs: MoveCosts, labels: Ints, label_count: int) -> Pair:
     """Pair a labelling with duals that carry no flow."""
     node_count, edge_count, dtype = len(labels), len(costs.weight), costs.weight.dtype
     pair = Pair(
@@ -43,14 +43,14 @@ def new_pair(graph: Graph, costs: Costs, labels: Ints, label_count: int) -> Pair
 
 
 @borrowing_step
-def balance(costs: Costs, pair: Pair, arc: int, label: int) -> float:
+def balance(costs: MoveCosts, pair: Pair, arc: int, label: int) -> float:
     """Return a label's balance at the node that an arc leaves."""
     flow = pair.flows[label, arc >> 1]
     return half_price(costs, arc >> 1, label) + (-flow if arc & 1 else flow)
 
 
 @borrowing_kernel
-def _begin(graph: Graph, costs: Costs, pair: Pair, equal_labels_cost: bool) -> None:
+def _begin(graph: Graph, costs: MoveCosts, pair: Pair, equal_labels_cost: bool) -> None:
     labels, heights, levels = pair.labels, pair.heights, pair.levels
     for first in range(0, len(labels), _BLOCK):
         for label in range(len(heights)):
@@ -72,7 +72,7 @@ def _begin(graph: Graph, costs: Costs, pair: Pair, equal_labels_cost: bool) -> N
 
 
 @borrowing_kernel
-def refresh(graph: Graph, costs: Costs, pair: Pair, nodes: Ints) -> None:
+def refresh(graph: Graph, costs: MoveCosts, pair: Pair, nodes: Ints) -> None:
     """Restore the pair's rules at nodes whose label or costs have changed. The flows stay."""
     for node in nodes:
         first, last = graph.first[node], graph.first[node + 1]

@@ -13,12 +13,11 @@ import numpy as np
 
 from medmrf.runtime.arrays import Bools, Ints
 from medmrf.runtime.kernels import borrowing_kernel, borrowing_step
-from medmrf.solvers.graphcut.graph import INDEX, Graph
-from medmrf.solvers.graphcut.network import Network, carry, drain, lower, push, room
+from medmrf.solvers.graphcut.network import INDEX, Graph, Network, carry, drain, lower, push, residual
 
 # A node's role. From ORPHAN on, it is in a tree.
 UNSEEN, FREE, ORPHAN, CHILD, ROOT = range(5)
-# Places in `Search.counts`. The roots are the first PLANTED of the SEEN nodes, and WOKEN of them have had
+# Places in `counts`. The roots are the first PLANTED of the SEEN nodes, and WOKEN of them have had
 # their turn in the queue. WORK counts the arcs looked at, roughly.
 FRONT, BACK, SEEN, PLANTED, WOKEN, CLOCK, WORK = range(7)
 # A kernel returns after this much work, about a twentieth of a second, to let Ctrl-C through.
@@ -30,7 +29,7 @@ _SLAB, _BATCH = 1 << 16, 128
 _NO_DEPTH = 2**31
 
 
-class Search(NamedTuple):
+class SearchTrees(NamedTuple):
     role: Ints
     parent: Ints
     link: Ints  # the arc from the parent
@@ -43,9 +42,9 @@ class Search(NamedTuple):
     counts: Ints
 
 
-def new_search(node_count: int) -> Search:
+def new_search(node_count: int) -> SearchTrees:
     ring = 1 << node_count.bit_length()
-    return Search(
+    return SearchTrees(
         role=np.zeros(node_count, np.uint8),
         parent=np.empty(node_count, INDEX),
         link=np.empty(node_count, INDEX),
@@ -59,9 +58,9 @@ def new_search(node_count: int) -> Search:
     )
 
 
-def source_side(graph: Graph, network: Network, search: Search, nodes: Ints) -> Ints:
+def source_side(graph: Graph, network: Network, search: SearchTrees, nodes: Ints) -> Ints:
     """Maximise the flow among `nodes`, and return those that the sources still reach."""
-    _begin(graph, network, search, nodes)
+    plant_all(graph, network, search, nodes)
     count = -1
     while count < 0:
         count = _go_on(graph, network, search)
@@ -69,12 +68,7 @@ def source_side(graph: Graph, network: Network, search: Search, nodes: Ints) -> 
 
 
 @borrowing_kernel
-def _begin(graph: Graph, network: Network, search: Search, nodes: Ints) -> None:
-    plant_all(graph, network, search, nodes)
-
-
-@borrowing_kernel
-def _go_on(graph: Graph, network: Network, search: Search) -> int:
+def _go_on(graph: Graph, network: Network, search: SearchTrees) -> int:
     search.counts[WORK] = 0
     while is_active(search) and search.counts[WORK] < WORK_PER_CALL:
         advance(graph, network, search)
@@ -82,17 +76,17 @@ def _go_on(graph: Graph, network: Network, search: Search) -> int:
 
 
 @borrowing_step
-def is_active(search: Search) -> bool:
+def is_active(search: SearchTrees) -> bool:
     return search.counts[FRONT] != search.counts[BACK] or search.counts[WOKEN] != search.counts[PLANTED]
 
 
 @borrowing_step
-def _in_tree(search: Search, node: int) -> bool:
+def _in_tree(search: SearchTrees, node: int) -> bool:
     return search.role[node] >= ORPHAN
 
 
 @borrowing_step
-def harvest(search: Search) -> int:
+def harvest(search: SearchTrees) -> int:
     """Clear the trees, leave their nodes at the start of `seen`, and return how many there are."""
     count = 0
     for node in search.seen[: search.counts[SEEN]]:
@@ -104,8 +98,8 @@ def harvest(search: Search) -> int:
     return count
 
 
-@borrowing_step
-def plant_all(graph: Graph, network: Network, search: Search, nodes: Ints) -> None:
+@borrowing_kernel
+def plant_all(graph: Graph, network: Network, search: SearchTrees, nodes: Ints) -> None:
     """Plant the sources among ascending `nodes`, once sweeps have merged the many small ones."""
     for first in range(0, len(nodes), _SLAB):
         slab = nodes[first : first + _SLAB]
@@ -119,7 +113,7 @@ def plant_all(graph: Graph, network: Network, search: Search, nodes: Ints) -> No
 
 
 @borrowing_step
-def plant(graph: Graph, network: Network, search: Search, node: int) -> None:
+def plant(graph: Graph, network: Network, search: SearchTrees, node: int) -> None:
     """Make a source the root of a tree, unless its neighbours can take all that it has."""
     if drain(graph, network, node) > 0:
         _see(search, node)
@@ -128,7 +122,7 @@ def plant(graph: Graph, network: Network, search: Search, node: int) -> None:
 
 
 @borrowing_step
-def advance(graph: Graph, network: Network, search: Search) -> None:
+def advance(graph: Graph, network: Network, search: SearchTrees) -> None:
     """Fill the sinks beside the next active node, then take its free neighbours into its tree."""
     if search.counts[FRONT] == search.counts[BACK]:
         woken = search.counts[WOKEN]
@@ -144,20 +138,20 @@ def advance(graph: Graph, network: Network, search: Search) -> None:
     search.counts[WORK] += last - first
     for slot in range(first, last):
         arc, other = graph.arcs[slot], graph.heads[slot]
-        while network.height[other] > network.level[other] and room(network, arc) > 0:
+        while network.height[other] > network.level[other] and residual(network, arc) > 0:
             _adopt(graph, network, search, _augment(network, search, node, arc, other))
             if not _in_tree(search, node):
                 return
     for slot in range(first, last):
         arc, other = graph.arcs[slot], graph.heads[slot]
-        if not _in_tree(search, other) and room(network, arc) > 0:
+        if not _in_tree(search, other) and residual(network, arc) > 0:
             _see(search, other)
             _activate(search, other)
             _attach(search, other, node, arc, search.depth[node] + 1, search.stamp[node])
 
 
 @borrowing_step
-def _activate(search: Search, node: int) -> None:
+def _activate(search: SearchTrees, node: int) -> None:
     if not search.is_queued[node]:
         search.is_queued[node] = True
         search.queue[INDEX(search.counts[BACK] & (len(search.queue) - 1))] = node
@@ -165,25 +159,25 @@ def _activate(search: Search, node: int) -> None:
 
 
 @borrowing_step
-def _see(search: Search, node: int) -> None:
+def _see(search: SearchTrees, node: int) -> None:
     if search.role[node] == UNSEEN:
         search.seen[INDEX(search.counts[SEEN])] = node
         search.counts[SEEN] += 1
 
 
 @borrowing_step
-def _attach(search: Search, node: int, parent: int, link: int, depth: int, stamp: int) -> None:
+def _attach(search: SearchTrees, node: int, parent: int, link: int, depth: int, stamp: int) -> None:
     search.role[node], search.parent[node], search.link[node] = CHILD, parent, link
     search.depth[node], search.stamp[node] = depth, stamp
 
 
 @borrowing_step
-def _augment(network: Network, search: Search, leaf: int, last_arc: int, sink: int) -> int:
+def _augment(network: Network, search: SearchTrees, leaf: int, last_arc: int, sink: int) -> int:
     """Send all that fits from the root of `leaf` to the sink, and return the number of orphans."""
-    amount = min(room(network, last_arc), network.height[sink] - network.level[sink])
+    amount = min(residual(network, last_arc), network.height[sink] - network.level[sink])
     root = leaf
     while search.role[root] == CHILD:
-        amount = min(amount, room(network, search.link[root]))
+        amount = min(amount, residual(network, search.link[root]))
         root = search.parent[root]
         search.counts[WORK] += 1
     excess = network.level[root] - network.height[root]
@@ -208,7 +202,7 @@ def _augment(network: Network, search: Search, leaf: int, last_arc: int, sink: i
 
 
 @borrowing_step
-def _adopt(graph: Graph, network: Network, search: Search, count: int) -> None:
+def _adopt(graph: Graph, network: Network, search: SearchTrees, count: int) -> None:
     """Give each orphan the parent nearest to a root, or else free it and orphan its children."""
     search.counts[CLOCK] += 1
     now, ring, done = search.counts[CLOCK], len(search.orphans) - 1, 0
@@ -220,7 +214,7 @@ def _adopt(graph: Graph, network: Network, search: Search, count: int) -> None:
         least, best = _NO_DEPTH, first
         for slot in range(first, last):
             other = graph.heads[slot]
-            if search.role[other] >= CHILD and room(network, INDEX(graph.arcs[slot] ^ 1)) > 0:
+            if search.role[other] >= CHILD and residual(network, INDEX(graph.arcs[slot] ^ 1)) > 0:
                 depth = _depth(search, other, now)
                 if depth < least:
                     least, best = depth, slot
@@ -231,7 +225,7 @@ def _adopt(graph: Graph, network: Network, search: Search, count: int) -> None:
         for slot in range(first, last):
             other = graph.heads[slot]
             if _in_tree(search, other):
-                if room(network, INDEX(graph.arcs[slot] ^ 1)) > 0:
+                if residual(network, INDEX(graph.arcs[slot] ^ 1)) > 0:
                     _activate(search, other)
                 if search.role[other] == CHILD and search.parent[other] == node:
                     search.role[other], search.orphans[INDEX(count & ring)] = ORPHAN, other
@@ -239,7 +233,7 @@ def _adopt(graph: Graph, network: Network, search: Search, count: int) -> None:
 
 
 @borrowing_step
-def _depth(search: Search, node: int, now: int) -> int:
+def _depth(search: SearchTrees, node: int, now: int) -> int:
     """Measure the way to the root, if there still is one, and note the depths along it."""
     steps, above = 0, node
     while search.stamp[above] != now and search.role[above] == CHILD:

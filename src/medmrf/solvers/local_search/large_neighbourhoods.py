@@ -1,4 +1,4 @@
-"""Local search by large moves.
+"""Large neighbourhood search, and fusion moves.
 
 A move offers each node a few labels, its present one among them, fixes enough nodes that the rest form
 a narrow graph, and minimises over those exactly. So no move raises the energy or, while constraints are
@@ -7,42 +7,56 @@ violated, the number of violations. Offering the labels of two labellings fuses 
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
+from medmrf.mrf.ragged import least_labels
 from medmrf.runtime.arrays import Ints
-from medmrf.solvers.tabular.annealing import chain_at, change_costs, sample
-from medmrf.solvers.tabular.buckets import ELIMINATION_WORK, eliminate
-from medmrf.solvers.tabular.orders import PLANNING_WORK, plan_elimination
-from medmrf.solvers.tabular.survivors import Survivors
-from medmrf.solvers.tabular.tables import least_labels, locate, tabulate
+from medmrf.solvers.exact.buckets import ELIMINATION_WORK, eliminate
+from medmrf.solvers.exact.dead_end_elimination import LiveLabels
+from medmrf.solvers.exact.orders import PLANNING_WORK, plan_elimination
+from medmrf.solvers.exact.tables import tabulate
+from medmrf.solvers.local_search.annealing import chain_at, change_costs, sample
 
-# The largest table of a quick move has 2**QUICK_BITS entries. Wider moves are tried when those fail.
-QUICK_BITS, WIDEST_BITS = 9, 17
-# A move's tables have at most this many entries in all: a fraction of a second, and some 100 MB.
-MOST_MOVE_ENTRIES = 2**26
-# Planning cannot be interrupted, and takes about a quarter of a second for this many nodes.
-MOST_FREE_NODES = 50_000
-# Up to this many labels, a move may offer a node all that survive.
-FEW_LABELS = 8
 # Nanoseconds: for a move's calls, for each slot that it passes over, and the most for a piece of annealing.
 CALL_WORK, SLOT_WORK, PIECE_WORK = 6e5, 40, 5e7
-# Annealing begins as a quench, which is all that a large energy may have time for.
-FIRST_SWEEPS, MOST_SWEEPS, SWEEP_GROWTH = 2, 20_000, 1.5
 
 
-class Search:
+@dataclass(frozen=True)
+class SearchSettings:
+    quick_bits: int = 9  # the largest table of a quick move has 2**quick_bits entries
+    widest_bits: int = 17  # wider moves are tried, up to this, while those fail
+    most_move_entries: int = 2**26  # in all tables of a move: a fraction of a second, and some 100 MB
+    most_free_nodes: int = 50_000  # planning cannot be interrupted, and takes 0.25 s for so many
+    few_labels: int = 8  # up to so many, a move may offer a node all its live labels
+    most_annealed_entries: float = 1e7  # annealing needs the whole energy as tables
+    first_sweeps: int = 2  # annealing begins as a quench, which is all that a large energy may have time for
+    sweep_growth: float = 1.5  # each annealing is longer than the last by this factor...
+    most_sweeps: int = 20_000  # ...up to so many sweeps
+    most_work: float = 1e10  # ns in all, when there is no time limit
+    patience_a_label: float = 1e6  # ns without gain for each label, when there is no time limit...
+    most_patience: float = 1e9  # ...and at the most
+
+
+class NeighbourhoodSearch:
     """Holds a labelling as good as the stage's best, which may drift among equals or be infeasible.
 
     Its methods count their work in the nanoseconds that it should take.
     """
 
-    def __init__(self, survivors: Survivors) -> None:
-        self._survivors, self._stage, self._energy = survivors, survivors.stage, survivors.stage.energy
+    def __init__(self, live: LiveLabels, settings: SearchSettings) -> None:
+        self.live, self._stage, self._energy = live, live.stage, live.stage.energy
         self._starts = self._energy.offsets[:-1]
         self._random = np.random.default_rng(1)
         self._labels, self._value = self._stage.labels, math.inf
-        self._work = 0.0
+        self.settings, self._work = settings, 0.0
+        self.patience = min(settings.patience_a_label * len(self._energy.unary), settings.most_patience)
+
+    def shares(self) -> dict[Iterator[float], float]:
+        """Return the searches that suit the energy's size, each with one share of the work."""
+        can_anneal = self.live.entry_count() <= self.settings.most_annealed_entries
+        return {self.moves(): 1.0} | ({self.annealings(): 1.0} if can_anneal else {})
 
     def _spent(self) -> float:
         work, self._work = self._work, 0.0
@@ -60,20 +74,20 @@ class Search:
 
     def _move(self, labels: Ints, offered: Ints, bits: float) -> Ints:
         """Return a best labelling of a block. `offered` holds indices into `Energy.unary`."""
-        energy, scopes, random = self._energy, self._survivors.scopes, self._random
+        energy, scopes, random = self._energy, self.live.scopes, self._random
         is_offered = np.zeros(len(energy.unary), bool)
         is_offered[offered] = is_offered[self._starts + labels] = True
         kept = np.flatnonzero(is_offered)
-        kept_counts = np.diff(locate(kept, energy.offsets)[0])
+        kept_counts = np.diff(np.searchsorted(kept, energy.offsets))
         free = np.flatnonzero(kept_counts > 1)
-        if len(free) > MOST_FREE_NODES:
-            free = np.roll(free, random.integers(len(free)))[:MOST_FREE_NODES]
+        if len(free) > self.settings.most_free_nodes:
+            free = np.roll(free, random.integers(len(free)))[: self.settings.most_free_nodes]
         counts = np.ones_like(kept_counts)
         counts[free] = kept_counts[free]
         self._work += CALL_WORK + SLOT_WORK * (len(scopes.nodes) + len(labels)) + 3 * len(is_offered)
         if len(free) == 0:
             return labels
-        bits = max(min(bits, math.log2(MOST_MOVE_ENTRIES / len(free))), math.log2(counts.max()))
+        bits = max(min(bits, math.log2(self.settings.most_move_entries / len(free))), math.log2(counts.max()))
         noise, bias = 2 * random.random(len(counts)), random.random(len(counts)) ** random.uniform(0.2, 2)
         plan = plan_elimination(scopes, counts, bits, noise, min_fill=True, bias=bias)
         assert plan is not None
@@ -82,18 +96,18 @@ class Search:
         tables = tabulate(energy, scopes, np.flatnonzero(is_offered), with_constants=False).softened()
         self._work += ELIMINATION_WORK * plan.work + 10 * len(tables.costs)
         self._work += PLANNING_WORK * np.count_nonzero(counts[scopes.nodes] > 1)
-        best = eliminate(tables, plan, lambda: self._stage.seconds_left <= 0)
+        best = eliminate(tables, plan, self._stage.has_time)
         return labels if best is None else tables.energy_labels(best)
 
     def _offers(self, labels: Ints) -> Ints:
         """Choose labels for a move: all, those that the dual favours, or guesses."""
-        survivors, random, counts = self._survivors, self._random, self._energy.label_counts
-        if survivors.counts().max() <= FEW_LABELS and (counts.max() == 2 or random.random() < 0.6):
-            return survivors.kept()
+        live, random, counts = self.live, self._random, self._energy.label_counts
+        if live.counts().max() <= self.settings.few_labels and (counts.max() == 2 or random.random() < 0.6):
+            return live.kept()
         offers = random.integers(1, 4)
-        if survivors.guide is None or len(survivors.guide) > 10**6 or random.random() < 0.2:
+        if live.guide is None or len(live.guide) > 10**6 or random.random() < 0.2:
             return np.concatenate([self._starts + self._guess(labels) for _ in range(offers)])
-        scores = survivors.guide.copy()
+        scores = live.guide.copy()
         scores[self._starts + labels] = np.inf
         runners_up = np.minimum.reduceat(scores, self._starts)
         runners_up = runners_up[runners_up < np.inf]
@@ -108,13 +122,13 @@ class Search:
 
     def _guess(self, labels: Ints) -> Ints:
         """Return one label for all, a neighbour's label, the next label up or down, or any."""
-        random, counts, nodes = self._random, self._energy.label_counts, self._survivors.scopes.nodes
+        random, counts, nodes = self._random, self._energy.label_counts, self.live.scopes.nodes
         kind, guess = random.integers(5), labels.copy()
         if kind == 0:
             guess[:] = random.integers(counts.max())
         elif kind <= 2 and len(nodes) > 1:
             pairs = np.flatnonzero(labels[nodes[:-1]] != labels[nodes[1:]])
-            pairs = random.permutation(pairs[~np.isin(pairs + 1, self._survivors.scopes.first, kind="table")])
+            pairs = random.permutation(pairs[~np.isin(pairs + 1, self.live.scopes.first, kind="table")])
             flipped = random.integers(2, size=len(pairs))
             guess[nodes[pairs + flipped]] = labels[nodes[pairs + 1 - flipped]]
         elif kind == 3:
@@ -127,40 +141,41 @@ class Search:
         """Take the best parts of a labelling into the best one. Return the work done."""
         best, value = self._best(), self._stage.offer_labels(labels)
         better, worse = (labels, best) if value < self._value else (best, labels)
-        self._adopt(self._move(better, self._starts + worse, QUICK_BITS + 3))
+        self._adopt(self._move(better, self._starts + worse, self.settings.quick_bits + 3))
         return self._spent()
 
     def polish_and_fuse(self, labels: Ints) -> float:
         if self._stage.offer_labels(labels) <= self._stage.lower_bound:
             return CALL_WORK
-        return self.fuse(self._move(labels, self._offers(labels), QUICK_BITS))
+        return self.fuse(self._move(labels, self._offers(labels), self.settings.quick_bits))
 
     def moves(self) -> Iterator[float]:
         """Move from the best labelling again and again, at times more widely while that brings nothing."""
         failures = 0
         while True:
             labels, before = self._best(), self._value
-            widest = min(QUICK_BITS + failures // 2, WIDEST_BITS)
-            self._adopt(self._move(labels, self._offers(labels), self._random.uniform(QUICK_BITS, widest)))
+            widest = min(self.settings.quick_bits + failures // 2, self.settings.widest_bits)
+            offered, bits = self._offers(labels), self._random.uniform(self.settings.quick_bits, widest)
+            self._adopt(self._move(labels, offered, bits))
             failures = 0 if self._value < before else failures + 1
             yield self._spent()
 
     def annealings(self) -> Iterator[float]:
         """Heat the best labelling, cool it, and fuse what comes out; each time for longer."""
-        random, sweeps, entries = self._random, float(FIRST_SWEEPS), math.inf
+        random, sweeps, entries = self._random, float(self.settings.first_sweeps), math.inf
         while True:
-            if self._survivors.entry_count() < entries / 2:
-                entries, kept = self._survivors.entry_count(), self._survivors.kept()
-                tables = tabulate(self._energy, self._survivors.scopes, kept).softened()
+            if self.live.entry_count() < entries / 2:
+                entries, kept = self.live.entry_count(), self.live.kept()
+                tables = tabulate(self._energy, self.live.scopes, kept).softened()
                 yield 10 * len(tables.costs)
             nearest = np.searchsorted(kept, self._starts + self._best()) - tables.offsets[:-1]
             chain = chain_at(tables, np.minimum(nearest, np.diff(tables.offsets) - 1))
             changes = np.abs(change_costs(tables, chain))
             cheapest = np.minimum.reduceat(np.where(changes > 0, changes, np.inf), tables.offsets[:-1])
             cheapest = cheapest[cheapest < np.inf]
-            hot = (
-                np.quantile(cheapest, random.random()) * 10 ** random.uniform(-1, 0) if len(cheapest) else 1.0
-            )
+            hot = 1.0
+            if len(cheapest):
+                hot = np.quantile(cheapest, random.random()) * 10 ** random.uniform(-1, 0)
             temperatures = np.append(hot * np.linspace(1, 0.1, int(sweeps)), [0.0] * 3)
             done, piece = 0, 1
             while done < len(temperatures):
@@ -170,4 +185,4 @@ class Search:
                     self._stage.offer_labels(tables.energy_labels(chain.labels))
                 yield work + CALL_WORK / 4
             yield self.polish_and_fuse(tables.energy_labels(chain.labels))
-            sweeps = min(sweeps * SWEEP_GROWTH, MOST_SWEEPS)
+            sweeps = min(sweeps * self.settings.sweep_growth, self.settings.most_sweeps)
