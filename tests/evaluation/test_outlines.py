@@ -1,5 +1,6 @@
 import itertools
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -124,3 +125,52 @@ def test_label_maps_are_matched_by_value_and_a_missing_value_is_absent():
 def test_rightly_finding_nothing_is_perfect():
     empty = case({"a": np.zeros(SHAPE, bool)})
     assert evaluate([empty], [empty]).cases[0].values["a", "dice"] == 1
+
+
+def test_plain_masks_match_whether_they_hold_1_or_255_but_colours_never_match_by_value():
+    found = case({"organ": box(0, 0)}, label_values={"organ": 1})
+    white = case({"label_255": box(0, 0)}, label_values={"label_255": 255})
+    assert evaluate([found], [white]).mean("dice", "organ") == 1
+    two = case({"rv": box(0, 0), "lv": box(15, 15)}, label_values={"rv": 1, "lv": 2})
+    names = ["colour_ff0000", "colour_00ff00"]
+    painted = case(dict.fromkeys(names, box(0, 0)), label_values=dict(zip(names, (1, 2), strict=True)))
+    with pytest.raises(InputError, match="nothing can be scored"):
+        evaluate([two], [painted])
+
+
+def test_ignored_voxels_count_for_nothing():
+    truth = case({"a": box(5, 5)}, ignored=box(0, 20, 30, 20))
+    scores = evaluate([case({"a": box(5, 5, width=5) | box(5, 25)})], [truth])
+    assert (scores.mean("jaccard"), scores.mean("pixel_error")) == (0.5, 50 / 600)
+
+
+def test_landmarks_in_3d_are_scored_with_the_share_within_2_mm():
+    image = Image.from_array(np.zeros((4, 5, 6)), (3, 1, 1))
+    truth = Case(image, {"tips": np.ones((4, 3))})
+    found = Case(image, {"tips": 1 + np.array([[0, 0, 0], [0, 2, 0], [1, 0, 0], [0, 0, 1]])})
+    assert evaluate([found], [truth]).as_dict()["means"] == {"landmark_error": 1.5, "within_2mm": 0.75}
+
+
+def free_scores(found, truth):
+    outline = SimpleNamespace(masks={"a": found}, landmarks={}, label_values={}, kinds={"a": "free"})
+    return evaluate([outline], [case({"a": truth})]).as_dict()["means"]
+
+
+def test_each_lesion_counts_once_whatever_its_size():
+    large, halved, missed = box(0, 0, 20, 20), box(25, 0, 2, 4), box(25, 10, 2, 2)
+    scores = free_scores(
+        large | box(25, 0, 2, 2) | box(0, 30, 1, 1) | box(5, 30, 1, 1), large | halved | missed
+    )
+    assert scores["dice"] > 0.98
+    assert scores["piece_dice"] == pytest.approx((1 + 2 / 3) / 5)
+    assert scores["piece_f1"] == pytest.approx(2 / (3 / 2 + 4 / 2))
+    assert free_scores(large & missed, large)["piece_f1"] == 0 == free_scores(missed, large)["piece_dice"]
+    assert free_scores(large & missed, large & missed)["centreline_dice"] == 1
+
+
+def test_centreline_dice_misses_a_branch_but_not_a_width():
+    trunk, branch = box(10, 0, 5, 40), box(15, 20, 15, 1)
+    too_thin = free_scores(box(11, 0, 3, 40) | box(14, 20, 16, 1), trunk | branch)
+    pruned = free_scores(trunk, trunk | branch)
+    assert too_thin["dice"] < 0.8 and too_thin["centreline_dice"] == 1
+    assert pruned["dice"] > 0.95 and pruned["centreline_dice"] < 0.85

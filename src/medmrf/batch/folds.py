@@ -1,13 +1,14 @@
 """Cross-validation: how well a model learnt from some cases will do on new patients."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from medmrf.evaluation.outlines import Vocabulary, collect, score_case
 from medmrf.evaluation.scores import CaseScores, Scores
-from medmrf.imaging.case import Case
+from medmrf.imaging.case import Case, LazyCases
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
 from medmrf.runtime.threads import map_in_threads
@@ -20,8 +21,8 @@ from medmrf.segmentation.training import train
 def split_folds(cases: Sequence[Case], folds: int, seed: int = 0) -> list[list[int]]:
     """Deal the cases' numbers into folds of nearly equal size, keeping each patient's cases together."""
     patients: dict[str | int, list[int]] = {}
-    for number, case in enumerate(cases):
-        patients.setdefault(case.patient or number, []).append(number)
+    for number, patient in enumerate(LazyCases.of(cases).patients):
+        patients.setdefault(patient or number, []).append(number)
     if not 2 <= folds <= len(patients):
         raise InputError(f"folds must be from 2 to the number of patients, {len(patients)}, not {folds}")
     groups = list(patients.values())
@@ -40,31 +41,48 @@ def cross_validate(
     progress: Progress = unwatched,
     checkpoints: Sequence[Checkpoint] = (),
 ) -> Scores:
-    """Score each case with a model that saw none of its patient's cases. `checkpoints` has one a fold."""
+    """Score each case with a model that saw none of its patient's cases.
+
+    Parameters
+    ----------
+    cases : sequence of Case
+        The labelled images. Those with one `patient` stay in one fold.
+    folds : int
+        How many models to train.
+    options : TrainingOptions, optional
+        As for `train`.
+    progress : callable
+        Gets a task's name, the steps done and the steps in all.
+    checkpoints : sequence of CheckpointFile
+        One a fold, to let an interrupted run go on.
+
+    Returns
+    -------
+    Scores
+    """
     options = options or TrainingOptions()
-    cases = [case if case.id else replace(case, id=str(number)) for number, case in enumerate(cases)]
+    if not isinstance(cases, LazyCases):
+        cases = LazyCases.of([case if case.id else replace(case, id=str(n)) for n, case in enumerate(cases)])
     results: dict[int, tuple[CaseScores, list[str]]] = {}
     for fold, left_out in enumerate(split_folds(cases, folds, options.seed)):
         model = train(
-            [case for number, case in enumerate(cases) if number not in left_out],
+            cases.subset(number for number in range(len(cases)) if number not in left_out),
             options,
             progress=_prefixed(progress, f"Fold {fold + 1} of {folds}"),
             checkpoint=checkpoints[fold] if checkpoints else None,
         )
-        scored = map_in_threads(_scorer(model), [cases[number] for number in left_out])
+        scored = map_in_threads(partial(_score, model, cases), left_out)
         results |= zip(left_out, scored, strict=True)
     return collect((results[number] for number in sorted(results)), Vocabulary())
 
 
-def _scorer(model: Model) -> Callable[[Case], tuple[CaseScores, list[str]]]:
-    def score(case: Case) -> tuple[CaseScores, list[str]]:
-        try:
-            outline = model.segment(case.image)
-        except InputError as error:
-            return score_case(None, case, Vocabulary(), str(error))
-        return score_case(outline, case, Vocabulary.of([outline]))
-
-    return score
+def _score(model: Model, cases: Sequence[Case], number: int) -> tuple[CaseScores, list[str]]:
+    case = cases[number]
+    try:
+        outline = model.segment(case.image)
+    except InputError as error:
+        return score_case(None, case, Vocabulary(), str(error))
+    return score_case(outline, case, Vocabulary.of([outline]))
 
 
 def _prefixed(progress: Progress, prefix: str) -> Progress:

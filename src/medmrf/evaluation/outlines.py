@@ -8,8 +8,9 @@ from typing import Protocol, Self
 import numpy as np
 
 from medmrf.evaluation.boundaries import outline_distances
+from medmrf.evaluation.pieces import PIECE_MEASURES, piece_scores
 from medmrf.evaluation.scores import WHOLE_CASE, CaseScores, Scores
-from medmrf.imaging.case import Case
+from medmrf.imaging.case import COLOUR_PREFIX, TRUE_VALUES, Case
 from medmrf.imaging.image import Grid
 from medmrf.runtime.arrays import Bools, Floats
 from medmrf.runtime.errors import InputError
@@ -18,6 +19,8 @@ from medmrf.shapes.mesh import Mesh
 
 # A contour needs this many points to enclose anything.
 FEWEST_POLYGON_POINTS = 3
+# The error that clinicians accept in a landmark, and that its challenges count.
+NEAR_MM = 2.0
 
 
 class Found(Protocol):
@@ -48,22 +51,28 @@ class Vocabulary:
 
     `masked` have masks, and `curves` only landmarks. `label_values` holds the model's value for each
     structure that some label map of the truth uses: a map without that value says that it is absent.
+    `free` have no stable shape, and are scored by piece too.
     """
 
     masked: tuple[str, ...] = ()
     curves: tuple[str, ...] = ()
     label_values: Mapping[str, int] = field(default_factory=dict)
+    free: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, results: Iterable[Named]) -> Self:
         masked: dict[str, None] = {}
         marked: dict[str, None] = {}
         label_values: dict[str, int] = {}
+        free: set[str] = set()
         for found in results:
+            free |= {name for name, kind in getattr(found, "kinds", {}).items() if kind == "free"}
             masked |= dict.fromkeys(found.masks)
             marked |= dict.fromkeys(found.landmarks)
             label_values |= found.label_values
-        return cls(tuple(masked), tuple(name for name in marked if name not in masked), label_values)
+        return cls(
+            tuple(masked), tuple(name for name in marked if name not in masked), label_values, frozenset(free)
+        )
 
     def knows(self, structure: str) -> bool:
         """Tell whether a structure can be scored. With no result at all, each one has failed."""
@@ -73,16 +82,28 @@ class Vocabulary:
         """Return the results' name for a structure of the truth: by name in any letter case, or by value."""
         known = self.masked + self.curves
         by_name = [name for name in known if name.casefold() == structure.casefold()]
-        by_value = [name for name, own in self.label_values.items() if own == value]
+        # Colours are numbered within their own set, so their values say nothing of another's.
+        by_value = [
+            name
+            for name, own in self.label_values.items()
+            if own == value and not structure.startswith(COLOUR_PREFIX)
+        ]
         return next(
             iter(by_value + by_name if structure == f"label_{value}" else by_name + by_value), structure
         )
+
+    def _own_names(self, label_values: Mapping[str, int]) -> dict[str, str]:
+        """Plain masks match whether they hold 1 or 255."""
+        values = [*label_values.values(), *self.label_values.values()]
+        if len(label_values) == len(self.label_values) == 1 and set(values) <= set(TRUE_VALUES):
+            return dict(zip(label_values, self.label_values, strict=True))
+        return {name: self.own_name(name, value) for name, value in label_values.items()}
 
     def labelled_in(self, truths: Iterable[Case]) -> Self:
         """Keep the label values that the truth uses, reading no further than it takes to tell."""
         unused = set(self.label_values)
         for truth in truths if unused else ():
-            unused -= {self.own_name(name, value) for name, value in truth.label_values.items()}
+            unused -= set(self._own_names(truth.label_values).values())
             if not unused:
                 break
         return replace(self, label_values={n: v for n, v in self.label_values.items() if n not in unused})
@@ -92,9 +113,8 @@ class Vocabulary:
         from medmrf.shapes.raster import fill
 
         shape = truth.image.grid.shape
-        masks = {
-            self.own_name(name, truth.label_values.get(name)): mask for name, mask in truth.masks.items()
-        }
+        names = self._own_names(truth.label_values)
+        masks = {names.get(name) or self.own_name(name): mask for name, mask in truth.masks.items()}
         landmarks = {self.own_name(name): points for name, points in truth.landmarks.items()}
         if truth.label_values:
             masks |= {name: np.zeros(shape, bool) for name in self.label_values if name not in masks}
@@ -106,7 +126,26 @@ class Vocabulary:
 
 
 def evaluate(results: Sequence[Found | None], cases: Sequence[Case]) -> Scores:
-    """Score each outline against its case. None stands for a case that failed."""
+    """Score each outline against its case.
+
+    Parameters
+    ----------
+    results : sequence of Outline or None
+        What a model found. None stands for a case that failed, which gets the worst scores.
+    cases : sequence of Case
+        The truth, in the same order. Structures are matched by name, or else by label value.
+
+    Returns
+    -------
+    Scores
+
+    Examples
+    --------
+    >>> image = medmrf.Image.from_array(np.zeros((2, 2)))
+    >>> found, truth = (medmrf.Case(image, masks={"a": [[1, 0], [0, value]]}) for value in (0, 1))
+    >>> medmrf.evaluate([found], [truth]).mean("jaccard")
+    0.5
+    """
     if len(results) != len(cases):
         raise InputError(f"there are {len(results)} outlines for {len(cases)} cases")
     vocabulary = Vocabulary.of(found for found in results if found is not None).labelled_in(cases)
@@ -134,38 +173,49 @@ def score_case(
     structures = dict.fromkeys([*truth.masks, *truth.landmarks])
     values: dict[tuple[str, str], float] = {}
     wrong = np.zeros(grid.shape, bool)
+    labelled = np.True_ if truth.ignored is None else ~truth.ignored
     for name in filter(vocabulary.knows, structures):
+        scores = {}
         if name in truth.masks and name not in vocabulary.curves:
-            mask = None if found is None else found.masks.get(name)
+            mask, true_mask = None if found is None else found.masks.get(name), truth.masks[name] & labelled
             if mask is not None and mask.shape != grid.shape:
                 raise InputError(f"case {truth.id}: {name} was found on {mask.shape}, not on {grid.shape}")
-            scores = _mask_scores(mask, truth.masks[name], grid)
-            values |= {(name, measure): value for measure, value in scores.items()}
-            wrong |= truth.masks[name] if mask is None else mask != truth.masks[name]
+            mask = None if mask is None else mask & labelled
+            scores = _mask_scores(mask, true_mask, grid, by_piece=name in vocabulary.free)
+            wrong |= true_mask if mask is None else mask != true_mask
         if name in truth.landmarks:
-            if found is None:
-                values[name, "landmark_error"] = _diagonal(grid)
-            # Points that a model drew from masks differ in number, and correspond to none of the truth.
-            elif len(found.landmarks.get(name, ())) == len(truth.landmarks[name]):
-                offsets = grid.to_world(found.landmarks[name]) - grid.to_world(truth.landmarks[name])
-                values[name, "landmark_error"] = float(np.linalg.norm(offsets, axis=1).mean())
+            scores |= _landmark_scores(
+                None if found is None else found.landmarks.get(name, ()), truth.landmarks[name], grid
+            )
+        values |= {(name, measure): value for measure, value in scores.items()}
     if any(measure == "dice" for _, measure in values):
-        values[WHOLE_CASE, "pixel_error"] = 1.0 if found is None else float(wrong.mean())
+        share = np.count_nonzero(wrong) / (int(np.broadcast_to(labelled, grid.shape).sum()) or 1)
+        values[WHOLE_CASE, "pixel_error"] = 1.0 if found is None else float(share)
     case = CaseScores(truth.id, values, "mm" if grid.has_spacing else "px", failure if found is None else "")
     return case, [name for name in structures if not vocabulary.knows(name)]
 
 
-def _mask_scores(found: Bools | None, truth: Bools, grid: Grid) -> dict[str, float]:
-    if found is None or found.any() != truth.any():
+def _mask_scores(found: Bools | None, truth: Bools, grid: Grid, by_piece: bool) -> dict[str, float]:
+    if found is None or not (found.any() and truth.any()):
         # With no outline on one side, the distance is the longest that the image allows.
-        dice, jaccard, distances = 0.0, 0.0, (_diagonal(grid), _diagonal(grid))
-    elif not truth.any():
-        dice, jaccard, distances = 1.0, 1.0, (0.0, 0.0)
-    else:
-        shared, total = np.count_nonzero(found & truth), np.count_nonzero(found) + np.count_nonzero(truth)
-        dice, jaccard = float(2 * shared / total), float(shared / (total - shared))
-        distances = outline_distances(found, truth, grid)
-    return {"dice": dice, "jaccard": jaccard, "contour_distance": distances[0], "hd95": distances[1]}
+        is_right = found is not None and found.any() == truth.any()
+        overlaps = dict.fromkeys(("dice", "jaccard", *(PIECE_MEASURES if by_piece else ())), float(is_right))
+        return overlaps | dict.fromkeys(("contour_distance", "hd95"), 0.0 if is_right else _diagonal(grid))
+    shared, total = np.count_nonzero(found & truth), np.count_nonzero(found) + np.count_nonzero(truth)
+    overlaps = {"dice": float(2 * shared / total), "jaccard": float(shared / (total - shared))}
+    distances = dict(zip(("contour_distance", "hd95"), outline_distances(found, truth, grid), strict=True))
+    return overlaps | (piece_scores(found, truth) if by_piece else {}) | distances
+
+
+def _landmark_scores(found: Floats | tuple[()] | None, truth: Floats, grid: Grid) -> dict[str, float]:
+    if found is None:
+        errors = np.array([_diagonal(grid)])
+    elif len(found) == len(truth):
+        errors = np.linalg.norm(grid.to_world(found) - grid.to_world(truth), axis=1)
+    else:  # Points that a model drew from masks differ in number, and correspond to none of the truth.
+        return {}
+    near = {"within_2mm": float(np.mean(errors <= NEAR_MM))} if grid.has_spacing else {}
+    return {"landmark_error": float(errors.mean()), **near}
 
 
 def _diagonal(grid: Grid) -> float:

@@ -10,12 +10,18 @@ import numpy as np
 # The "structure" under which stand the measures of a whole case.
 WHOLE_CASE = ""
 
-OVERLAPS = frozenset({"dice", "jaccard", "dice_before"})
+OVERLAPS = frozenset(
+    {"dice", "jaccard", "dice_before", "piece_dice", "piece_f1", "centreline_dice", "within_2mm"}
+)
 ERROR_SHARES = frozenset({"pixel_error", "folded_share"})
 TITLES = {
     "dice": "Dice",
     "dice_before": "Dice before",
     "jaccard": "Jaccard",
+    "piece_dice": "Dice by piece",
+    "piece_f1": "F1 by piece",
+    "centreline_dice": "centreline Dice",
+    "within_2mm": "within 2 mm",
     "hd95": "HD95",
     "folded_share": "folded",
     "landmark_error_max": "largest landmark error",
@@ -62,14 +68,38 @@ class Summary(NamedTuple):
 
 @dataclass(frozen=True)
 class Scores:
-    """Each case's scores. `unscored` names the structures that have truth but that no result holds."""
+    """Each case's scores, and their summary.
+
+    The measures are `dice`, `jaccard`, `contour_distance`, `hd95`, `landmark_error`, `within_2mm` and
+    `pixel_error`, and for free structures `piece_dice`, `piece_f1` and `centreline_dice`. Overlaps and shares
+    run from 0 to 1. A measure of the whole case stands under the structure `""`.
+
+    Parameters
+    ----------
+    cases : tuple of CaseScores
+        Each has `id`, `values[structure, measure]`, `unit` and `failure`.
+    unscored : tuple of str
+        The structures that have truth, but that no result holds.
+    """
 
     cases: tuple[CaseScores, ...]
     unscored: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, cases: Iterable[CaseScores], unscored: Iterable[str] = ()) -> Self:
-        """Collect scores, giving the failed cases the measures that the others have."""
+        """Collect scores, giving the failed cases the measures that the others have.
+
+        Parameters
+        ----------
+        cases : iterable of CaseScores
+            Each case's own.
+        unscored : iterable of str
+            The structures that no result holds.
+
+        Returns
+        -------
+        Scores
+        """
         cases = tuple(cases)
         measured = dict.fromkeys(key for case in cases if not case.failure for key in case.values)
 
@@ -86,6 +116,7 @@ class Scores:
 
     @property
     def failed(self) -> tuple[CaseScores, ...]:
+        """The cases that have a `failure`."""
         return tuple(case for case in self.cases if case.failure)
 
     @property
@@ -105,7 +136,13 @@ class Scores:
         return replace(self, cases=tuple(map(narrowed, self.cases)))
 
     def summary(self) -> dict[tuple[str, str], Summary]:
-        """Summarise each (structure, measure) over the cases that have truth for it."""
+        """Summarise each measure over the cases that have truth for it.
+
+        Returns
+        -------
+        dict
+            Under (structure, measure): `mean`, `deviation`, `worst`, `worst_case` and the number of `cases`.
+        """
         columns: dict[tuple[str, str], list[tuple[float, str]]] = {}
         for case in self.cases:
             for key, value in case.values.items():
@@ -113,18 +150,36 @@ class Scores:
         return {key: _summarise(key[1], column) for key, column in columns.items()}
 
     def mean(self, measure: str, structure: str | None = None) -> float:
-        """Return a measure's mean for one structure or, without one, the mean of all structures' means."""
+        """Average a measure over the cases.
+
+        Parameters
+        ----------
+        measure : str
+            Such as `dice`.
+        structure : str, optional
+            One structure. By default, the mean of all structures' means.
+
+        Returns
+        -------
+        float
+        """
         summary = self.summary()
         if structure is not None:
             return summary[structure, measure].mean
         return float(np.mean([entry.mean for (_, name), entry in summary.items() if name == measure]))
 
     def as_dict(self) -> dict[str, Any]:
-        """Return everything as plain nested dictionaries, laid out as `medmrf evaluate --json` prints it."""
+        """Lay everything out as `medmrf evaluate --json` prints it.
+
+        Returns
+        -------
+        dict
+        """
         return {
             "unit": self.unit,
             "failed": [case.id for case in self.failed],
             "unscored": list(self.unscored),
+            "means": {measure: self.mean(measure) for measure in self.measures},
             "summary": _nested({key: entry._asdict() for key, entry in self.summary().items()}),
             "cases": [
                 {"id": case.id, "failure": case.failure or None, "unit": case.unit, **_nested(case.values)}

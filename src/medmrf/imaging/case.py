@@ -10,6 +10,11 @@ from medmrf.imaging.image import Image
 from medmrf.runtime.arrays import Array, Bools, Floats
 from medmrf.runtime.errors import InputError
 
+# What programs write for the inside of a plain mask.
+TRUE_VALUES = (1, 254, 255, 2**15 - 1, 2**16 - 1)
+# A structure that is known only by its colour is called, say, colour_ff0000.
+COLOUR_PREFIX = "colour_"
+
 
 class LabelMasks(Mapping[str, Bools]):
     """The masks of a label map. Each is made when asked for, as a CT's dozen would take a gigabyte.
@@ -87,21 +92,21 @@ class Case:
                 )
             if not np.isfinite(points).all():
                 raise self._error(f"a landmark of {name} is NaN or infinite")
-        arrays = {f"the probability map of {name}": each for name, each in self.probabilities.items()}
+        shapes = {
+            f"the probability map of {name}": np.shape(each) for name, each in self.probabilities.items()
+        }
         if isinstance(self.masks, LabelMasks):
-            arrays["the label map"] = self.masks.labels
+            shapes["the label map"] = self.masks.labels.shape
         else:
             masks = {name: np.asarray(mask, bool) for name, mask in self.masks.items()}
             object.__setattr__(self, "masks", masks)
-            arrays |= {f"the mask of {name}": mask for name, mask in masks.items()}
+            shapes |= {f"the mask of {name}": mask.shape for name, mask in masks.items()}
         if self.ignored is not None:
-            arrays["the mask of ignored voxels"] = ignored = np.asarray(self.ignored, bool)
-            object.__setattr__(self, "ignored", ignored)
-        for what, array in arrays.items():
-            if array.shape != self.image.grid.shape:
-                raise self._error(
-                    f"{what} has shape {array.shape}, but the image has {self.image.grid.shape}"
-                )
+            object.__setattr__(self, "ignored", np.asarray(self.ignored, bool))
+            shapes["the mask of ignored voxels"] = np.shape(self.ignored)
+        for what, shape in shapes.items():
+            if shape != self.image.grid.shape:
+                raise self._error(f"{what} has shape {shape}, but the image has {self.image.grid.shape}")
 
     @property
     def has_truth(self) -> bool:
