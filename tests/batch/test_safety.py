@@ -7,8 +7,10 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
+import PIL.Image
 import pytest
-from pydicom import dcmread
+from pydicom import Dataset, dcmread
 from pydicom.data import get_testdata_file
 
 from medmrf.batch.results.recipes import read_recipe
@@ -211,3 +213,23 @@ def test_a_folder_of_the_first_release_resumes(model, table, tmp_path, monkeypat
     assert statuses([table], model.path, out, exact=True) == ["kept"]
     assert summary(out)["a"]["organ_px"] == "60.0" and not list(out.glob("*edited*"))
     assert "/study/" not in (out / "a/.record.json").read_text()
+
+
+@pytest.mark.parametrize("has_regions", [True, False])
+def test_pictures_leave_out_burnt_in_text(model, tmp_path, out, has_regions):
+    source = dcmread(write_slice(tmp_path / "scan.dcm"))
+    pixels = np.zeros((128, 128), np.int16)
+    pixels[50:80, 50:80], pixels[2:12, 10:118] = 1200, 1100  # The model takes only the first for the organ.
+    source.PixelData = pixels.tobytes()
+    if has_regions:
+        region = Dataset()
+        region.RegionLocationMinX0 = region.RegionLocationMinY0 = 20
+        region.RegionLocationMaxX1 = region.RegionLocationMaxY1 = 110
+        source.SequenceOfUltrasoundRegions = [region]
+    else:
+        source.BurnedInAnnotation = "YES"
+    source.save_as(tmp_path / "scan.dcm")
+    assert statuses([tmp_path / "scan.dcm"], model.path, out) == ["done"]
+    for path in out / "scan/overlay.png", *out.glob("scan/pictures/*.jpg"):
+        drawn = np.asarray(PIL.Image.open(path).convert("L"))
+        assert drawn[: len(drawn) // 8].max() < 10 < drawn.max()

@@ -11,8 +11,9 @@ from pydicom.data import get_testdata_file
 
 from medmrf.batch import segmenting
 from medmrf.batch.segmenting import segment_files
-from medmrf.files.images.image_files import read_image, read_labels
+from medmrf.files.images.image_files import read_image, read_labels, write_image
 from medmrf.files.stored.outlines import EXPORTS
+from medmrf.imaging.image import Image
 from medmrf.runtime.errors import InputError
 from tests.batch.fakes import write_box, write_study
 from tests.cli.running import run
@@ -242,3 +243,13 @@ def test_only_a_dicom_seg_names_the_patient(model, tmp_path, out):
     contents = {path.name: path.read_bytes() for path in out.rglob("*") if path.is_file()}
     contents["organ.nii"] = gzip.decompress(contents["organ.nii.gz"])
     assert [name for name, content in contents.items() if b"Secret" in content] == ["segmentation.dcm"]
+
+
+def test_a_voxel_that_is_no_number_is_filled_and_flagged(model, tmp_path, out):
+    image = read_image(write_box(tmp_path / "scan.nii.gz"))
+    voxels = image.voxels.astype(np.float32)
+    voxels[10, 15], voxels[30:, 40:] = np.nan, np.inf
+    write_image(tmp_path / "scan.nii.gz", Image(voxels, image.grid))
+    (record,) = segment_files([tmp_path / "scan.nii.gz"], model.path, out)
+    assert record.values["review_reasons"] == "201 NaN or infinite voxels were filled in"
+    assert np.array_equal(read_image(out / "scan/masks/organ.nii.gz").voxels > 0, image.voxels > 0)

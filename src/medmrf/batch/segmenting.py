@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,9 +21,11 @@ from medmrf.files.names import folded
 from medmrf.files.overlays.drawing import write_outline_pictures
 from medmrf.files.stored.outlines import EXPORTS, RESULT_FILE, write_outline, write_result
 from medmrf.files.tables.cases import CaseFiles
+from medmrf.files.writing.burnt_text import without_burnt_text
 from medmrf.files.writing.gate import Gate
 from medmrf.files.writing.locks import locked
 from medmrf.files.writing.provenance import digest_of, read_json
+from medmrf.imaging.gaps import with_gaps_filled
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
 
@@ -93,11 +95,15 @@ class SegmentJob(Job):
         given = self.pins.for_case(case.id, image.grid) if self.pins else {}
         pins = {(spelt.get(folded(name), name), index): place for (name, index), place in given.items()}
         try:
+            image, gaps = with_gaps_filled(image)
             outline = model.segment(image, pins=pins or None, exact=settings.exact, method=settings.method)
         except InputError as error:
             raise InputError(f"{case.image}: {error}") from error
+        if gaps:
+            reason = f"{gaps:,} NaN or infinite voxel{'s were' if gaps > 1 else ' was'} filled in"
+            outline = replace(outline, review_reasons=(*outline.review_reasons, reason))
         write_outline(folder, outline, case.image, settings.exports, case.series)
-        write_outline_pictures(folder, image, outline)
+        write_outline_pictures(folder, without_burnt_text(image, case.image, outline.masks.values()), outline)
         return write_result(folder, outline, time.perf_counter() - began, pins)
 
 

@@ -8,9 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from medmrf.files.images.folders import has_dicom_mark
-from medmrf.files.images.image_files import format_of
-from medmrf.files.writing.provenance import digest_of, digest_of_values, files_read
+from medmrf.files.writing.provenance import digest_of, digest_of_values, files_read, first_dicom_header
 from medmrf.runtime.errors import InputError
 
 
@@ -58,7 +56,8 @@ class Origin:
 
     def _who(self) -> list[str]:
         """A patient's ID is short enough to guess from its digest, and a study's UID is not."""
-        studies = [_study_uid(image) for image in self.images if format_of(image) == "DICOM"]
+        headers = filter(None, (first_dicom_header(image, ["StudyInstanceUID"]) for image in self.images))
+        studies = [str(header.get("StudyInstanceUID", "")) for header in headers]
         return [self.patient, digest_of_values(studies) if any(studies) else ""]
 
 
@@ -88,15 +87,3 @@ def _named_in(stored: Mapping[str, Any]) -> Origin:
 def _of_first_release(stored: Mapping[str, Any], out: Path) -> dict[str, Any]:
     origin = _named_in(stored)
     return origin.described(out, contents_of(origin.images))
-
-
-def _study_uid(image: Path) -> str:
-    from pydicom import dcmread
-
-    for file in filter(has_dicom_mark, files_read(image)):
-        with suppress(Exception):  # The reader will say what is wrong with it.
-            if uid := dcmread(file, stop_before_pixels=True, specific_tags=["StudyInstanceUID"]).get(
-                "StudyInstanceUID"
-            ):
-                return str(uid)
-    return ""

@@ -6,10 +6,13 @@ A lone file has a stamp of its own in a hidden folder beside it, so that paralle
 
 import hashlib
 import json
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any
 
-from medmrf.files.images.folders import input_files
+from medmrf.files.images.folders import has_dicom_mark, input_files
+from medmrf.files.images.image_files import format_of
 
 RECORD_FILE = ".record.json"
 STAMPS_FOLDER = ".medmrf"
@@ -41,6 +44,17 @@ def files_read(path: Path) -> list[Path]:
     for record in path.rglob(RECORD_FILE):
         own.update(map(record.parent.joinpath, read_record(record.parent).get("files", ())))
     return [file for file in files if file not in own]
+
+
+def first_dicom_header(path: Path, tags: Sequence[str]) -> Any:
+    """Return these tags of an input's first DICOM file that has any, or None."""
+    for file in filter(has_dicom_mark, files_read(path)) if format_of(path) == "DICOM" else ():
+        from pydicom import dcmread
+
+        with suppress(Exception):  # The reader will say what is wrong with it.
+            if header := dcmread(file, stop_before_pixels=True, specific_tags=list(tags)):
+                return header
+    return None
 
 
 def read_record(folder: Path) -> dict[str, Any]:
