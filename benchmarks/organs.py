@@ -69,7 +69,8 @@ def ultrasound(options):
 
 def regions(options):
     """The paper's data term. Training with `--appearance regions` gives this same model."""
-    model = replace(medmrf.load_model(HEART_MODEL), data_term="regions")
+    model = medmrf.load_model(HEART_MODEL)
+    model = replace(model, priors=tuple(replace(prior, data_term="regions") for prior in model.priors))
     cases = load_cases(options.data / "heart-acdc/test.csv")
     print_scores(medmrf.evaluate(outline_all(model, cases), cases))
 

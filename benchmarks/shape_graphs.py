@@ -15,12 +15,11 @@ import numpy as np
 import medmrf
 from benchmarks.measuring import RESULTS, parser, print_table, timed
 from benchmarks.outlines import load_cases
-from medmrf.segmentation.correspondence.meshes import corresponding_surfaces
-from medmrf.segmentation.correspondence.seed import usual_piece_counts
-from medmrf.segmentation.surfaces.graphs import Graph
+from medmrf.segmentation.surfaces.correspondence import corresponding_surfaces
+from medmrf.segmentation.surfaces.fitting.distances import DistancePrior
+from medmrf.segmentation.surfaces.fitting.graphs import Graph, GraphSettings
 from medmrf.segmentation.surfaces.learning import model_of
-from medmrf.segmentation.surfaces.model import DataTerm
-from medmrf.segmentation.surfaces.prior import DistancePrior
+from medmrf.segmentation.surfaces.seed import usual_piece_counts
 from medmrf.segmentation.surfaces.slices import straightened_case
 
 
@@ -30,11 +29,13 @@ def models_by_graph(cases):
     surfaces = corresponding_surfaces(cases, piece_counts)
     model, template = model_of(cases, surfaces, tuple(piece_counts.values())), surfaces.template
     points = template.vertices[template.controls], surfaces.shapes[:, template.controls]
-    return {graph: replace(model, prior=DistancePrior.learnt(*points, graph)) for graph in get_args(Graph)}
+    priors = {graph: DistancePrior.learnt(*points, GraphSettings(graph)) for graph in get_args(Graph)}
+    return {graph: replace(model, prior=replace(model.prior, distances=one)) for graph, one in priors.items()}
 
 
-def measures(model, data_term, case, sighting):
-    fit = partial(model.fit, case.image, sighting.log_odds, sighting.log_odds_grid, data_term=data_term)
+def measures(model, data_term, case, prediction):
+    log_odds = [prediction.log_odds[name].voxels for name in model.structures]
+    fit = partial(model.fit, case.image, log_odds, prediction.frame, data_term=data_term)
     outline, seconds = timed(fit, clock=time.process_time)
     pairs = [(outline.masks[name], case.masks[name]) for name in model.structures]
     dice = [200 * (found & true).sum() / (found.sum() + true.sum()) for found, true in pairs]
@@ -52,12 +53,14 @@ def main():
         load_cases(options.data / options.set / table)[: options.cases] for table in ("train.csv", "test.csv")
     )
     network, models = medmrf.load_model(options.model), models_by_graph(training)
-    sightings = [network.look(case.image) for case in test]
+    predictions = [network.look(case.image).prediction for case in test]
     rows = []
-    for data_term in get_args(DataTerm):
+    for data_term in ("network", "regions"):
         for graph, model in models.items():
-            results = [measures(model, data_term, *pair) for pair in zip(test, sightings, strict=True)]
-            rows.append([data_term, graph, len(model.prior.edges), *np.mean(results, axis=0).tolist()])
+            results = [measures(model, data_term, *pair) for pair in zip(test, predictions, strict=True)]
+            rows.append(
+                [data_term, graph, len(model.prior.distances.edges), *np.mean(results, axis=0).tolist()]
+            )
     dice = [f"Dice % {name}" for name in models["sparse"].structures]
     print_table(["data term", "graph", "edges", *dice, "mean", "mean gap %", "CPU s a case"], rows)
 

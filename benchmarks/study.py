@@ -12,13 +12,12 @@ import numpy as np
 
 from benchmarks import study_plots, study_tables
 from benchmarks.measuring import RESULTS, parser
-from benchmarks.study_variants import BASELINE, BEST, VARIANTS
+from benchmarks.study_variants import BASELINE, BEST, CLOSED_GAP, VARIANTS
 from medmrf.evaluation.outlines import evaluate
 from medmrf.files.atomic import replacing_file
 from medmrf.files.stored.models import load_model, save_model
 from medmrf.files.tables.cases import read_case_table
 from medmrf.runtime.threads import limit_threads, map_in_threads
-from medmrf.segmentation.contours.search import CLOSED_GAP, search_windows
 from medmrf.segmentation.options import TrainingOptions
 from medmrf.segmentation.training import train
 from medmrf.solvers.message_passing.admm import ADMM
@@ -66,8 +65,9 @@ class Study:
         def run():
             model, runs = self._model(BEST), {name: [] for name in SOLVERS}
             for case in self._test[:CURVE_CASES]:
-                frame, evidence, coarse = model.look(case.image).glance
-                energy = search_windows(model.parts, evidence, frame.shape, coarse.positions, {}).energy
+                look = model.look(case.image)
+                look.outline()
+                energy = look.prediction.memo["landmarks"].energy
                 for name, method in SOLVERS.items():
                     runs[name].append(_curves_of(energy, method))
             return runs

@@ -8,6 +8,7 @@ from benchmarks.study_variants import (
     APPEARANCES,
     BASELINE,
     BEST,
+    CLOSED_GAP,
     PAPER,
     PAPER_MEASURES,
     STRUCTURES,
@@ -15,7 +16,6 @@ from benchmarks.study_variants import (
     column,
 )
 from medmrf.evaluation.scores import shown
-from medmrf.segmentation.contours.search import CLOSED_GAP
 
 SUMMARY_MEASURES = {
     "jaccard": ".2f",

@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from medmrf.evaluation.scores import shown
+from medmrf.segmentation.contours.search import LandmarkSearch
 
+CLOSED_GAP = LandmarkSearch().closed_gap
 STRUCTURES = ("right_lung", "left_lung", "heart", "right_clavicle", "left_clavicle")
 APPEARANCES = {"daisy": "DAISY", "sift4": "SIFT-4", "sift8": "SIFT-8"}
 DESIGNS = {

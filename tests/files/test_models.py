@@ -6,6 +6,7 @@ import pytest
 import medmrf
 from medmrf import InputError
 from medmrf.files.stored.archives import read_archive, write_archive
+from medmrf.files.stored.migration import from_format_1
 
 # Small models learnt from phantoms, one of each kind in each format. They must never be rewritten.
 STORED = Path(__file__).parent / "stored"
@@ -23,6 +24,33 @@ def test_stored_models_still_open_and_outline(kind, tmp_path):
     again = medmrf.load_model(tmp_path / "again.medmrf").segment(case.image)
     for name, points in outline.landmarks.items():
         np.testing.assert_array_equal(again.landmarks[name], points)
+
+
+@pytest.mark.parametrize("kind", ["daisy", "network", "volume"])
+def test_the_migration_states_every_setting_that_a_model_stores(kind, tmp_path):
+    """Otherwise a model of format 1 would take that setting from today's defaults."""
+    description, arrays = read_archive(STORED / f"{kind}-format-1.medmrf")
+    medmrf.save_model(medmrf.load_model(STORED / f"{kind}-format-1.medmrf"), tmp_path / "new.medmrf")
+    stored = read_archive(tmp_path / "new.medmrf")[0]
+    assert stored["format_version"] == 2
+    assert set(keys_of(stored["content"])) == set(keys_of(from_format_1(description["content"], arrays)))
+
+
+def keys_of(value, path=""):
+    yield path
+    if isinstance(value, dict | list):
+        for key, entry in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from keys_of(entry, f"{path}/{key}")
+
+
+def test_a_model_answers_by_its_stored_settings(tmp_path):
+    medmrf.save_model(medmrf.load_model(NETWORK), tmp_path / "model.medmrf")
+    description, arrays = read_archive(tmp_path / "model.medmrf")
+    assert "ContourPrior" not in repr(description)
+    del description["content"]["priors"][0]["contour_pass"]["rounds"][1:]
+    write_archive(tmp_path / "model.medmrf", description, arrays)
+    outline = medmrf.load_model(tmp_path / "model.medmrf").segment(medmrf.chest_phantom(9, 64).image)
+    assert outline.stages[-1].name == "contours 1"
 
 
 def test_a_model_names_no_case(tmp_path):
@@ -44,7 +72,7 @@ def weights_of(description):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda description, arrays: description.update(format_version=2), "newer medmrf"),
+        (lambda description, arrays: description.update(format_version=3), "newer medmrf"),
         (lambda description, arrays: description.update(format="other"), "not a medmrf model"),
         (lambda description, arrays: description["content"].update({"class": "Popen"}), "bad.medmrf"),
         (lambda description, arrays: arrays.pop("3"), "bad.medmrf"),

@@ -6,7 +6,7 @@ import pytest
 import medmrf
 from medmrf import Image, InputError, TrainingOptions
 from medmrf.segmentation.appearance.network import learning, optimiser
-from medmrf.segmentation.courses import hold_out
+from medmrf.segmentation.training import hold_out
 
 SHORT = TrainingOptions(steps=8)
 
@@ -43,7 +43,7 @@ def test_an_interrupted_run_resumes_to_the_same_model(chests, tmp_path, monkeypa
     whole = medmrf.train(chests[:3], SHORT)
     assert [done for _, done, total in steps if total == SHORT.steps] == list(range(last_step + 1, 9))
     assert same_weights(resumed, whole)
-    assert resumed.limits == whole.limits
+    assert resumed.quality == whole.quality
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

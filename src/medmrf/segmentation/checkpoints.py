@@ -15,7 +15,7 @@ class TrainingState:
     weights: dict[str, Floats]
     momentum: dict[str, Floats]
     power: dict[str, Floats]
-    limits: dict[str, float]
+    validation_weights: dict[str, Floats]  # from before the held-out cases joined
 
 
 class Checkpoint(Protocol):

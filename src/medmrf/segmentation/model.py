@@ -1,59 +1,74 @@
-"""What every trained model offers."""
+"""The one pipeline: preprocess → appearance → a prior for each structure → masks → quality."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Protocol, TypeAlias
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from medmrf.imaging.image import Grid, Image
+from medmrf.imaging.image import Image
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.errors import InputError
+from medmrf.segmentation.costs import Appearance
+from medmrf.segmentation.masks import fit_without_prior, whole_masks
 from medmrf.segmentation.outline import Outline
+from medmrf.segmentation.preprocessing import Normalisation
+from medmrf.segmentation.quality.assessment import Quality
+from medmrf.segmentation.stages import Fit, Prediction, Predictor, Prior, Query
 from medmrf.solvers.run import Method
 
 Pins: TypeAlias = Mapping[tuple[str, int], ArrayLike]
 """Array positions that landmarks must take, by structure and index."""
 
 
-class Sighting(Protocol):
-    """A model's look at one image. Outlining it again with other pins repeats only the search."""
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A trained model, from `train` or `load_model`. Several threads may use one at once.
 
-    def outline(
-        self, pins: Pins | None = None, *, exact: bool = False, method: Method | str | None = None
-    ) -> Outline: ...
+    It also has `ndim`, and `landmark_counts` by structure.
 
+    Parameters
+    ----------
+    structures
+        The names of all that it finds.
+    regions
+        The structures of which the appearance gives log-odds, in its order.
+    label_values
+        Each structure's value in the training label maps; empty if it learnt from none.
+    normalisation
+        Brings an image's values to the range from 0 to 1.
+    predictor
+        Chooses the views of an image that the appearance is shown.
+    appearance
+        Any callable from a view to the costs of regions and landmarks.
+    priors
+        The Markov random fields that decide the structures.
+    quality
+        What a normal fit is, from held-out training cases.
+    """
 
-class Model(ABC):
-    """A trained model. Several threads may use one at once."""
-
+    structures: tuple[str, ...]
+    regions: tuple[str, ...]
     label_values: dict[str, int]
+    normalisation: Normalisation
+    predictor: Predictor
+    appearance: Appearance
+    priors: tuple[Prior, ...]
+    quality: Quality
+
+    def __post_init__(self) -> None:
+        fits = getattr(self.appearance, "fits", None)
+        if fits and not fits(sum(prior.landmark_unaries for prior in self.priors), len(self.regions)):
+            raise InputError("the model's appearance and its shape do not fit each other")
 
     @property
-    @abstractmethod
-    def ndim(self) -> int: ...
+    def ndim(self) -> int:
+        return self.predictor.ndim
 
     @property
-    @abstractmethod
-    def landmark_counts(self) -> dict[str, int]: ...
-
-    @abstractmethod
-    def measures(self, image: Image) -> dict[str, float]:
-        """Return the measures of fit that the review would compare with its limits."""
-
-    @abstractmethod
-    def _look(self, image: Image) -> Sighting: ...
-
-    @property
-    def structures(self) -> tuple[str, ...]:
-        return tuple(self.landmark_counts)
-
-    def look(self, image: Image) -> Sighting:
-        """Find the pose of the structures in an image, and keep what the appearance model makes of it."""
-        if image.ndim != self.ndim:
-            raise InputError(f"the model is for {self.ndim}D images, but this image is {image.ndim}D")
-        return self._look(image)
+    def landmark_counts(self) -> dict[str, int]:
+        return {name: count for prior in self.priors for name, count in prior.landmark_counts.items()}
 
     def segment(
         self,
@@ -62,18 +77,87 @@ class Model(ABC):
         pins: Pins | None = None,
         exact: bool = False,
         method: Method | str | None = None,
+        no_prior: bool = False,
     ) -> Outline:
         """Outline the structures in an image.
 
-        `exact` makes the lower bound cover every position at the chosen scale. `method` is the solver
-        of the landmark search.
-        """
-        return self.look(image).outline(pins, exact=exact, method=method)
+        Parameters
+        ----------
+        image
+            An image of the model's dimension.
+        pins
+            Maps (structure, index) to the array position that the landmark must take.
+        exact
+            In 2D, makes the landmark search and its lower bound cover every position at the chosen scale.
+        method
+            The solver of the landmark search.
+        no_prior
+            Gives what the appearance says alone: each voxel and each landmark is decided by itself.
 
-    def checked_pins(self, pins: Pins | None, grid: Grid) -> dict[tuple[str, int], Floats]:
+        Returns
+        -------
+        Outline
+            The masks, meshes and landmarks, and how far to trust them.
+
+        Examples
+        --------
+        >>> cases = [medmrf.chest_phantom(seed, size=64) for seed in range(4)]
+        >>> model = medmrf.train(cases[:3], medmrf.TrainingOptions("daisy"))
+        >>> model.segment(cases[3].image).mask("heart").shape
+        (64, 64)
+        """
+        return self.look(image).outline(pins, exact=exact, method=method, no_prior=no_prior)
+
+    def look(self, image: Image) -> "CachedCosts":
+        """Run the appearance once, and keep its costs.
+
+        Parameters
+        ----------
+        image
+            An image of the model's dimension.
+
+        Returns
+        -------
+        CachedCosts
+            Its `outline(pins=None, *, exact=False, method=None, no_prior=False)` repeats only the search.
+        """
+        if image.ndim != self.ndim:
+            raise InputError(f"the model is for {self.ndim}D images, but this image is {image.ndim}D")
+        normalised = self.normalisation(image, self.predictor.finest_frame(image.grid))
+        return CachedCosts(self, self.predictor.predict(image, normalised, self.appearance, self.regions))
+
+
+@dataclass(frozen=True, eq=False)
+class CachedCosts:
+    """A model's prediction for one image. Outlining it again with other pins repeats only the search."""
+
+    model: Model
+    prediction: Prediction
+
+    def outline(
+        self,
+        pins: Pins | None = None,
+        *,
+        exact: bool = False,
+        method: Method | str | None = None,
+        no_prior: bool = False,
+    ) -> Outline:
+        model = self.model
+        if not no_prior:
+            fits = self.fits(Query(self._checked(pins or {}), exact, method))
+        elif pins or exact or method:
+            raise InputError("without the prior there is no search, so no pins, no method and no exact bound")
+        else:
+            fits = [fit_without_prior(self.prediction, model.landmark_counts, bool(model.label_values))]
+        return outline_of(self.prediction.image, fits, model.quality, model.label_values)
+
+    def fits(self, query: Query) -> list[Fit]:
+        return [prior.infer(self.prediction, query) for prior in self.model.priors]
+
+    def _checked(self, pins: Pins) -> dict[tuple[str, int], Floats]:
         """Refuse a pin that names no landmark of this model, or lies outside the image."""
-        checked, counts = {}, self.landmark_counts
-        for (structure, index), place in (pins or {}).items():
+        checked, counts, grid = {}, self.model.landmark_counts, self.prediction.image.grid
+        for (structure, index), place in pins.items():
             pin, position = f"the pin {structure} {index}", np.asarray(place, float)
             if structure not in counts:
                 raise InputError(f"{pin} names no structure of the model, which has {', '.join(counts)}")
@@ -85,3 +169,21 @@ class Model(ABC):
                 raise InputError(f"{pin} lies outside the image")
             checked[structure, int(index)] = position
         return checked
+
+
+def outline_of(image: Image, fits: Sequence[Fit], quality: Quality, label_values: dict[str, int]) -> Outline:
+    """Join the priors' answers into masks on the image's grid, and judge them."""
+    found = {name: one for fit in fits for name, one in fit.structures.items()}
+    masks = whole_masks(found, image.grid)
+    return Outline(
+        image.grid,
+        {name: one.landmarks for name, one in found.items() if one.landmarks is not None},
+        {name: one.landmark_confidence for name, one in found.items() if one.landmark_confidence is not None},
+        {name: one.mesh for name, one in found.items() if one.mesh is not None},
+        masks,
+        fits[0].search,
+        tuple(stage for fit in fits for stage in fit.stages),
+        quality.confidence(found),
+        quality.review_reasons(image, fits),
+        {name: value for name, value in label_values.items() if name in masks},
+    )

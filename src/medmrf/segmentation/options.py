@@ -1,11 +1,31 @@
 """The choices that training offers."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from medmrf.runtime.errors import InputError
 
-CHOICES = {
-    "appearance": ("network", "daisy", "sift4", "sift8", "regions"),
+
+class Plugin(NamedTuple):
+    """An appearance: the module that has its `learn(task)`, and the class there that a model stores."""
+
+    module: str
+    stored_class: str
+    dimensions: tuple[int, ...] = (2, 3)
+
+
+_NETWORK = Plugin("medmrf.segmentation.appearance.network.learning", "NetworkAppearance")
+_DESCRIPTORS = Plugin("medmrf.segmentation.appearance.descriptors.learning", "TemplateAppearance", (2,))
+APPEARANCES = {
+    "network": _NETWORK,
+    "daisy": _DESCRIPTORS,
+    "sift4": _DESCRIPTORS,
+    "sift8": _DESCRIPTORS,
+    "regions": _NETWORK._replace(dimensions=(3,)),
+}
+CHOICES: dict[str, Collection[str]] = {
+    "appearance": APPEARANCES,
     "effort": ("quick", "normal", "thorough"),
     "learner": ("softmax", "svm"),
     "loss": ("contour", "zero-one"),
@@ -15,10 +35,28 @@ CHOICES = {
 
 @dataclass(frozen=True)
 class TrainingOptions:
-    """`effort` sets the network's number of steps, unless `steps` does.
+    """The options of `medmrf train`.
 
-    The landmarks of `open_structures` form no closed contour, and give no mask. `learner` is for the
-    descriptors; `loss` and `svm_c` are for the learner "svm", which cross-validates C if none is given.
+    Parameters
+    ----------
+    appearance
+        "network"; in 2D also "daisy", "sift4" or "sift8"; in 3D also "regions".
+    effort
+        "quick", "normal" or "thorough": sets the network's number of steps.
+    steps
+        The network's steps, whatever the effort.
+    seed
+        The same cases, options and seed give the same model, on any number of threads.
+    open_structures
+        The landmarks of these form no closed contour, and give no mask.
+    graph
+        "loopy", or "chains" that neither close nor join.
+    learner
+        For descriptors: "softmax", or the structured "svm".
+    loss
+        The SVM's: "contour" or "zero-one".
+    svm_c
+        The SVM's C. Without it, C is cross-validated.
     """
 
     appearance: str = "network"
@@ -41,5 +79,5 @@ class TrainingOptions:
             raise InputError(f"seed must not be negative, not {self.seed}")
         if self.svm_c is not None and not 0 < self.svm_c < float("inf"):
             raise InputError(f"the SVM's C must be a positive number, not {self.svm_c}")
-        if self.learner == "svm" and self.appearance in ("network", "regions"):
+        if self.learner == "svm" and APPEARANCES[self.appearance] != _DESCRIPTORS:
             raise InputError("the learner svm needs the appearance daisy, sift4 or sift8")

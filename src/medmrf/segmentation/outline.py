@@ -35,11 +35,32 @@ class Stage:
 
 @dataclass(frozen=True, eq=False)
 class Outline:
-    """The structures in one image. All positions are array indices of `grid`.
+    """What a model found in one image. `needs_review` tells whether there is any reason for review.
 
-    `landmarks` correspond between images, and `landmark_confidence` gives each a value from 0 to 1.
-    `meshes` are the dense boundaries, and `masks` what they enclose; an open curve has neither.
-    `confidence` ranks whole images, from 0 to 1. `search` is the landmark search, one of `stages`.
+    Parameters
+    ----------
+    grid
+        The image's. All positions are its array indices.
+    landmarks
+        Each structure's points, which correspond between images.
+    landmark_confidence
+        A value from 0 to 1 for each landmark.
+    meshes
+        Each structure's dense boundary; an open curve has none.
+    masks
+        Boolean arrays on the grid; an open curve has none.
+    search
+        The stage that chose the landmarks. Its energy and bound are for that stage's labels: later stages
+        move the landmarks onto the boundaries.
+    stages
+        Every energy that was minimised. Each has `name`, `energy`, `lower_bound`, `gap` and what the bound
+        `covers`.
+    confidence
+        Ranks whole images, from 0 to 1.
+    review_reasons
+        Why a person should look at this result, in plain words.
+    label_values
+        Each structure's value in `label_map`.
     """
 
     grid: Grid
@@ -58,12 +79,30 @@ class Outline:
         return bool(self.review_reasons)
 
     def mask(self, structure: str) -> Bools:
+        """Return one structure's mask.
+
+        Parameters
+        ----------
+        structure
+            Its name.
+
+        Returns
+        -------
+        ndarray
+            Booleans on the image's grid.
+        """
         if structure not in self.masks:
             raise InputError(f"there is no mask of {structure}, only of {', '.join(self.masks)}")
         return self.masks[structure]
 
     def label_map(self) -> Ints:
-        """Return all structures in one array, with the values of the training label maps."""
+        """Join all structures in one array.
+
+        Returns
+        -------
+        ndarray
+            The values of the training label maps, and 0 for the background.
+        """
         if not self.label_values:
             raise InputError("this model did not learn from label maps, and its structures may overlap")
         labels = np.zeros(self.grid.shape, np.min_scalar_type(max(self.label_values.values())))

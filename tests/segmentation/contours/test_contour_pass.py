@@ -1,12 +1,17 @@
 import numpy as np
 import pytest
 
-from medmrf.segmentation.contours.contour_pass import Contour, Pin, fit_contours
+from medmrf.segmentation.contours.contour_pass import Contour, ContourPass, Pin
 from medmrf.shapes.geometry import crosses_itself
 from medmrf.shapes.mesh import Mesh
 from medmrf.shapes.raster import fill
 
 RADII = np.hypot(*(np.indices((80, 80)) - 40.0))
+
+
+def fit_contours(contours, log_odds):
+    fitted, stages = ContourPass().fit(contours, dict(enumerate(log_odds)))
+    return [contour.points for contour in fitted], stages
 
 
 def circle(radius, direction=1):

@@ -5,15 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from medmrf.segmentation.appearance.protocol import window_pixels
 from medmrf.segmentation.contours import search
 from medmrf.segmentation.contours.parts import Curve, Parts, learn_parts
+from medmrf.segmentation.costs import window_pixels
 
 
 class Maps:
-    """Evidence that is given as one cost map a landmark."""
-
-    regions = None
+    """Costs that are given as one cost map a landmark."""
 
     def __init__(self, maps):
         self.maps = maps
@@ -43,7 +41,7 @@ def test_the_exact_bound_covers_every_position(seed, stiffness):
         return maps[range(3), *positions.astype(int).T].sum() + (stiffness * stretch**2).sum()
 
     optimum = min(energy(np.array(positions)) for positions in product(np.ndindex(3, 4), repeat=3))
-    found = search.search_everywhere(parts, Maps(maps), (3, 4), np.zeros((3, 2)), {})
+    found = search.LandmarkSearch().everywhere(parts, Maps(maps), (3, 4), np.zeros((3, 2)), {})
     assert found.solution.lower_bound <= optimum + 1e-9
     assert found.solution.energy == pytest.approx(energy(found.positions))
     assert found.solution.energy == pytest.approx(optimum, rel=1e-4)
@@ -51,7 +49,9 @@ def test_the_exact_bound_covers_every_position(seed, stiffness):
 
 def test_windows_widen_until_they_hold_the_optimum():
     truth = np.array([[40.0, 30], [40, 31], [41, 31]])
-    found = search.search_windows(triangle(0.01), bowls(truth, (60, 60)), (60, 60), truth - 20, {})
+    found = search.LandmarkSearch().in_windows(
+        triangle(0.01), bowls(truth, (60, 60)), (60, 60), truth - 20, {}
+    )
     np.testing.assert_array_equal(found.positions, truth)
 
 

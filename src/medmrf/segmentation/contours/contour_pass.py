@@ -4,7 +4,8 @@ Moving a point outwards takes in a strip of pixels, and costs minus the sum of t
 Neighbouring points should move alike, and all should stay near the landmarks. That is an MRF on cycles.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -20,22 +21,13 @@ from medmrf.shapes.raster import fill
 from medmrf.solvers.message_passing.trws import TRWS
 from medmrf.solvers.solve import solve
 
-POINT_SPACING_PX = 1.5
-FEWEST_POINTS = 12
-# No pixel counts for more than this, so that a confident mistake cannot outweigh the shape.
-SUREST_LOG_ODDS = 3.0
-# Where the regions would leave less than this of the landmarks' area, they have missed the structure.
-LEAST_AREA_SHARE = 0.3
 
-
-class Round(NamedTuple):
+@dataclass(frozen=True)
+class Round:
     reach_px: float
     step_px: float
-    smoothness: float  # cost of neighbours moving one pixel differently
     anchoring: float  # cost of moving one pixel
-
-
-ROUNDS = (Round(12, 1.0, 4.0, 0.05), Round(4, 0.5, 4.0, 0.1), Round(1.5, 0.125, 4.0, 0.1))
+    smoothness: float = 4.0  # cost of neighbours moving one pixel differently
 
 
 class Pin(NamedTuple):
@@ -47,41 +39,108 @@ class Pin(NamedTuple):
 
 class Contour(NamedTuple):
     points: Floats
-    region: int
+    region: str
     pins: Sequence[Pin] = ()
 
 
-def fit_contours(contours: Sequence[Contour], log_odds: Floats) -> tuple[list[Floats], list[Stage]]:
-    """Return each contour's dense points, none crossing itself, and the energy of each round."""
-    contours = [contour._replace(points=without_loops(contour.points)) for contour in contours]
-    outwards = [_outward_sign(contour, contours) for contour in contours]
-    areas = [_area(contour.points) for contour in contours]
-    stages = []
-    for number, settings in enumerate(ROUNDS, 1):
-        contours = [contour._replace(points=_evenly_spaced(contour)) for contour in contours]
-        offsets = np.arange(-settings.reach_px, settings.reach_px + settings.step_px / 2, settings.step_px)
-        normals = [sign * _normals(contour.points) for contour, sign in zip(contours, outwards, strict=True)]
-        costs = np.concatenate(
-            [
-                _costs(contour, _siblings(contour, contours), normal, offsets, log_odds)
-                for contour, normal in zip(contours, normals, strict=True)
+@dataclass(frozen=True)
+class ContourPass:
+    rounds: tuple[Round, ...] = (Round(12, 1.0, 0.05), Round(4, 0.5, 0.1), Round(1.5, 0.125, 0.1))
+    point_spacing_px: float = 1.5
+    fewest_points: int = 12
+    surest_log_odds: float = 3.0  # so that a confident mistake cannot outweigh the shape
+    least_area_share: float = 0.3  # regions that would leave less of the landmarks' area have missed it
+    iterations: int = 10  # of TRW-S, which is nearly exact on cycles
+    gap: float = 1e-4
+
+    def fit(
+        self, contours: Sequence[Contour], log_odds: Mapping[str, Floats]
+    ) -> tuple[list[Contour], list[Stage]]:
+        """Return the contours with dense points, and each round's energy. None may cross itself, or will."""
+        outwards = [_outward_sign(contour, contours) for contour in contours]
+        areas = [_area(contour.points) for contour in contours]
+        stages = []
+        for number, settings in enumerate(self.rounds, 1):
+            contours = [contour._replace(points=self._evenly_spaced(contour)) for contour in contours]
+            offsets = np.arange(
+                -settings.reach_px, settings.reach_px + settings.step_px / 2, settings.step_px
+            )
+            normals = [
+                sign * _normals(contour.points) for contour, sign in zip(contours, outwards, strict=True)
             ]
+            costs = np.concatenate(
+                [
+                    self._costs(
+                        contour, _siblings(contour, contours), normal, offsets, log_odds[contour.region]
+                    )
+                    for contour, normal in zip(contours, normals, strict=True)
+                ]
+            )
+            costs += settings.anchoring * offsets**2
+            sizes = [len(contour.points) for contour in contours]
+            edges = Mesh.contours(np.empty((len(costs), 2)), sizes).cells
+            smoothness = TruncatedQuadratic(edges, settings.smoothness * settings.step_px**2)
+            solution = solve(
+                Energy(costs - costs.min(axis=1, keepdims=True), smoothness), TRWS(self.iterations, self.gap)
+            )
+            moves = np.split(offsets[solution.labels], np.cumsum(sizes)[:-1])
+            contours = [
+                self._moved(contour, move[:, None] * normal, area)
+                for contour, move, normal, area in zip(contours, moves, normals, areas, strict=True)
+            ]
+            covers = (
+                f"moves of up to {settings.reach_px:g} px along each normal, in steps of {settings.step_px:g}"
+            )
+            stages.append(Stage.of(f"contours {number}", solution, covers))
+        return list(contours), stages
+
+    def _moved(self, contour: Contour, moves: Floats, first_area: float) -> Contour:
+        points = without_loops(contour.points + moves)
+        is_sound = _area(points) * first_area > self.least_area_share * first_area**2
+        return contour._replace(points=points) if is_sound else contour
+
+    def _evenly_spaced(self, contour: Contour) -> Floats:
+        closed = np.vstack([contour.points, contour.points[:1]])
+        along = np.concatenate([[0], np.cumsum(np.linalg.norm(np.diff(closed, axis=0), axis=1))])
+        stops = np.linspace(
+            0, along[-1], max(round(along[-1] / self.point_spacing_px), self.fewest_points), endpoint=False
         )
-        costs += settings.anchoring * offsets**2
-        sizes = [len(contour.points) for contour in contours]
-        edges = Mesh.contours(np.empty((len(costs), 2)), sizes).cells
-        smoothness = TruncatedQuadratic(edges, settings.smoothness * settings.step_px**2)
-        solution = solve(Energy(costs - costs.min(axis=1, keepdims=True), smoothness), TRWS(10, 1e-4))
-        moves = np.split(offsets[solution.labels], np.cumsum(sizes)[:-1])
-        contours = [
-            _moved(contour, move[:, None] * normal, area)
-            for contour, move, normal, area in zip(contours, moves, normals, areas, strict=True)
-        ]
-        covers = (
-            f"moves of up to {settings.reach_px:g} px along each normal, in steps of {settings.step_px:g}"
+        points = np.column_stack([np.interp(stops, along, values) for values in closed.T])
+        # Neighbours move alike, so a kink would outlive every round unless it is eased here.
+        points = (np.roll(points, 1, axis=0) + 2 * points + np.roll(points, -1, axis=0)) / 4
+        for pin in contour.pins:
+            points[np.linalg.norm(points - pin.position, axis=1).argmin()] = pin.position
+        return points
+
+    def _costs(
+        self, contour: Contour, siblings: Sequence[Mesh], normals: Floats, offsets: Floats, log_odds: Floats
+    ) -> Floats:
+        between = (offsets[1:] + offsets[:-1]) / 2
+        places = contour.points[:, None] + between[:, None] * normals[:, None]
+        surest = self.surest_log_odds
+        strips = np.clip(interpolate(log_odds, places, -surest), -surest, surest)
+        # Past the middle of a thin structure there is nothing left to give up: its sides would only cross.
+        own = fill(Mesh.polygon(contour.points), log_odds.shape)
+        twice_as_far = 2 * places - contour.points[:, None]
+        is_past_middle = interpolate(own, twice_as_far, 0) == 0
+        is_thin = (
+            (between < 0) & is_past_middle & (interpolate(own, contour.points - normals, 0) > 0)[:, None]
         )
-        stages.append(Stage.of(f"contours {number}", solution, covers))
-    return [contour.points for contour in contours], stages
+        strips[is_thin] = np.maximum(strips[is_thin], 0)
+        # Nor is anything gained past halfway to another of its contours, or a thin wall would be leapt.
+        for sibling in siblings:
+            inside = fill(sibling, log_odds.shape)
+            is_within = interpolate(inside, contour.points, 0).mean() > 0.5
+            is_past = (interpolate(inside, twice_as_far, 0) > 0.5) != is_within
+            strips[is_past & (strips * between > 0)] = 0
+        costs = np.zeros((len(normals), len(offsets)))
+        np.cumsum(strips * -np.diff(offsets), axis=1, out=costs[:, 1:])
+        for pin in contour.pins:
+            distances = np.linalg.norm(contour.points - pin.position, axis=1)
+            costs *= np.minimum(distances / pin.reach_px, 1)[:, None] ** 4
+        for pin in contour.pins:
+            costs[np.linalg.norm(contour.points - pin.position, axis=1).argmin(), offsets != 0] = np.inf
+        return costs
 
 
 def nearest_on_contour(points: Floats, contour: Floats) -> Floats:
@@ -95,15 +154,6 @@ def nearest_on_contour(points: Floats, contour: Floats) -> Floats:
 
 def _area(points: Floats) -> float:
     return signed_volume(Mesh.polygon(points))
-
-
-def _moved(contour: Contour, moves: Floats, first_area: float) -> Contour:
-    points = without_loops(contour.points + moves)
-    return (
-        contour._replace(points=points)
-        if _area(points) * first_area > LEAST_AREA_SHARE * first_area**2
-        else contour
-    )
 
 
 def _siblings(contour: Contour, contours: Sequence[Contour]) -> list[Mesh]:
@@ -123,50 +173,8 @@ def _outward_sign(contour: Contour, contours: Sequence[Contour]) -> float:
     return 1.0 if (area > 0) == (depth % 2 == 0) else -1.0
 
 
-def _evenly_spaced(contour: Contour) -> Floats:
-    closed = np.vstack([contour.points, contour.points[:1]])
-    along = np.concatenate([[0], np.cumsum(np.linalg.norm(np.diff(closed, axis=0), axis=1))])
-    stops = np.linspace(0, along[-1], max(round(along[-1] / POINT_SPACING_PX), FEWEST_POINTS), endpoint=False)
-    points = np.column_stack([np.interp(stops, along, values) for values in closed.T])
-    # Neighbours move alike, so a kink would outlive every round unless it is eased here.
-    points = (np.roll(points, 1, axis=0) + 2 * points + np.roll(points, -1, axis=0)) / 4
-    for pin in contour.pins:
-        points[np.linalg.norm(points - pin.position, axis=1).argmin()] = pin.position
-    return points
-
-
 def _normals(points: Floats) -> Floats:
     """Take normals over two neighbours each way, so that they fan out round a corner."""
     tangents = sum(np.roll(points, -reach, axis=0) - np.roll(points, reach, axis=0) for reach in (1, 2))
     normals = np.asarray(tangents)[:, ::-1] * [1, -1]
     return normals / (np.linalg.norm(normals, axis=1, keepdims=True) + 1e-12)
-
-
-def _costs(
-    contour: Contour, siblings: Sequence[Mesh], normals: Floats, offsets: Floats, log_odds: Floats
-) -> Floats:
-    between = (offsets[1:] + offsets[:-1]) / 2
-    places = contour.points[:, None] + between[:, None] * normals[:, None]
-    strips = np.clip(
-        interpolate(log_odds[contour.region], places, -SUREST_LOG_ODDS), -SUREST_LOG_ODDS, SUREST_LOG_ODDS
-    )
-    # Past the middle of a thin structure there is nothing left to give up: its sides would only cross.
-    own = fill(Mesh.polygon(contour.points), log_odds.shape[1:])
-    twice_as_far = 2 * places - contour.points[:, None]
-    is_past_middle = interpolate(own, twice_as_far, 0) == 0
-    is_thin = (between < 0) & is_past_middle & (interpolate(own, contour.points - normals, 0) > 0)[:, None]
-    strips[is_thin] = np.maximum(strips[is_thin], 0)
-    # Nor is anything gained past halfway to another of its contours, or a thin wall would be leapt.
-    for sibling in siblings:
-        inside = fill(sibling, log_odds.shape[1:])
-        is_within = interpolate(inside, contour.points, 0).mean() > 0.5
-        is_past = (interpolate(inside, twice_as_far, 0) > 0.5) != is_within
-        strips[is_past & (strips * between > 0)] = 0
-    costs = np.zeros((len(normals), len(offsets)))
-    np.cumsum(strips * -np.diff(offsets), axis=1, out=costs[:, 1:])
-    for pin in contour.pins:
-        distances = np.linalg.norm(contour.points - pin.position, axis=1)
-        costs *= np.minimum(distances / pin.reach_px, 1)[:, None] ** 4
-    for pin in contour.pins:
-        costs[np.linalg.norm(contour.points - pin.position, axis=1).argmin(), offsets != 0] = np.inf
-    return costs

@@ -7,19 +7,24 @@ import numpy as np
 from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import interpolate, resample
 from medmrf.runtime.arrays import Bools, Floats
+from medmrf.segmentation.costs import probability
+from medmrf.segmentation.masks import largest_pieces
 from medmrf.shapes.mesh import Mesh
 from medmrf.shapes.raster import fill
 
-# Contours of touching structures are fitted apart, and leave gaps up to this wide, in the model's pixels.
-WIDEST_CRACK_PX = 4.0
-
 
 def masks_of(
-    meshes: Mapping[str, Mesh], grid: Grid, are_exclusive: bool, regions: Floats | None, frame: Grid
+    meshes: Mapping[str, Mesh],
+    grid: Grid,
+    are_exclusive: bool,
+    regions: Floats | None,
+    frame: Grid,
+    crack_px: float = 4.0,
 ) -> dict[str, Bools]:
     """Fill each mesh. `regions` are the log-odds on `frame`.
 
-    Exclusive structures leave no cracks between them, and where they overlap the smaller keeps the pixels.
+    Exclusive structures leave no cracks up to `crack_px` of the frame wide, and where they overlap the
+    smaller keeps the pixels.
     """
     masks = {name: fill(mesh, grid.shape) for name, mesh in meshes.items()}
     pieces, rims = dict.fromkeys(meshes, 1), {}
@@ -27,7 +32,7 @@ def masks_of(
         if len(contours := _contours_of(mesh)) > 1:
             pieces[name], rims[name] = _pieces_and_rim(contours, masks[name])
     if are_exclusive and regions is not None and len(masks) > 1:
-        _close_cracks(masks, meshes, grid, regions, frame)
+        _close_cracks(masks, meshes, grid, regions, frame, crack_px)
     taken = np.zeros(grid.shape, bool)
     for rim in rims.values() if are_exclusive else ():
         rim &= ~taken
@@ -62,16 +67,21 @@ def _pieces_and_rim(contours: list[Floats], mask: Bools) -> tuple[int, Bools]:
 
 
 def _close_cracks(
-    masks: Mapping[str, Bools], meshes: Mapping[str, Mesh], grid: Grid, regions: Floats, frame: Grid
+    masks: Mapping[str, Bools],
+    meshes: Mapping[str, Mesh],
+    grid: Grid,
+    regions: Floats,
+    frame: Grid,
+    crack_px: float,
 ) -> None:
     """Give each pixel that lies between structures, and is probably in one, to the likeliest of them."""
     from scipy.spatial import KDTree
 
-    chance = resample(Image((1 / (1 + np.exp(-regions))).sum(axis=0), frame), grid, antialias=False).voxels
+    chance = resample(Image(probability(regions).sum(axis=0), frame), grid, antialias=False).voxels
     unclaimed = np.argwhere((chance > 0.5) & ~np.logical_or.reduce(list(masks.values())))
     places = frame.to_index(grid.to_world(unclaimed))
     trees = [KDTree(frame.to_index(grid.to_world(mesh.vertices))) for mesh in meshes.values()]
-    is_near = np.array([tree.query(places)[0] <= WIDEST_CRACK_PX for tree in trees])
+    is_near = np.array([tree.query(places)[0] <= crack_px for tree in trees])
     owners = np.where(is_near, [interpolate(log_odds, places) for log_odds in regions], -np.inf).argmax(
         axis=0
     )
@@ -81,12 +91,7 @@ def _close_cracks(
 
 def _drop_stray_pixels(whole: Bools, most_pieces: int) -> None:
     """A tip narrower than a pixel covers some pixel centres and misses those between."""
-    from scipy.ndimage import label
-
     rows, columns = np.flatnonzero(whole.any(axis=1)), np.flatnonzero(whole.any(axis=0))
     if len(rows):
         mask = whole[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-        pieces, count = label(mask)
-        if count > most_pieces:
-            largest = 1 + np.argsort(np.bincount(pieces.ravel())[1:])[-most_pieces:]
-            mask &= np.isin(pieces, largest)
+        mask &= largest_pieces(mask, most_pieces)

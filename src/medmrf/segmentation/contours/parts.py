@@ -9,13 +9,13 @@ import numpy as np
 from medmrf.mrf.pairwise import Springs
 from medmrf.runtime.arrays import Floats, Ints
 
-# A spring is never stiffer than rounding both of its ends to pixels allows, in pixels squared.
-LEAST_VARIANCE = 0.25
-# Few cases understate a variance, so each is blended with this many cases of the typical one.
-PRIOR_CASES = 3
-# Each link between curves closes a loop. More, with these unlearnt weights, make shapes too rigid.
-LANDMARKS_A_LINK = 8
-LANDMARKS_BETWEEN_LINKS = 3
+
+@dataclass(frozen=True)
+class SpringSettings:
+    least_variance_px2: float = 0.25  # no spring is stiffer than rounding its ends to pixels allows
+    prior_cases: float = 3  # of the typical variance are blended in, since few cases understate one
+    landmarks_a_link: int = 8  # each link closes a loop; more, with unlearnt weights, are too rigid
+    landmarks_between_links: int = 3
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,9 @@ class Parts:
         return Springs(self.edges, self.stiffness / (1 + 2 * slack * self.stiffness), self.rest)
 
 
-def learn_parts(curves: Sequence[Curve], shapes: Floats, graph: str = "loopy") -> Parts:
+def learn_parts(
+    curves: Sequence[Curve], shapes: Floats, graph: str = "loopy", settings: SpringSettings = SpringSettings()
+) -> Parts:
     """Fit Gaussian springs to aligned shapes (cases, landmarks, 2), in which NaN marks a missing point.
 
     The graph "loopy" closes the contours and links the curves; "chains" does neither.
@@ -65,17 +67,19 @@ def learn_parts(curves: Sequence[Curve], shapes: Floats, graph: str = "loopy") -
         if curve.is_closed and graph == "loopy":
             edges.append((span.start, span.stop - 1))
     if graph == "loopy":
-        edges += _steadiest_links(curves, shapes)
+        edges += _steadiest_links(curves, shapes, settings)
     ends = np.array(edges, int).reshape(-1, 2)
     offsets = shapes[:, ends[:, 1]] - shapes[:, ends[:, 0]]
     counts, rest = np.isfinite(offsets).sum(axis=0), np.nanmean(offsets, axis=0)
     squares = np.nansum((offsets - rest) ** 2, axis=0)
     typical = squares.sum() / max((counts - 1).sum(), 1)
-    variance = (squares + PRIOR_CASES * typical) / (counts - 1 + PRIOR_CASES) + LEAST_VARIANCE
-    return Parts(tuple(curves), ends, rest, 1 / (2 * variance))
+    variance = (squares + settings.prior_cases * typical) / (counts - 1 + settings.prior_cases)
+    return Parts(tuple(curves), ends, rest, 1 / (2 * (variance + settings.least_variance_px2)))
 
 
-def _steadiest_links(curves: Sequence[Curve], shapes: Floats) -> list[tuple[int, int]]:
+def _steadiest_links(
+    curves: Sequence[Curve], shapes: Floats, settings: SpringSettings
+) -> list[tuple[int, int]]:
     """Link landmarks of different curves whose offset varies least, spread out, until all are connected."""
     curve_of = np.repeat(np.arange(len(curves)), [curve.size for curve in curves])
     is_known, points = np.isfinite(shapes[..., 0]).astype(float), np.nan_to_num(shapes)
@@ -90,15 +94,14 @@ def _steadiest_links(curves: Sequence[Curve], shapes: Floats) -> list[tuple[int,
     order = np.argsort(unsteadiness[first, second], kind="stable")
 
     links: list[tuple[int, int]] = []
+    apart = settings.landmarks_between_links
     group, is_taken = np.arange(len(curves)), np.zeros((len(curve_of), len(curves)), bool)
     for i, j in zip(first[order].tolist(), second[order].tolist(), strict=True):
         a, b = curve_of[i], curve_of[j]
-        has_room = len(links) < len(curve_of) // LANDMARKS_A_LINK
+        has_room = len(links) < len(curve_of) // settings.landmarks_a_link
         if group[a] != group[b] or (has_room and not is_taken[i, b] and not is_taken[j, a]):
             links.append((i, j))
             group[group == group[b]] = group[a]
             for node, other in ((i, b), (j, a)):
-                is_taken[
-                    max(node - LANDMARKS_BETWEEN_LINKS, 0) : node + LANDMARKS_BETWEEN_LINKS + 1, other
-                ] = True
+                is_taken[max(node - apart, 0) : node + apart + 1, other] = True
     return links

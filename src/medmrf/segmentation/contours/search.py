@@ -1,6 +1,7 @@
 """The landmark search in one view: on a coarse grid, then in windows of pixels, then over all of them."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,24 +11,17 @@ from medmrf.mrf.energy import Energy
 from medmrf.mrf.pairwise import Springs
 from medmrf.mrf.solution import Solution
 from medmrf.runtime.arrays import Floats, Ints
-from medmrf.segmentation.appearance.protocol import Evidence
 from medmrf.segmentation.contours.parts import Parts
+from medmrf.segmentation.costs import LandmarkCosts
 from medmrf.solvers.message_passing.trws import TRWS
 from medmrf.solvers.run import Method
 from medmrf.solvers.solve import solve
-
-CLOSED_GAP = 5e-5
-DEFAULT_METHOD = TRWS(iterations=200, gap=CLOSED_GAP)
-COARSE_METHOD = TRWS(iterations=3, gap=0.01)  # it only places the windows
-POSE_SLACK = 0.06  # how wrong the coarse search takes the pose to be, as a share of a spring's length
-WINDOW_RADIUS_PX = 7
-MOST_WIDENINGS = 8
 
 Pinned: TypeAlias = Mapping[int, Floats]
 """Positions in the view that landmarks must take, by their number among all landmarks."""
 
 
-class Placing(NamedTuple):
+class Placement(NamedTuple):
     """`misfit` is the energy a landmark before any shift, and so compares between views."""
 
     positions: Floats
@@ -37,61 +31,83 @@ class Placing(NamedTuple):
     windows: LabelGrids
 
 
-def search_coarsely(parts: Parts, evidence: Evidence, pinned: Pinned) -> Placing:
-    """Search the whole view, with springs loosened by what rounding and a wrong pose add to their stretch."""
-    grids, costs = evidence.coarse_costs()
-    slack = grids.step[0] ** 2 / 6 + POSE_SLACK**2 * (parts.rest**2).sum(axis=1, keepdims=True)
-    return _minimise(costs.ravel(), grids, parts.springs(slack), pinned, COARSE_METHOD)
+@dataclass(frozen=True)
+class LandmarkSearch:
+    iterations: int = 200  # of TRW-S, which seldom needs them all
+    closed_gap: float = 5e-5  # relative to the energy
+    coarse_iterations: int = 3  # the coarse search only places the windows
+    coarse_gap: float = 0.01
+    pose_slack: float = 0.06  # how wrong it takes the pose to be, as a share of a spring's length
+    window_radius_px: int = 7  # about a coarse step
+    most_widenings: int = 8
+
+    def coarsely(self, parts: Parts, costs: LandmarkCosts, pinned: Pinned) -> Placement:
+        """Search the whole view, with springs loosened to allow for rounding and a wrong pose."""
+        grids, unary = costs.coarse_costs()
+        method = TRWS(self.coarse_iterations, self.coarse_gap)
+        slack = grids.step[0] ** 2 / 6 + self.pose_slack**2 * (parts.rest**2).sum(axis=1, keepdims=True)
+        return minimise(unary.ravel(), grids, parts.springs(slack), pinned, method)
+
+    def in_windows(
+        self,
+        parts: Parts,
+        costs: LandmarkCosts,
+        shape: tuple[int, ...],
+        centres: Floats,
+        pinned: Pinned,
+        method: Method | None = None,
+    ) -> Placement:
+        """Search the pixels around `centres`, and widen each window whose edge the optimum touches."""
+        last, radius = np.array(shape) - 1, self.window_radius_px
+        centres = np.clip(np.rint(centres), 0, last)
+        low, high = np.maximum(centres - radius, 0), np.minimum(centres + radius, last)
+        is_free = ~np.isin(np.arange(len(centres)), list(pinned))[:, None]
+        for _ in range(self.most_widenings):
+            windows = LabelGrids(low, high - low + 1)
+            placement = self._solve(parts, costs, windows, pinned, method)
+            found = placement.positions
+            if not (is_free & (((found == low) & (low > 0)) | ((found == high) & (high < last)))).any():
+                break
+            # Neighbours move together, so windows that are nearly touched grow too.
+            wanted = np.clip(np.rint(found), 0, last)
+            low = np.maximum(np.minimum(low, wanted - radius), 0)
+            high = np.minimum(np.maximum(high, wanted + radius), last)
+        return placement
+
+    def everywhere(
+        self,
+        parts: Parts,
+        costs: LandmarkCosts,
+        shape: tuple[int, ...],
+        known: Floats,
+        pinned: Pinned,
+        method: Method | None = None,
+    ) -> Placement:
+        """Search every pixel, from a known answer. TRW-S drops only positions that provably cannot win."""
+        return self._solve(parts, costs, LabelGrids(np.zeros_like(known), shape), pinned, method, known)
+
+    def _solve(
+        self,
+        parts: Parts,
+        costs: LandmarkCosts,
+        windows: LabelGrids,
+        pinned: Pinned,
+        method: Method | None,
+        start: Floats | None = None,
+    ) -> Placement:
+        method = method or TRWS(self.iterations, self.closed_gap)
+        return minimise(costs.landmark_costs(windows), windows, parts.springs(), pinned, method, start)
 
 
-def search_windows(
-    parts: Parts,
-    evidence: Evidence,
-    shape: tuple[int, ...],
-    centres: Floats,
-    pinned: Pinned,
-    method: Method = DEFAULT_METHOD,
-) -> Placing:
-    """Search the pixels around `centres`, and widen each window whose edge the optimum touches."""
-    last = np.array(shape) - 1
-    centres = np.clip(np.rint(centres), 0, last)
-    low, high = np.maximum(centres - WINDOW_RADIUS_PX, 0), np.minimum(centres + WINDOW_RADIUS_PX, last)
-    is_free = ~np.isin(np.arange(len(centres)), list(pinned))[:, None]
-    for _ in range(MOST_WIDENINGS):
-        windows = LabelGrids(low, high - low + 1)
-        placing = _minimise(evidence.landmark_costs(windows), windows, parts.springs(), pinned, method)
-        found = placing.positions
-        if not (is_free & (((found == low) & (low > 0)) | ((found == high) & (high < last)))).any():
-            break
-        # Neighbours move together, so windows that are nearly touched grow too.
-        wanted = np.clip(np.rint(found), 0, last)
-        low = np.maximum(np.minimum(low, wanted - WINDOW_RADIUS_PX), 0)
-        high = np.minimum(np.maximum(high, wanted + WINDOW_RADIUS_PX), last)
-    return placing
-
-
-def search_everywhere(
-    parts: Parts,
-    evidence: Evidence,
-    shape: tuple[int, ...],
-    known: Floats,
-    pinned: Pinned,
-    method: Method = DEFAULT_METHOD,
-) -> Placing:
-    """Search every pixel, from a known answer. TRW-S drops only positions whose bound exceeds its energy."""
-    everywhere = LabelGrids(np.zeros_like(known), shape)
-    return _minimise(evidence.landmark_costs(everywhere), everywhere, parts.springs(), pinned, method, known)
-
-
-def between_pixels(parts: Parts, evidence: Evidence, positions: Floats, pinned: Pinned) -> Floats:
+def between_pixels(parts: Parts, costs: LandmarkCosts, positions: Floats, pinned: Pinned) -> Floats:
     """Minimise the springs plus a parabola through each landmark's costs, within half a pixel."""
     count = len(positions)
-    costs = evidence.landmark_costs(LabelGrids(np.rint(positions) - 1, 3)).reshape(count, 3, 3)
+    around = costs.landmark_costs(LabelGrids(np.rint(positions) - 1, 3)).reshape(count, 3, 3)
     incidence = np.zeros((len(parts.edges), count))
     np.put_along_axis(incidence, parts.edges, [-1, 1], axis=1)
     is_free = ~np.isin(np.arange(count), list(pinned))
     refined = positions.copy()
-    for axis, (before, here, after) in enumerate((costs[:, :, 1].T, costs[:, 1].T)):
+    for axis, (before, here, after) in enumerate((around[:, :, 1].T, around[:, 1].T)):
         pulls = 2 * incidence.T * parts.stiffness[:, axis]
         curvature = pulls @ incidence + np.diag(np.maximum(before - 2 * here + after, 1e-3))
         slope = (after - before) / 2 + pulls @ (incidence @ positions[:, axis] - parts.rest[:, axis])
@@ -100,14 +116,27 @@ def between_pixels(parts: Parts, evidence: Evidence, positions: Floats, pinned: 
     return refined
 
 
-def _minimise(
+def chance_near(costs: LandmarkCosts, positions: Floats, tolerance_px: float) -> Floats:
+    """Return the chance, by appearance alone, that each landmark is within the tolerance of its position."""
+    grids, unary = costs.coarse_costs()
+    odds = np.exp(np.maximum(unary.min(axis=1, keepdims=True) - unary, -30)).reshape(-1, *grids.shape[0])
+    nearness = []
+    for axis in range(2):
+        centres = grids.origin[0, axis] + grids.step[0, axis] * np.arange(grids.shape[0, axis])
+        beyond = np.abs(centres - positions[:, axis, None]) - tolerance_px
+        nearness.append(np.clip(0.5 - beyond / grids.step[0, axis], 0, 1).astype(np.float32))
+    near = nearness[0][:, None] @ odds @ nearness[1][..., None]
+    return np.minimum(near.ravel() / odds.sum(axis=(1, 2)), 1).astype(float)
+
+
+def minimise(
     costs: Floats,
     windows: LabelGrids,
     springs: Springs,
     pinned: Pinned,
     method: Method,
     start: Floats | None = None,
-) -> Placing:
+) -> Placement:
     if pinned:
         costs, windows = _with_pins(costs, windows, pinned)
     counts = windows.label_counts
@@ -116,7 +145,7 @@ def _minimise(
     labels: Ints | None = None if start is None else windows.nearest_labels(start)
     solution = solve(energy, method, start=labels)
     misfit = (solution.energy + float(least.sum())) / len(counts)
-    return Placing(windows.positions_of(solution.labels), misfit, solution, energy, windows)
+    return Placement(windows.positions_of(solution.labels), misfit, solution, energy, windows)
 
 
 def _with_pins(costs: Floats, windows: LabelGrids, pinned: Pinned) -> tuple[Floats, LabelGrids]:

@@ -34,24 +34,24 @@ Shape = dict[Part, Array]
 # Every third traced point is matched, so a match is finer than the spacing of the matched points.
 STRIDE = 3
 MATCHED_POINTS = TRACE_POINTS // STRIDE
-# Rounds of matching. The first do not slide, because their mean is still one case's own shape.
-RIGID_ROUNDS, SLIDING_ROUNDS = 2, 2
 TURNS = np.exp(2j * np.pi * np.arange(72) / 72)
-# A half turn must divide the misfit by e^(2 × this), so a shape with no clear front stays nearly upright.
-UPRIGHT_PREFERENCE = 0.4
-# A misfit below this share of the shape's variance is noise, and decides no turn.
-MISFIT_FLOOR = 0.004
-# A shape with no front that fits this well unturned is an oval: its landmarks keep their bearings.
-ROUND_MISFIT = 0.15
-# A point slides by up to a twelfth of its contour.
-SLIDE_POINTS = TRACE_POINTS // 12
-# The units of a match's cost: a share of the contour's radius, radians, and traced points of stretch.
-POSITION_UNIT, DIRECTION_UNIT, STRETCH_UNIT = 0.1, 0.5, 1.0
-# Landmarks are dropped until their polygon is this share of the whole shape's radius off, on average.
-POLYGON_TOLERANCE = 0.003
-FEWEST_LANDMARKS, MOST_LANDMARKS = 20, 50
-# Straight stretches count as bent by this many radians, so that they keep some landmarks too.
-LEAST_BEND = 0.25
+
+
+@dataclass(frozen=True)
+class Matching:
+    rigid_rounds: int = 2  # these do not slide, because their mean is still one case's own shape
+    sliding_rounds: int = 2
+    upright_preference: float = 0.4  # a half turn must divide the misfit by e^(2 × this)
+    misfit_floor: float = 0.004  # less, as a share of the shape's variance, is noise and decides no turn
+    round_misfit: float = 0.15  # a shape with no front that fits so well unturned keeps its bearings
+    slide_points: int = TRACE_POINTS // 12  # the farthest that a point slides
+    position_unit: float = 0.1  # of a match's cost, as a share of the contour's radius
+    direction_unit: float = 0.5  # in radians
+    stretch_unit: float = 1.0  # in traced points
+    polygon_tolerance: float = 0.003  # the landmarks' polygon is this share of the radius off, on average
+    fewest_landmarks: int = 20
+    most_landmarks: int = 50
+    least_bend: float = 0.25  # in radians, so that straight stretches keep some landmarks too
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,22 +67,24 @@ class Contours:
     landmarks: tuple[Mapping[str, Floats], ...]
 
 
-def corresponding_contours(cases: Sequence[Case], progress: Progress = unwatched) -> Contours:
+def corresponding_contours(
+    cases: Sequence[Case], progress: Progress = unwatched, settings: Matching = Matching()
+) -> Contours:
     """Place the same landmarks on the masks of each case."""
     traced = traced_parts(cases)
     if not any(traced):
         raise InputError("no case has a mask with anything in it")
     mean = _first_mean(cases, traced)
-    rounds = RIGID_ROUNDS + SLIDING_ROUNDS
+    rounds = settings.rigid_rounds + settings.sliding_rounds
     for done in range(rounds):
         matched = []
         for shape in traced:
-            matched.append(_matched(shape, mean, slide=done >= RIGID_ROUNDS) if shape else {})
+            matched.append(_matched(shape, mean, done >= settings.rigid_rounds, settings) if shape else {})
             progress("Matching contours", done * len(cases) + len(matched), rounds * len(cases))
         aligned = _aligned([shape for shape in matched if shape], list(mean))
         mean = {part: contours.mean(axis=0) for part, contours in aligned.items()}
-    tolerance = POLYGON_TOLERANCE * np.concatenate(list(mean.values())).std()
-    chosen = {part: _telling_points(contours, tolerance) for part, contours in aligned.items()}
+    tolerance = settings.polygon_tolerance * np.concatenate(list(mean.values())).std()
+    chosen = {part: _telling_points(contours, tolerance, settings) for part, contours in aligned.items()}
     names = dict.fromkeys(name for case in cases for name in case.masks)
     parts = {name: own for name in names if (own := sorted(part for part in mean if part.structure == name))}
     landmarks = tuple(
@@ -119,18 +121,18 @@ def _first_mean(cases: Sequence[Case], traced: list[Shape]) -> Shape:
     return mean
 
 
-def _matched(shape: Shape, mean: Shape, slide: bool) -> Shape:
+def _matched(shape: Shape, mean: Shape, slide: bool, settings: Matching) -> Shape:
     """Return the points of a case's contours that correspond to the mean's."""
     contours, models = np.array(list(shape.values())), np.array([mean[part] for part in shape])
-    starts = _best_starts(contours, models)
+    starts = _best_starts(contours, models, settings)
     matched = {}
     for part, contour, model, start in zip(shape, contours, models, starts, strict=True):
         places = start + STRIDE * np.arange(MATCHED_POINTS, dtype=float)
-        matched[part] = points_at(contour, _slid(contour, model, places) if slide else places)
+        matched[part] = points_at(contour, _slid(contour, model, places, settings) if slide else places)
     return matched
 
 
-def _best_starts(contours: Array, models: Array) -> Ints:
+def _best_starts(contours: Array, models: Array, settings: Matching) -> Ints:
     """Return where each contour starts, under the one rotation that best lays all on their models."""
     contours, models = contours - contours.mean(), models - models.mean()
     spread_models = np.zeros_like(contours)
@@ -138,24 +140,26 @@ def _best_starts(contours: Array, models: Array) -> Ints:
     overlaps = np.fft.ifft(np.fft.fft(contours) * np.fft.fft(spread_models).conj())
     agreement = (TURNS.conj()[:, None, None] * overlaps).real / (models.size * models.std() * contours.std())
     misfit = 1 - np.maximum(agreement.max(axis=2).sum(axis=1), 0) ** 2
-    costs = np.log(np.maximum(misfit, 0) + MISFIT_FLOOR)
-    turn = (costs + UPRIGHT_PREFERENCE * (1 - TURNS.real)).argmin()
-    has_no_front = costs[turn - len(TURNS) // 2] < costs[turn] + 2 * UPRIGHT_PREFERENCE
-    return agreement[0 if has_no_front and misfit[0] < ROUND_MISFIT else turn].argmax(axis=1)
+    costs = np.log(np.maximum(misfit, 0) + settings.misfit_floor)
+    turn = (costs + settings.upright_preference * (1 - TURNS.real)).argmin()
+    has_no_front = costs[turn - len(TURNS) // 2] < costs[turn] + 2 * settings.upright_preference
+    return agreement[0 if has_no_front and misfit[0] < settings.round_misfit else turn].argmax(axis=1)
 
 
-def _slid(contour: Array, model: Array, places: Floats) -> Floats:
+def _slid(contour: Array, model: Array, places: Floats, settings: Matching) -> Floats:
     """Slide places along a contour until their positions and directions are most like the model's."""
     from scipy.ndimage import gaussian_filter1d
 
     basis = np.column_stack([model, model.conj(), np.ones(len(model))])
     expected = basis @ np.linalg.lstsq(basis, points_at(contour, places))[0]
-    slides = np.arange(-SLIDE_POINTS, SLIDE_POINTS + 1)
+    slides = np.arange(-settings.slide_points, settings.slide_points + 1)
     candidates = (places.astype(int)[:, None] + slides) % len(contour)
-    distance = np.abs(contour[candidates] - expected[:, None]) / (POSITION_UNIT * contour.std())
+    distance = np.abs(contour[candidates] - expected[:, None]) / (settings.position_unit * contour.std())
     turn = np.angle(_directions(contour, STRIDE)[candidates] * _directions(expected, 1).conj()[:, None])
-    ring = TruncatedQuadratic(Mesh.polygon(as_real(model)).cells, STRETCH_UNIT**-2)
-    labels = solve(Energy(distance**2 + (turn / DIRECTION_UNIT) ** 2, ring), TRWS(3, gap=1e-4)).labels
+    ring = TruncatedQuadratic(Mesh.polygon(as_real(model)).cells, settings.stretch_unit**-2)
+    labels = solve(
+        Energy(distance**2 + (turn / settings.direction_unit) ** 2, ring), TRWS(3, gap=1e-4)
+    ).labels
     return np.sort(places + gaussian_filter1d(slides[labels].astype(float), 1, mode="wrap"))
 
 
@@ -173,15 +177,17 @@ def _aligned(shapes: list[Shape], parts: list[Part]) -> Shape:
     return {part: aligned[[part in shape for shape in shapes], place] for place, part in enumerate(parts)}
 
 
-def _telling_points(contours: Array, tolerance: float) -> Ints:
+def _telling_points(contours: Array, tolerance: float, settings: Matching) -> Ints:
     """Drop the point that the contours of all cases miss least, again and again (after Visvalingam)."""
     kept = np.arange(contours.shape[1])
-    while len(kept) > FEWEST_LANDMARKS:
+    while len(kept) > settings.fewest_landmarks:
         points = contours[:, kept]
         before, after = points - np.roll(points, 1, axis=1), np.roll(points, -1, axis=1) - points
         corner = before.conj() * after
-        fewer = np.delete(kept, (np.abs(corner.imag) + LEAST_BEND * np.abs(corner)).mean(axis=0).argmin())
-        if len(kept) <= MOST_LANDMARKS and _polygon_error(contours, fewer) > tolerance:
+        fewer = np.delete(
+            kept, (np.abs(corner.imag) + settings.least_bend * np.abs(corner)).mean(axis=0).argmin()
+        )
+        if len(kept) <= settings.most_landmarks and _polygon_error(contours, fewer) > tolerance:
             break
         kept = fewer
     return kept

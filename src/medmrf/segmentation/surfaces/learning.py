@@ -1,18 +1,59 @@
 """Learning the 3D shape model from masks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from medmrf.imaging.case import Case
+from medmrf.imaging.image import Grid, Image
+from medmrf.runtime.arrays import Floats
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
-from medmrf.segmentation.correspondence.meshes import Surfaces, corresponding_surfaces
-from medmrf.segmentation.correspondence.seed import labelled, usual_piece_counts
-from medmrf.segmentation.surfaces.model import SurfaceModel
-from medmrf.segmentation.surfaces.prior import DistancePrior
+from medmrf.segmentation.model import outline_of
+from medmrf.segmentation.outline import Outline
+from medmrf.segmentation.quality.assessment import Quality
+from medmrf.segmentation.stages import Prediction, Query
+from medmrf.segmentation.surfaces.correspondence import Surfaces, corresponding_surfaces
+from medmrf.segmentation.surfaces.fitting.distances import DistancePrior
+from medmrf.segmentation.surfaces.prior import SurfacePrior
 from medmrf.segmentation.surfaces.regions import RegionStatistics
+from medmrf.segmentation.surfaces.seed import labelled, usual_piece_counts
 from medmrf.segmentation.surfaces.slices import straightened_case
+
+
+@dataclass(frozen=True, eq=False)
+class SurfaceModel:
+    """The 3D prior by itself, for log-odds from any classifier."""
+
+    prior: SurfacePrior
+    quality: Quality
+    label_values: dict[str, int]
+
+    @property
+    def structures(self) -> tuple[str, ...]:
+        return self.prior.template.structures
+
+    def fit(
+        self,
+        image: Image,
+        log_odds: Floats,
+        log_odds_grid: Grid,
+        *,
+        data_term: str = "network",
+        pins: Mapping[tuple[str, int], Floats] | None = None,
+    ) -> Outline:
+        """Outline the structures, given each one's log-odds (structures, *log_odds_grid.shape)."""
+        regions = {
+            name: Image(one, log_odds_grid) for name, one in zip(self.structures, log_odds, strict=True)
+        }
+        prior, prediction = (
+            replace(self.prior, data_term=data_term),
+            Prediction(image, regions, log_odds_grid),
+        )
+        return outline_of(
+            image, [prior.infer(prediction, Query(pins or {}))], self.quality, self.label_values
+        )
 
 
 def learn_surface_model(cases: Sequence[Case], progress: Progress = unwatched) -> SurfaceModel:
@@ -34,20 +75,23 @@ def learn_surface_model(cases: Sequence[Case], progress: Progress = unwatched) -
 
 def model_of(cases: Sequence[Case], surfaces: Surfaces, piece_counts: tuple[int, ...]) -> SurfaceModel:
     template = surfaces.template
-    volumes = [
-        [case.masks[name].sum() * case.image.grid.voxel_size for case in cases if name in labelled(case)]
-        for name in template.structures
-    ]
-    return SurfaceModel(
+    ranges = {}
+    for name in template.structures:
+        volumes = [
+            case.masks[name].sum() * case.image.grid.voxel_size for case in cases if name in labelled(case)
+        ]
+        ranges[name] = float(min(volumes)), float(max(volumes))
+    prior = SurfacePrior(
         template,
         DistancePrior.learnt(template.vertices[template.controls], surfaces.shapes[:, template.controls]),
         RegionStatistics.learnt(template, cases, surfaces.shapes),
         surfaces.rotations,
-        volume_ranges=np.array([(min(own), max(own)) for own in volumes]),
-        piece_counts=piece_counts,
+        np.array([least for least, _ in ranges.values()]),
+        piece_counts,
         are_exclusive=not any(map(_masks_overlap, cases)),
-        label_values={name: int(value) for case in cases for name, value in case.label_values.items()},
     )
+    label_values = {name: int(value) for case in cases for name, value in case.label_values.items()}
+    return SurfaceModel(prior, Quality(volume_ranges_mm3=ranges, least_overlap=0.7), label_values)
 
 
 def _masks_overlap(case: Case) -> bool:

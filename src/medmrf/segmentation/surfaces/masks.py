@@ -12,18 +12,12 @@ from medmrf.imaging.filters import smooth
 from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import resample
 from medmrf.runtime.arrays import Bools, Floats
-from medmrf.segmentation.surfaces.evidence import SUREST_LOG_ODDS, LogOdds, probability, thick_axes, window
-from medmrf.segmentation.surfaces.pins import Pins
-from medmrf.segmentation.surfaces.slices import GAP_SHARE
-from medmrf.segmentation.surfaces.template import Template
+from medmrf.segmentation.costs import probability
+from medmrf.segmentation.preprocessing import subgrid, thick_axes
+from medmrf.segmentation.surfaces.fitting.data_terms import LogOdds
+from medmrf.segmentation.surfaces.fitting.pins import Pins
+from medmrf.segmentation.surfaces.fitting.template import Template
 from medmrf.shapes.raster import fill
-
-# The band reaches 2.5 of these deviations, in edge lengths, to each side of a surface.
-BAND_SIGMA = 1.5
-# Beyond the band, the blurred surface is within this much of 0 or 1.
-BAND_EDGE = 0.005
-# In the band, being inside the surface is worth these log-odds, faded over so many edge lengths.
-SURFACE_LOG_ODDS, FADE_SIGMA = 1.5, 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,35 +30,57 @@ class Voxels:
     log_odds: Floats
 
 
-def voxels_around(template: Template, vertices: Floats, log_odds: LogOdds, grid: Grid) -> Voxels:
-    indices = grid.to_index(vertices)
-    margin = 3 * BAND_SIGMA * template.edge_lengths.max() / grid.spacing + 1
-    first = np.clip(np.ceil(indices.min(axis=0) - margin), 0, np.subtract(grid.shape, 1)).astype(int)
-    last = np.clip(np.ceil(indices.max(axis=0) + margin), first + 1, grid.shape).astype(int)
-    part = window(grid, first, last)
-    enclosed = np.array([fill(mesh, part.shape) for mesh in template.meshes(indices - first).values()])
-    seen = np.array(
-        [resample(Image(one, log_odds.grid), part, antialias=False).voxels for one in log_odds.values]
-    )
-    return Voxels(tuple(map(slice, first, last)), part, enclosed, seen)
+@dataclass(frozen=True)
+class Band:
+    """Lengths are in edges of the surface."""
 
+    sigma: float = 1.5  # the band reaches 2.5 of these deviations to each side,
+    edge: float = 0.005  # where the blurred surface is within this much of 0 or 1
+    surface_log_odds: float = 1.5  # what being inside the surface is worth in the band,
+    fade_sigma: float = 0.3  # faded over this length
+    sure_log_odds: float = 6.0  # and where the log-odds are not heeded: as sure as they could have been
+    gap_share: float = 0.25  # in a thick slice that confirms less of the surface, the surface decides
 
-def posterior(template: Template, voxels: Voxels, pins: Pins, heeds_log_odds: bool) -> Floats:
-    """Return the probability of each structure at each voxel."""
-    trust: Floats = np.array(heeds_log_odds, np.float32)
-    if len(pins.points):
-        points = voxels.grid.to_world(np.moveaxis(np.indices(voxels.grid.shape), 0, -1))
-        trust = trust * pins.trust(template, points)
-    shares = []
-    for enclosed, log_odds, start in zip(voxels.enclosed, voxels.log_odds, template.starts, strict=False):
-        edge = template.edge_lengths[start] / voxels.grid.spacing
-        own_trust = trust * ~_gaps(enclosed, log_odds, voxels.grid)
-        # Where the log-odds are not heeded, the surface is as sure as they could have been.
-        weight = SUREST_LOG_ODDS + own_trust * (SURFACE_LOG_ODDS - SUREST_LOG_ODDS)
-        share = probability(own_trust * log_odds + weight * (2 * smooth(enclosed, FADE_SIGMA * edge) - 1))
-        band = smooth(enclosed, BAND_SIGMA * edge)
-        shares.append(np.where(band > 1 - BAND_EDGE, 1, share * (band > BAND_EDGE)))
-    return np.array(shares, np.float32)
+    def voxels_around(self, template: Template, vertices: Floats, log_odds: LogOdds, grid: Grid) -> Voxels:
+        indices = grid.to_index(vertices)
+        margin = 3 * self.sigma * template.edge_lengths.max() / grid.spacing + 1
+        first = np.clip(np.ceil(indices.min(axis=0) - margin), 0, np.subtract(grid.shape, 1)).astype(int)
+        last = np.clip(np.ceil(indices.max(axis=0) + margin), first + 1, grid.shape).astype(int)
+        part = subgrid(grid, first, last)
+        enclosed = np.array([fill(mesh, part.shape) for mesh in template.meshes(indices - first).values()])
+        seen = np.array(
+            [resample(Image(one, log_odds.grid), part, antialias=False).voxels for one in log_odds.values]
+        )
+        return Voxels(tuple(map(slice, first, last)), part, enclosed, seen)
+
+    def posterior(self, template: Template, voxels: Voxels, pins: Pins, heeds_log_odds: bool) -> Floats:
+        """Return the probability of each structure at each voxel."""
+        trust: Floats = np.array(heeds_log_odds, np.float32)
+        if len(pins.points):
+            points = voxels.grid.to_world(np.moveaxis(np.indices(voxels.grid.shape), 0, -1))
+            trust = trust * pins.trust(points)
+        shares = []
+        for enclosed, log_odds, start in zip(voxels.enclosed, voxels.log_odds, template.starts, strict=False):
+            edge = template.edge_lengths[start] / voxels.grid.spacing
+            own_trust = trust * ~self._gaps(enclosed, log_odds, voxels.grid)
+            weight = self.sure_log_odds + own_trust * (self.surface_log_odds - self.sure_log_odds)
+            share = probability(
+                own_trust * log_odds + weight * (2 * smooth(enclosed, self.fade_sigma * edge) - 1)
+            )
+            band = smooth(enclosed, self.sigma * edge)
+            shares.append(np.where(band > 1 - self.edge, 1, share * (band > self.edge)))
+        return np.array(shares, np.float32)
+
+    def _gaps(self, enclosed: Bools, log_odds: Floats, grid: Grid) -> Bools:
+        """Mark the thick slices where the evidence fails, between others where it holds."""
+        gaps = np.zeros((1, 1, 1), bool)
+        for axis in np.flatnonzero(thick_axes(grid)):
+            others = tuple({0, 1, 2} - {axis})
+            confirmed = (enclosed & (log_odds > 0)).sum(axis=others, keepdims=True)
+            holds = confirmed > self.gap_share * enclosed.sum(axis=others, keepdims=True)
+            so_far = holds.cumsum(axis=axis)
+            gaps = gaps | (~holds & (so_far > 0) & (so_far < holds.sum()))
+        return gaps
 
 
 def decided(shares: Floats, are_exclusive: bool) -> Bools:
@@ -72,15 +88,3 @@ def decided(shares: Floats, are_exclusive: bool) -> Bools:
     if not are_exclusive:
         return shares > 0.5
     return (shares.argmax(axis=0) == np.arange(len(shares))[:, None, None, None]) & (shares.sum(axis=0) > 0.5)
-
-
-def _gaps(enclosed: Bools, log_odds: Floats, grid: Grid) -> Bools:
-    """Mark the thick slices where the evidence fails, between others where it holds."""
-    gaps = np.zeros((1, 1, 1), bool)
-    for axis in np.flatnonzero(thick_axes(grid)):
-        others = tuple({0, 1, 2} - {axis})
-        confirmed = (enclosed & (log_odds > 0)).sum(axis=others, keepdims=True)
-        holds = confirmed > GAP_SHARE * enclosed.sum(axis=others, keepdims=True)
-        so_far = holds.cumsum(axis=axis)
-        gaps = gaps | (~holds & (so_far > 0) & (so_far < holds.sum()))
-    return gaps

@@ -1,78 +1,136 @@
-"""The shape prior of Besbes, Komodakis, Langs and Paragios (CVPR 2009).
-
-An edge between control points p and q costs -log Pr(d_pq), where d_pq is their distance divided by
-the shape's mean distance. The prior therefore ignores position, rotation and scale.
-"""
+"""The 3D prior: a template of closed surfaces, fitted to one volume."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar
 
 import numpy as np
 
-from medmrf.runtime.arrays import Floats, Ints
-from medmrf.segmentation.surfaces.graphs import Graph, choose_edges
-
-# Before any case is seen, a distance is taken to vary by this share of itself plus this share of the mean.
-GUESSED_SHARE, GUESSED_FLOOR = 0.1, 0.03
-# That guess counts for as much as this many cases.
-GUESSED_CASES = 2.0
-# Student's t with so few degrees of freedom lets a diseased organ break a few edges.
-DEGREES_OF_FREEDOM = 4.0
+from medmrf.imaging.image import Grid, Image, apply_affine
+from medmrf.runtime.arrays import Floats
+from medmrf.runtime.errors import InputError
+from medmrf.segmentation.costs import probability
+from medmrf.segmentation.masks import expected_dice
+from medmrf.segmentation.outline import Stage
+from medmrf.segmentation.stages import Fit, Prediction, Query, StructureFit
+from medmrf.segmentation.surfaces.fitting.controls import ControlSearch
+from medmrf.segmentation.surfaces.fitting.data_terms import DataTerm, LogOdds, LogOddsSettings
+from medmrf.segmentation.surfaces.fitting.distances import DistancePrior
+from medmrf.segmentation.surfaces.fitting.pins import Pins
+from medmrf.segmentation.surfaces.fitting.pose import InitialAlignment
+from medmrf.segmentation.surfaces.fitting.refinement import Refinement
+from medmrf.segmentation.surfaces.fitting.template import Template
+from medmrf.segmentation.surfaces.masks import Band, decided
+from medmrf.segmentation.surfaces.regions import RegionStatistics
+from medmrf.segmentation.surfaces.slices import SliceSettings, SliceShifts, patched
+from medmrf.segmentation.surfaces.topology import Topology
+from medmrf.solvers.run import Method
 
 
 @dataclass(frozen=True, eq=False)
-class DistancePrior:
-    """The mean and deviation of each edge's normalised distance, and each control point's cluster."""
+class SurfacePrior:
+    """What is known of the structures' shapes.
 
-    edges: Ints
-    means: Floats
-    deviations: Floats
-    clusters: Ints
+    `rotations` are the template's in the training cases. Structures `are_exclusive` when no training masks
+    overlapped. With the `data_term` "regions", the log-odds give only the starting pose and the confidence.
+    """
 
-    @classmethod
-    def learnt(cls, mean: Floats, shapes: Floats, graph: Graph = "sparse") -> Self:
-        """Learn from control points (cases, K, 3), NaN where unknown, and from their mean shape (K, 3)."""
-        usual = _distances(mean)
-        usual /= usual.mean()
-        distances = np.array([_distances(shape) for shape in shapes])
-        known = np.isfinite(distances)
-        distances = np.where(known, distances, 0)
-        # Dividing by the usual sum over the same pairs keeps the scale where a structure is missing.
-        distances *= ((known * usual).sum(axis=(1, 2)) / distances.sum(axis=(1, 2)))[:, None, None]
-        counts = known.sum(axis=0)
-        means = np.where(counts > 0, distances.sum(axis=0) / np.maximum(counts, 1), usual)
-        scatter = (known * (distances - means) ** 2).sum(axis=0)
-        guess = GUESSED_CASES * (GUESSED_SHARE * means + GUESSED_FLOOR) ** 2
-        deviations = np.sqrt((scatter + guess) / (np.maximum(counts - 1, 0) + GUESSED_CASES))
-        edges, clusters = choose_edges(deviations, graph)
-        return cls(edges, means[*edges.T], deviations[*edges.T], clusters)
+    stored_as: ClassVar[str] = "surfaces"
+    landmark_unaries: ClassVar[int] = 0
 
-    def tables(self, points: Floats, moves: Floats) -> Floats:
-        """Return each edge's cost (E, L, L) when each of its ends makes one of L moves.
+    template: Template
+    distances: DistancePrior
+    region_statistics: RegionStatistics
+    rotations: Floats
+    least_volumes_mm3: Floats
+    piece_counts: tuple[int, ...]
+    are_exclusive: bool
+    data_term: str = "network"
+    log_odds: LogOddsSettings = LogOddsSettings()
+    slices: SliceSettings = SliceSettings()
+    alignment: InitialAlignment = InitialAlignment()
+    controls: ControlSearch = ControlSearch()
+    refinement: Refinement = Refinement()
+    band: Band = Band()
+    topology: Topology = Topology()
+    pin_reach: float = 0.4  # in radii of the organ: a little more than a control point's cell
+    absent_share: float = 0.1  # of its least volume: a structure of which less is seen is absent
+    faint_log_odds: float = -4.0  # count as none, or a wide background would outweigh a small structure
 
-        The normalising scale is not pairwise, so it is frozen at that of `points`.
-        """
-        scale = _distances(points).mean()
-        spans = ((points[self.edges[:, 1]] - points[self.edges[:, 0]]) / scale).astype(np.float32)
-        changes = ((moves - moves[:, None]).reshape(-1, 3) / scale).astype(np.float32)
-        squares = (spans**2).sum(axis=1)[:, None] + 2 * spans @ changes.T + (changes**2).sum(axis=1)
-        means, deviations = (
-            self.means.astype(np.float32)[:, None],
-            self.deviations.astype(np.float32)[:, None],
+    @property
+    def landmark_counts(self) -> dict[str, int]:
+        counts = np.bincount(self.template.owners[self.template.controls])
+        return dict(zip(self.template.structures, counts.tolist(), strict=True))
+
+    def infer(self, prediction: Prediction, query: Query) -> Fit:
+        if query.exact:
+            raise InputError(
+                "an exact search is for 2D models; in a volume the bound covers each step's moves"
+            )
+        template, image, names = self.template, prediction.image, self.template.structures
+        owners, seen_on = template.owners[template.controls], prediction.log_odds[names[0]].grid
+        log_odds = np.array([prediction.log_odds[name].voxels for name in names])
+        pins = Pins(
+            np.array([np.flatnonzero(owners == names.index(name))[index] for name, index in query.pins], int),
+            image.grid.to_world(np.reshape(list(query.pins.values()), (-1, 3))),
+            self.pin_reach * template.radius,
         )
-        scores = (np.sqrt(np.maximum(squares, 0)) - means) / deviations
-        costs = (DEGREES_OF_FREEDOM + 1) / 2 * np.log(1 + scores**2 / DEGREES_OF_FREEDOM)
-        return costs.reshape(-1, len(moves), len(moves))
+        vertices, confidences, strains, stages = self._surfaces(image, log_odds, seen_on, pins, query.method)
 
-    def strains(self, points: Floats) -> Floats:
-        """Return the mean cost of each control point's edges. Ordinary shapes have about 0.5."""
-        costs, ends = self.tables(points, np.zeros((1, 3))).ravel(), self.edges.ravel()
-        return np.bincount(ends, np.repeat(costs, 2), len(points)) / np.bincount(
-            ends, None, len(points)
-        ).clip(1)
+        rimmed = LogOdds.rimmed(log_odds, seen_on, self.log_odds)
+        voxels = self.band.voxels_around(template, vertices, rimmed, image.grid)
+        seen = (voxels.enclosed & (voxels.log_odds > 0)).sum(axis=(1, 2, 3)) * image.grid.voxel_size
+        is_absent = seen < self.absent_share * self.least_volumes_mm3
+        is_absent[owners[pins.controls]] = False
+        shares = self.band.posterior(template, voxels, pins, heeds_log_odds=self.data_term == "network")
+        shares[is_absent] = 0
+        masks = decided(shares, self.are_exclusive)
+        masks = self.topology.mended(masks, template, vertices, voxels, self.piece_counts, self.are_exclusive)
 
+        indices, chances = image.grid.to_index(vertices), probability(voxels.log_odds)
+        chances[voxels.log_odds <= self.faint_log_odds] = 0
+        found = {
+            name: StructureFit(
+                indices[template.controls[owners == own]],
+                confidences[owners == own] * ~is_absent[own],
+                None if is_absent[own] else mesh,
+                masks[own],
+                voxels.box,
+                expected_dice(masks[own], chances[own]),
+                strains[owners == own].mean(),
+                bool(is_absent[own]),
+            )
+            for own, (name, mesh) in enumerate(template.meshes(indices).items())
+        }
+        return Fit(found, stages[len(self.controls.steps) - 1], stages)
 
-def _distances(points: Floats) -> Floats:
-    from scipy.spatial.distance import cdist
+    def _surfaces(
+        self, image: Image, log_odds: Floats, grid: Grid, pins: Pins, method: Method | str | None
+    ) -> tuple[Floats, Floats, Floats, list[Stage]]:
+        """Find the pose, move the control points and refine, all in the straightened stack of slices.
 
-    return cdist(points, points)
+        Return the vertices in the world, the control points' confidences and strains, and the energies.
+        """
+        template, surest = self.template, self.log_odds.surest
+        shifts = SliceShifts.found_in(probability(log_odds), grid, self.slices)
+        straight = [shifts.straightened(one, grid, -surest) for one in np.clip(log_odds, -surest, surest)]
+        network = LogOdds.rimmed(np.array(straight), grid, self.log_odds)
+        pins = Pins(pins.controls, pins.points - shifts.at(pins.points), pins.reach_mm)
+
+        def data_near(vertices: Floats) -> DataTerm:
+            if self.data_term == "network":
+                return network
+            straight = Image(shifts.straightened(image.voxels, image.grid), image.grid)
+            return self.region_statistics.read(straight, template, vertices)
+
+        pose = self.alignment.find_pose(template, network, self.rotations, pins)
+        vertices = apply_affine(pose, template.vertices)
+        network = patched(network, template.meshes(vertices).values(), self.slices.gap_share)
+        vertices, rounds = self.controls.move(
+            template, self.distances, data_near(vertices), pose, pins, method
+        )
+        data = data_near(vertices)
+        vertices, passes = self.refinement.refine(template, data, vertices, pins)
+        confidences = self.refinement.boundary_strengths(template, data, vertices)[template.controls]
+        confidences[pins.controls] = 1
+        strains = self.distances.strains(vertices[template.controls])
+        return vertices + shifts.at(vertices), confidences, strains, rounds + passes

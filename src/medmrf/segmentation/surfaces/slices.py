@@ -14,19 +14,21 @@ from medmrf.imaging.filters import smooth
 from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import block_means, interpolate_affine
 from medmrf.runtime.arrays import Array, Floats
-from medmrf.segmentation.surfaces.evidence import LogOdds, thick_axes
+from medmrf.segmentation.preprocessing import thick_axes
+from medmrf.segmentation.surfaces.fitting.data_terms import LogOdds
 from medmrf.shapes.mesh import Mesh
 
-# Sections are compared in blocks of this share of the radius of the largest, blurred by one block.
-BLOCK_SHARE = 0.08
-# A slice jumps by at most this many such radii.
-LONGEST_JUMP = 1.0
-# A jump is believed when it makes two sections this alike, as a cosine, and this much more so than they were.
-LEAST_LIKENESS, LEAST_GAIN = 0.6, 0.08
-# It must also be longer than the drift of a slanted organ: this share of the step between slices.
-SHORTEST_JUMP = 0.7
-# A slice is a gap when it shows less than this share of what is expected of it.
-GAP_SHARE = 0.25
+
+@dataclass(frozen=True)
+class SliceSettings:
+    """Lengths are in radii of the largest section."""
+
+    block: float = 0.08  # in which sections are compared, blurred by one block
+    longest_jump: float = 1.0
+    least_likeness: float = 0.6  # a jump is believed if it makes two sections this alike, as a cosine,
+    least_gain: float = 0.08  # and this much more so than they were
+    shortest_jump: float = 0.7  # of the step between slices; less is the drift of a slanted organ
+    gap_share: float = 0.25  # a slice is a gap when it shows less of what is expected of it
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,14 +40,14 @@ class SliceShifts:
     shifts: Floats
 
     @classmethod
-    def found_in(cls, shares: Array, grid: Grid) -> Self:
+    def found_in(cls, shares: Array, grid: Grid, settings: SliceSettings = SliceSettings()) -> Self:
         """Find the jumps, given the share (structures, *grid.shape) of each voxel that each structure has."""
         axis = int(grid.spacing.argmax())
         steps = np.zeros((grid.shape[axis], 3))
         largest = np.moveaxis(shares > 0.5, axis + 1, 0).any(axis=1).sum(axis=(1, 2)).max()
         if thick_axes(grid).sum() == 1 and largest > 0:
             radius = np.sqrt(largest * grid.voxel_size / grid.spacing[axis] / np.pi)
-            steps[1:] = _jumps(shares, grid, axis, radius)
+            steps[1:] = _jumps(shares, grid, axis, radius, settings)
         shifts = steps.cumsum(axis=0)
         return cls(grid, axis, shifts - np.median(shifts, axis=0))
 
@@ -81,7 +83,7 @@ def straightened_case(case: Case) -> Case:
     return replace(case, image=Image(shifts.straightened(case.image.voxels, grid), grid), masks=masks)
 
 
-def patched(log_odds: LogOdds, meshes: Iterable[Mesh]) -> LogOdds:
+def patched(log_odds: LogOdds, meshes: Iterable[Mesh], gap_share: float) -> LogOdds:
     """Interpolate each structure across slices that show far less of it than two on either side do.
 
     Only the evidence in the box of the structure's roughly placed mesh is counted.
@@ -95,17 +97,17 @@ def patched(log_odds: LogOdds, meshes: Iterable[Mesh]) -> LogOdds:
             sections = np.moveaxis(own, axis, 0)[box[axis]]
             for gap in range(2, len(areas) - 2):
                 expected = min(np.sort(areas[:gap])[-2], np.sort(areas[gap + 1 :])[-2])
-                sound = np.flatnonzero(areas >= GAP_SHARE * expected)
+                sound = np.flatnonzero(areas >= gap_share * expected)
                 if gap not in sound:
                     before, after = sound[sound < gap][-1], sound[sound > gap][0]
                     share = (gap - before) / (after - before)
                     sections[gap] = (1 - share) * sections[before] + share * sections[after]
-    return LogOdds(values, grid)
+    return replace(log_odds, values=values)
 
 
-def _jumps(shares: Array, grid: Grid, axis: int, radius: float) -> Floats:
+def _jumps(shares: Array, grid: Grid, axis: int, radius: float, settings: SliceSettings) -> Floats:
     """Return the world vector by which each slice has jumped from the one before it, mostly zero."""
-    factors = np.clip(np.rint(BLOCK_SHARE * radius / grid.spacing), 1, grid.shape).astype(int)
+    factors = np.clip(np.rint(settings.block * radius / grid.spacing), 1, grid.shape).astype(int)
     factors[axis] = 1
     blocks = [block_means(Image(one, grid), tuple(factors)) for one in shares]
     sections = smooth(
@@ -113,12 +115,14 @@ def _jumps(shares: Array, grid: Grid, axis: int, radius: float) -> Floats:
     )
     sections /= np.sqrt((sections**2).sum(axis=(1, 2, 3), keepdims=True) + 1)
     in_plane = np.delete(blocks[0].grid.affine[:3, :3], axis, axis=1)
-    reach = np.ceil(LONGEST_JUMP * radius / np.linalg.norm(in_plane, axis=0)).astype(int)
+    reach = np.ceil(settings.longest_jump * radius / np.linalg.norm(in_plane, axis=0)).astype(int)
     padded = tuple(sections.shape[2:] + reach + 1)
     spectra = np.fft.rfft2(sections, padded)
     likeness = np.fft.irfft2((spectra[1:] * spectra[:-1].conj()).sum(axis=1), padded)
     offsets = np.indices(2 * reach + 1).reshape(2, -1).T - reach
     tried, vectors = likeness[:, *offsets.T], offsets @ in_plane.T
-    is_drift = np.linalg.norm(vectors, axis=1) < SHORTEST_JUMP * grid.spacing[axis]
-    is_jump = tried.max(axis=1) > np.maximum(tried[:, is_drift].max(axis=1) + LEAST_GAIN, LEAST_LIKENESS)
+    is_drift = np.linalg.norm(vectors, axis=1) < settings.shortest_jump * grid.spacing[axis]
+    is_jump = tried.max(axis=1) > np.maximum(
+        tried[:, is_drift].max(axis=1) + settings.least_gain, settings.least_likeness
+    )
     return vectors[tried.argmax(axis=1)] * is_jump[:, None]

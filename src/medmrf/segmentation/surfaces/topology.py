@@ -4,54 +4,124 @@ Closed surfaces do not ensure this. Thick slices cut a thin wall into rings that
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from medmrf.runtime.arrays import Bools, Floats, Ints
-from medmrf.segmentation.surfaces.evidence import thick_axes
+from medmrf.segmentation.masks import largest_pieces, ranked_pieces
+from medmrf.segmentation.preprocessing import thick_axes
+from medmrf.segmentation.surfaces.fitting.template import Template
 from medmrf.segmentation.surfaces.masks import Voxels
-from medmrf.segmentation.surfaces.template import Template
-
-# One structure is another's wall when it lies against this share of the other's surface.
-WALL_SHARE = 0.6
-# It is a ring in every thick slice when it lies against this share of the surface that runs across
-# the slices, which is where the normal's cosine with their axis is below this.
-RING_SHARE, SIDE_COSINE = 0.9, 0.5
-# A stray piece is joined to the rest when it has this many voxels for each one that the bridge needs.
-VOXELS_A_BRIDGE_VOXEL = 3
-# A bridge goes this many voxels out of its way to avoid one voxel of another structure.
-DETOUR_VOXELS = 4
-# Mending one structure can break another, but seldom twice, and by a gap of at most so many voxels.
-ROUNDS, LONGEST_MEND = 4, 20
 
 
-def mended(
-    masks: Bools,
-    template: Template,
-    vertices: Floats,
-    voxels: Voxels,
-    piece_counts: Sequence[int],
-    are_exclusive: bool,
-) -> Bools:
-    """Return masks (structures, *shape) whose pieces are whole even where only faces count as touching."""
-    masks = masks.copy()
-    groups = [np.arange(len(masks))] if are_exclusive else np.arange(len(masks))[:, None]
-    for group in groups:
-        _fill_pinholes(masks, group, voxels)
-    for done in range(ROUNDS):
-        if are_exclusive:
-            _close_walls(masks, template, vertices, voxels)
-        before = masks.copy()
+@dataclass(frozen=True)
+class Topology:
+    wall_share: float = 0.6  # of a structure's surface, against which its wall lies
+    ring_share: float = 0.9  # of the sides, for the wall to be a ring in every thick slice
+    side_cosine: float = 0.5  # the sides are where the normal's cosine with the slices' axis is less
+    voxels_a_bridge_voxel: int = 3  # that a stray piece needs, to be joined to the rest
+    detour_voxels: int = 4  # that a bridge goes out of its way to avoid one of another structure
+    rounds: int = 4  # mending one structure can break another, but seldom twice,
+    longest_mend: int = 20  # and by a gap of at most so many voxels
+
+    def mended(
+        self,
+        masks: Bools,
+        template: Template,
+        vertices: Floats,
+        voxels: Voxels,
+        piece_counts: Sequence[int],
+        are_exclusive: bool,
+    ) -> Bools:
+        """Return masks (structures, *shape) whose pieces are whole even if only faces count as touching."""
+        masks = masks.copy()
+        groups = [np.arange(len(masks))] if are_exclusive else np.arange(len(masks))[:, None]
         for group in groups:
-            for number in group.tolist():
-                # A piece that is stray after the first round was made so by mending, and must be joined.
-                _join_pieces(masks, number, group, piece_counts[number], LONGEST_MEND if done else 0)
-        if np.array_equal(before, masks):
-            return masks
-    for mask, count in zip(masks, piece_counts, strict=True):
-        pieces, by_size = _pieces(mask)
-        mask &= np.isin(pieces, by_size[:count])
-    return masks
+            _fill_pinholes(masks, group, voxels)
+        for done in range(self.rounds):
+            if are_exclusive:
+                self._close_walls(masks, template, vertices, voxels)
+            before = masks.copy()
+            for group in groups:
+                for number in group.tolist():
+                    # A piece that is stray after the first round was made so by mending, and must be joined.
+                    self._join_pieces(
+                        masks, number, group, piece_counts[number], self.longest_mend if done else 0
+                    )
+            if np.array_equal(before, masks):
+                return masks
+        for mask, count in zip(masks, piece_counts, strict=True):
+            mask &= largest_pieces(mask, count)
+        return masks
+
+    def _close_walls(self, masks: Bools, template: Template, vertices: Floats, voxels: Voxels) -> None:
+        """Put a wall's voxel wherever what it encloses lies bare, unless the template is open there."""
+        from scipy import ndimage
+        from scipy.spatial import KDTree
+
+        # Within a thick slice a wall is closed at corners too, so that it is one ring.
+        reach = _touching(voxels)
+        if thick_axes(voxels.grid).any():
+            reach = ~(np.indices((3, 3, 3)) != 1)[thick_axes(voxels.grid)].any(axis=0)
+        normals = template.normals(vertices)
+        across_slices = (voxels.grid.affine[:3, :3] / voxels.grid.spacing)[:, thick_axes(voxels.grid)]
+        for inner in range(len(masks)):
+            own = template.owners == inner
+            facing = template.facing[own]
+            wall = np.bincount(facing + 1).argmax() - 1
+            if wall < 0 or (facing == wall).mean() < self.wall_share or not masks[wall].any():
+                continue
+            bare = np.argwhere(ndimage.binary_dilation(masks[inner], reach) & ~masks[inner] & ~masks[wall])
+            sides = (np.abs(normals[own] @ across_slices) < self.side_cosine).all(axis=1)
+            if not (across_slices.size and (facing[sides] == wall).sum() >= self.ring_share * sides.sum()):
+                bare = bare[facing[KDTree(vertices[own]).query(voxels.grid.to_world(bare))[1]] == wall]
+            masks[:, *bare.T] = False
+            masks[wall, *bare.T] = True
+
+    def _join_pieces(self, masks: Bools, number: int, rivals: Ints, count: int, least_reach: int) -> None:
+        """Join each piece beyond the largest `count` to those, or give it up."""
+        from scipy import ndimage
+        from scipy.spatial import KDTree
+
+        mask = masks[number]
+        pieces, by_size = ranked_pieces(mask)
+        extents = ndimage.find_objects(pieces) if len(by_size) > count else []
+        for piece in by_size[count:]:
+            extent = extents[piece - 1]
+            stray = np.argwhere(pieces[extent] == piece) + [span.start for span in extent]
+            if len(stray) == 0:  # An earlier bridge took it in.
+                continue
+            reach = max(len(stray) // self.voxels_a_bridge_voxel + 1, least_reach)
+            first = np.maximum(stray.min(axis=0) - reach, 0)
+            box = tuple(map(slice, first, stray.max(axis=0) + reach + 1))
+            whole = np.argwhere(np.isin(pieces[box], by_size[:count])) + first
+            gaps, nearest = KDTree(whole).query(stray, p=1)
+            if gaps.min() <= reach:
+                bridge = self._bridge(
+                    masks[rivals], mask, stray[gaps.argmin()], whole[nearest[gaps.argmin()]]
+                )
+                masks[rivals[:, None], *bridge.T] = False
+                mask[*bridge.T] = True
+                pieces[*bridge.T] = pieces[*stray.T] = by_size[0]
+                continue
+            mask[*stray.T] = False
+            # An island within another structure becomes part of it.
+            shore = ndimage.binary_dilation(pieces[box] == piece) & (pieces[box] != piece)
+            shares = masks[(slice(None), *box)][rivals][:, shore].mean(axis=1)
+            if shares.max() > 0.5:
+                masks[rivals[shares.argmax()], *stray.T] = True
+
+    def _bridge(self, rivals: Bools, mask: Bools, start: Ints, end: Ints) -> Ints:
+        """Return the voxels of a short path, face to face, that keeps out of other structures."""
+        from skimage.graph import route_through_array
+
+        first = np.maximum(np.minimum(start, end) - self.detour_voxels, 0)
+        box = tuple(map(slice, first, np.maximum(start, end) + self.detour_voxels + 1))
+        costs = np.where(mask[box], 0.1, 1.0 + self.detour_voxels * rivals[(slice(None), *box)].any(axis=0))
+        return (
+            np.array(route_through_array(costs, start - first, end - first, fully_connected=False)[0]) + first
+        )
 
 
 def _touching(voxels: Voxels) -> Bools:
@@ -82,78 +152,3 @@ def _fill_pinholes(masks: Bools, group: Ints, voxels: Voxels) -> None:
             grown = ndimage.binary_dilation(masks[number], touching, mask=unfilled) & unfilled
             masks[number] |= grown
             unfilled &= ~grown
-
-
-def _close_walls(masks: Bools, template: Template, vertices: Floats, voxels: Voxels) -> None:
-    """Put a wall's voxel wherever what it encloses lies bare, unless the template is open there."""
-    from scipy import ndimage
-    from scipy.spatial import KDTree
-
-    # Within a thick slice a wall is closed at corners too, so that it is one ring.
-    reach = _touching(voxels)
-    if thick_axes(voxels.grid).any():
-        reach = ~(np.indices((3, 3, 3)) != 1)[thick_axes(voxels.grid)].any(axis=0)
-    normals = template.normals(vertices)
-    across_slices = (voxels.grid.affine[:3, :3] / voxels.grid.spacing)[:, thick_axes(voxels.grid)]
-    for inner in range(len(masks)):
-        own = template.owners == inner
-        facing = template.facing[own]
-        wall = np.bincount(facing + 1).argmax() - 1
-        if wall < 0 or (facing == wall).mean() < WALL_SHARE or not masks[wall].any():
-            continue
-        bare = np.argwhere(ndimage.binary_dilation(masks[inner], reach) & ~masks[inner] & ~masks[wall])
-        sides = (np.abs(normals[own] @ across_slices) < SIDE_COSINE).all(axis=1)
-        if not (across_slices.size and (facing[sides] == wall).sum() >= RING_SHARE * sides.sum()):
-            bare = bare[facing[KDTree(vertices[own]).query(voxels.grid.to_world(bare))[1]] == wall]
-        masks[:, *bare.T] = False
-        masks[wall, *bare.T] = True
-
-
-def _pieces(mask: Bools) -> tuple[Ints, Ints]:
-    """Return each voxel's piece, and the pieces from largest to smallest."""
-    from scipy import ndimage
-
-    pieces, count = ndimage.label(mask)
-    return pieces, np.argsort(-np.bincount(pieces[mask], minlength=count + 1)[1:], kind="stable") + 1
-
-
-def _join_pieces(masks: Bools, number: int, rivals: Ints, count: int, least_reach: int) -> None:
-    """Join each piece beyond the largest `count` to those, or give it up."""
-    from scipy import ndimage
-    from scipy.spatial import KDTree
-
-    mask = masks[number]
-    pieces, by_size = _pieces(mask)
-    extents = ndimage.find_objects(pieces) if len(by_size) > count else []
-    for piece in by_size[count:]:
-        extent = extents[piece - 1]
-        stray = np.argwhere(pieces[extent] == piece) + [span.start for span in extent]
-        if len(stray) == 0:  # An earlier bridge took it in.
-            continue
-        reach = max(len(stray) // VOXELS_A_BRIDGE_VOXEL + 1, least_reach)
-        first = np.maximum(stray.min(axis=0) - reach, 0)
-        box = tuple(map(slice, first, stray.max(axis=0) + reach + 1))
-        whole = np.argwhere(np.isin(pieces[box], by_size[:count])) + first
-        gaps, nearest = KDTree(whole).query(stray, p=1)
-        if gaps.min() <= reach:
-            bridge = _bridge(masks[rivals], mask, stray[gaps.argmin()], whole[nearest[gaps.argmin()]])
-            masks[rivals[:, None], *bridge.T] = False
-            mask[*bridge.T] = True
-            pieces[*bridge.T] = pieces[*stray.T] = by_size[0]
-            continue
-        mask[*stray.T] = False
-        # An island within another structure becomes part of it.
-        shore = ndimage.binary_dilation(pieces[box] == piece) & (pieces[box] != piece)
-        shares = masks[(slice(None), *box)][rivals][:, shore].mean(axis=1)
-        if shares.max() > 0.5:
-            masks[rivals[shares.argmax()], *stray.T] = True
-
-
-def _bridge(rivals: Bools, mask: Bools, start: Ints, end: Ints) -> Ints:
-    """Return the voxels of a short path, face to face, that keeps out of other structures."""
-    from skimage.graph import route_through_array
-
-    first = np.maximum(np.minimum(start, end) - DETOUR_VOXELS, 0)
-    box = tuple(map(slice, first, np.maximum(start, end) + DETOUR_VOXELS + 1))
-    costs = np.where(mask[box], 0.1, 1.0 + DETOUR_VOXELS * rivals[(slice(None), *box)].any(axis=0))
-    return np.array(route_through_array(costs, start - first, end - first, fully_connected=False)[0]) + first

@@ -3,10 +3,11 @@ import pytest
 from scipy import ndimage
 
 from medmrf import Image, LabelGrids
-from medmrf.segmentation.appearance.network.appearance import NetworkEvidence, PredictionSettings
+from medmrf.segmentation.appearance.learning import TrainingSample
+from medmrf.segmentation.appearance.network.appearance import Heatmaps, PredictionSettings
 from medmrf.segmentation.appearance.network.losses import LossSettings, landmark_loss, region_loss
 from medmrf.segmentation.appearance.network.spatial_augmentation import SpatialAugmentation, random_patch
-from medmrf.segmentation.appearance.protocol import Example, window_pixels
+from medmrf.segmentation.costs import window_pixels
 
 
 def slope_along(loss, values, direction):
@@ -45,7 +46,7 @@ def test_costs_between_cells_recover_a_parabola():
     centres = np.moveaxis(np.indices((8, 9)), 0, -1) * 8 + 3.5
     scores = -((centres[:, :, None] - peaks) ** 2).sum(axis=-1).astype(np.float32) / 400
     windows = LabelGrids(peaks - 4, [[9, 7], [1, 8]])
-    costs = NetworkEvidence(np.empty((0, 64, 72)), scores, cell).landmark_costs(windows)
+    costs = Heatmaps(scores, cell).landmark_costs(windows)
     pixels, nodes = window_pixels(windows)
     remainder = costs / PredictionSettings().sharpening - ((pixels - peaks[nodes]) ** 2).sum(axis=1) / 400
     assert max(np.ptp(remainder[nodes == node]) for node in (0, 1)) < 1e-4
@@ -60,7 +61,7 @@ def test_image_labels_and_landmarks_move_together(shape, spacing):
     coverage = np.rint(255 * np.exp(-squares / 8)).astype(np.uint8)
     image = Image.from_array(coverage / np.float32(255), spacing)
     centre = image.grid.to_world(middle)
-    example = Example(image, image.grid, coverage[None], np.ones(1, bool), centre[None], centre, False)
+    example = TrainingSample(image, image.grid, coverage[None], np.ones(1, bool), centre[None], centre, False)
     patches = [
         random_patch(
             example, shape, np.array(spacing, float), SpatialAugmentation(), np.random.default_rng(seed)

@@ -4,6 +4,7 @@ import math
 import threading
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,7 +14,8 @@ from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.kernels import finite_kernel, inline_kernel
 from medmrf.segmentation.appearance.network.architecture import LANDMARK_LEVEL, Architecture
 from medmrf.segmentation.appearance.network.unet import UNet, aligned_copy
-from medmrf.segmentation.views import Box, View
+from medmrf.segmentation.costs import Costs, View
+from medmrf.segmentation.preprocessing import Box
 
 NETWORKS_KEPT = 3  # by each thread: a picture is seen in a few shapes, and fresh memory is slow
 
@@ -56,6 +58,8 @@ def thread_network(architecture: Architecture, shape: tuple[int, ...]) -> UNet:
 
 @dataclass(frozen=True, eq=False)
 class NetworkAppearance:
+    stored_as: ClassVar[str] = "network"
+
     architecture: Architecture
     spacing: Floats  # of the training patches
     weights: dict[str, Floats]
@@ -69,21 +73,21 @@ class NetworkAppearance:
         architecture = self.architecture
         return (architecture.landmark_count, architecture.region_count) == (landmark_count, region_count)
 
-    def look(self, view: View) -> "NetworkEvidence":
+    def __call__(self, view: View) -> Costs:
         shape = view.image.grid.shape
         padded_shape = self.architecture.fitting_shape(shape)
         voxels = np.pad(view.image.voxels, [(0, spare) for spare in np.subtract(padded_shape, shape)], "edge")
         network = thread_network(self.architecture, padded_shape)
         maps = network.forward(self.weights, input_channels(voxels, view.focus, self.spacing, self.settings))
-        regions = np.ascontiguousarray(maps.regions[:, *map(slice, shape)])
-        return NetworkEvidence(
-            regions, maps.landmarks, np.array(self.architecture.cell(LANDMARK_LEVEL)), self.settings
-        )
+        regions, cell = maps.regions[:, *map(slice, shape)], np.array(self.architecture.cell(LANDMARK_LEVEL))
+        if not self.architecture.landmark_count:
+            return Costs(regions)
+        scores = maps.landmarks[*map(slice, np.ceil(shape / cell).astype(int))]
+        return Costs(regions, Heatmaps(scores, cell, self.settings))
 
 
 @dataclass(frozen=True, eq=False)
-class NetworkEvidence:
-    regions: Floats
+class Heatmaps:
     scores: Floats  # (*cells, landmarks)
     cell: Ints  # in voxels
     settings: PredictionSettings = PredictionSettings()
@@ -91,13 +95,12 @@ class NetworkEvidence:
     @cached_property
     def _costs(self) -> Floats:
         """Minus the log-probability of each cell, (landmarks, *cells)."""
-        cells = np.ceil(self.regions.shape[1:] / self.cell).astype(int)
-        scores = np.moveaxis(self.scores[*map(slice, cells)], -1, 0).reshape(self.scores.shape[-1], -1)
+        scores = np.moveaxis(self.scores, -1, 0).reshape(self.scores.shape[-1], -1)
         costs = np.ascontiguousarray(scores.max(axis=1, keepdims=True) - scores)
         costs += np.log(np.exp(-np.minimum(costs, 30)).sum(axis=1, keepdims=True))
         trusted = self.settings.trusted_cost
         costs = np.minimum(costs, trusted) + np.log1p(np.maximum(costs - trusted, 0))
-        return costs.reshape(-1, *cells)
+        return costs.reshape(-1, *self.scores.shape[:-1])
 
     @property
     def chance_cost(self) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from medmrf.imaging.filters import smooth
 from medmrf.runtime.arrays import Floats
 from medmrf.segmentation.appearance.network.spatial_augmentation import KNOTS, smooth_field
-from medmrf.segmentation.views import Box
+from medmrf.segmentation.preprocessing import Box
 
 
 @dataclass(frozen=True)

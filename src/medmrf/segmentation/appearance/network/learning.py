@@ -4,6 +4,7 @@ Every patch has its own seed and gradients are summed in a fixed order, so the r
 on the number of threads nor on where a run was interrupted.
 """
 
+import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -14,8 +15,8 @@ from threadpoolctl import threadpool_limits
 
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.errors import InputError
-from medmrf.runtime.progress import Progress
 from medmrf.runtime.threads import map_in_threads
+from medmrf.segmentation.appearance.learning import Learnt, TrainingSample, TrainingTask
 from medmrf.segmentation.appearance.network.appearance import (
     NetworkAppearance,
     PredictionSettings,
@@ -43,8 +44,7 @@ from medmrf.segmentation.appearance.network.unet import (
     initial_weights,
     transpose_convolution,
 )
-from medmrf.segmentation.appearance.protocol import Calibrate, Example, Limits
-from medmrf.segmentation.checkpoints import Checkpoint, TrainingState
+from medmrf.segmentation.checkpoints import TrainingState
 from medmrf.solvers.adam import Adam
 
 PATCHES_A_STEP = 4
@@ -52,7 +52,7 @@ PATCHES_A_STEP = 4
 EFFORTS = {"quick": (6e11, 400), "normal": (4.8e12, 3200), "thorough": (1.92e13, 12800)}
 # Few cases are learnt sooner: the steps are in full from this many on, and half of that with none.
 AMPLE_CASES = 60
-# The held-out cases calibrate the review at this point, and then join the training.
+# The held-out cases join the training at this point; the weights from before are kept to validate with.
 CALIBRATION_SHARE = 0.75
 STEPS_BETWEEN_SAVES = 250
 
@@ -73,7 +73,7 @@ class TrainingPlan:
 
 
 def plan_training(
-    examples: Sequence[Example],
+    examples: Sequence[TrainingSample],
     least_shape: tuple[int, ...],
     spacing: Floats,
     effort: str,
@@ -97,15 +97,18 @@ def first_state(plan: TrainingPlan, fingerprint: str) -> TrainingState:
     return TrainingState(fingerprint, 0, weights, momentum, power, {})
 
 
-def learn_network(
-    examples: Sequence[Example],
-    plan: TrainingPlan,
-    state: TrainingState,
-    calibrate: Calibrate[NetworkAppearance],
-    checkpoint: Checkpoint | None,
-    progress: Progress,
-) -> tuple[NetworkAppearance, Limits]:
-    """Train from `state` to the end of the plan."""
+def learn(task: TrainingTask) -> tuple[Learnt, Learnt]:
+    """Train the network, from the checkpoint's state if there is one."""
+    examples, shown, _, options, progress, checkpoint = task
+    plan = plan_training(
+        examples, shown.least_patch_shape, shown.spacing, options.effort, options.steps, options.seed
+    )
+    fingerprint = _fingerprint(examples, plan)
+    state = (checkpoint and checkpoint.load()) or first_state(plan, fingerprint)
+    if state.fingerprint != fingerprint:
+        raise InputError(
+            f"{checkpoint}: this saved state is from other cases or options; delete it to start anew"
+        )
     plan.architecture.check(state.weights)
     state = replace(
         state,
@@ -120,8 +123,7 @@ def learn_network(
     with threadpool_limits(1):
         for step in range(state.step, plan.steps):
             if step == calibration_step:
-                limits = calibrate(NetworkAppearance(plan.architecture, plan.spacing, state.weights))
-                state = replace(state, limits=limits)
+                state = replace(state, validation_weights=aligned_copy(state.weights))
             loss = trainer.take_step(step, before_calibration if step < calibration_step else examples)
             if not math.isfinite(loss):
                 raise InputError(
@@ -130,7 +132,17 @@ def learn_network(
             if checkpoint is not None and (step + 1) % STEPS_BETWEEN_SAVES == 0:
                 checkpoint.save(replace(state, step=step + 1))
             progress("Learning appearance", step + 1, plan.steps)
-    return NetworkAppearance(plan.architecture, plan.spacing, state.weights), state.limits
+    network = partial(NetworkAppearance, plan.architecture, plan.spacing)
+    return Learnt(network(state.validation_weights)), Learnt(network(state.weights))
+
+
+def _fingerprint(examples: Sequence[TrainingSample], plan: TrainingPlan) -> str:
+    digest = hashlib.sha256(repr((plan.architecture, plan.patch_shape, plan.steps, plan.seed)).encode())
+    for example in examples:
+        for array in (example.image.voxels, example.coverage, example.is_labelled, example.landmarks):
+            digest.update(np.ascontiguousarray(array).data)
+        digest.update(bytes([example.is_held_out]))
+    return digest.hexdigest()
 
 
 def _is_hidden(name: str) -> bool:
@@ -149,13 +161,13 @@ class _Trainer:
             transpose_convolution(state.weights[name], layer.inputs, self._transposed[name])
         self._largest_first = sorted(self._layers, key=lambda name: -state.weights[name].size)
 
-    def take_step(self, step: int, examples: Sequence[Example]) -> float:
+    def take_step(self, step: int, examples: Sequence[TrainingSample]) -> float:
         loss = sum(map_in_threads(partial(self._learn_from_patch, step, examples), range(PATCHES_A_STEP)))
         if math.isfinite(loss):
             list(map_in_threads(partial(self._update_layer, step), self._largest_first))
         return loss / PATCHES_A_STEP
 
-    def _learn_from_patch(self, step: int, examples: Sequence[Example], slot: int) -> float:
+    def _learn_from_patch(self, step: int, examples: Sequence[TrainingSample], slot: int) -> float:
         plan, gradient = self._plan, self._gradients[slot]
         random = np.random.default_rng([plan.seed, step, slot])
         example = examples[int(random.integers(len(examples)))]

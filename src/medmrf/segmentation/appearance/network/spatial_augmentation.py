@@ -11,7 +11,7 @@ from medmrf.imaging.interpolation import blend, cell_at
 from medmrf.imaging.splines import cubic_basis
 from medmrf.runtime.arrays import Array, Floats
 from medmrf.runtime.kernels import finite_kernel
-from medmrf.segmentation.appearance.protocol import Example
+from medmrf.segmentation.appearance.learning import TrainingSample
 
 KNOTS = 6  # along each axis, of the cubic B-spline that bends a patch
 THICK_SLICE_RATIO = 2.0
@@ -58,7 +58,7 @@ def smooth_field(knots: Floats, shape: tuple[int, ...]) -> Floats:
 
 
 def random_patch(
-    example: Example,
+    example: TrainingSample,
     shape: tuple[int, ...],
     spacing: Floats,
     settings: SpatialAugmentation,

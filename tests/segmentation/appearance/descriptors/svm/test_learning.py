@@ -8,12 +8,12 @@ from medmrf.imaging.image import Image
 from medmrf.mrf.domains import LabelGrids
 from medmrf.runtime.progress import unwatched
 from medmrf.runtime.threads import limit_threads
-from medmrf.segmentation.appearance.descriptors.svm import lessons as lessons_module
 from medmrf.segmentation.appearance.descriptors.svm import validation
 from medmrf.segmentation.appearance.descriptors.svm.learning import learn_jointly
-from medmrf.segmentation.appearance.descriptors.svm.lessons import lessons_of
-from medmrf.segmentation.appearance.descriptors.svm.weights import COST_DEVIATION, weight_space
-from medmrf.segmentation.appearance.protocol import Example
+from medmrf.segmentation.appearance.descriptors.svm.samples import svm_samples
+from medmrf.segmentation.appearance.descriptors.svm.settings import SvmSettings
+from medmrf.segmentation.appearance.descriptors.svm.weights import weight_space
+from medmrf.segmentation.appearance.learning import TrainingSample
 from medmrf.segmentation.contours.parts import Curve, learn_parts
 from medmrf.segmentation.options import TrainingOptions
 from medmrf.segmentation.training import train
@@ -31,7 +31,7 @@ def box_example(seed, is_held_out=False):
     picture[top:bottom, left:right] += 0.3
     image = Image.from_array(picture)
     corners = image.grid.to_world(np.array([[top, left], [top, right], [bottom, right], [bottom, left]]))
-    return Example(
+    return TrainingSample(
         image, image.grid, np.empty((0, *SHAPE)), np.empty(0, bool), corners, corners[0], is_held_out
     )
 
@@ -50,51 +50,42 @@ EXAMPLES = [box_example(seed, is_held_out=seed == 2) for seed in range(9)]
 PARTS = parts_of(EXAMPLES)
 
 
-def learn(examples=EXAMPLES, **changes):
-    """Return the final templates and springs, and those that were calibrated."""
-    calibrated = []
-
-    def calibrate(appearance, parts):
-        calibrated.append(np.append(appearance.weights, parts.stiffness))
-        return {"misfit": 1.0}
-
-    appearance, parts, limits = learn_jointly(
-        examples, PARTS, replace(OPTIONS, **changes), calibrate, unwatched
-    )
-    assert limits == {"misfit": 1.0}
-    return (appearance, parts), np.append(appearance.weights, parts.stiffness), *calibrated
+def learn(examples=EXAMPLES, settings=SvmSettings(), **changes):
+    """Return the final model, and the templates and springs of it and of the validation model."""
+    models = learn_jointly(examples, PARTS, replace(OPTIONS, **changes), unwatched, settings)[::-1]
+    return models[0], *(np.append(appearance.weights, parts.stiffness) for appearance, parts in models)
 
 
-def unseen_lessons():
-    return lessons_of([box_example(seed) for seed in range(100, 110)], PARTS, "sift4", unwatched)
+def unseen_samples(settings=SvmSettings()):
+    return svm_samples([box_example(seed) for seed in range(100, 110)], PARTS, "sift4", unwatched, settings)
 
 
 def unseen_error_px(model):
-    return np.mean([validation.landmark_error_px(*model, lesson) for lesson in unseen_lessons()])
+    return np.mean([validation.landmark_error_px(*model, sample) for sample in unseen_samples()])
 
 
 @pytest.mark.parametrize("missing", [[], [1], [0, 1, 2]])
 def test_a_plane_prices_a_labelling_as_the_model_does(missing):
-    lessons = lessons_of([without(EXAMPLES[0], missing), *EXAMPLES[1:]], PARTS, "daisy", unwatched)
-    space, lesson, random = weight_space(lessons, PARTS), lessons[0], np.random.default_rng(0)
+    samples = svm_samples([without(EXAMPLES[0], missing), *EXAMPLES[1:]], PARTS, "daisy", unwatched)
+    space, sample, random = weight_space(samples, PARTS), samples[0], np.random.default_rng(0)
     weights = random.uniform(0.1, 1, len(space.prior))
     appearance, parts = space.model(weights)
 
     def energy(positions):
         placed = np.full((4, 2), np.nan)
-        placed[lesson.nodes] = positions
+        placed[sample.nodes] = positions
         stretches = placed[parts.edges[:, 1]] - placed[parts.edges[:, 0]] - parts.rest
-        costs = lesson.evidence(appearance).landmark_costs(LabelGrids(positions, 1))
+        costs = sample.costs(appearance).landmark_costs(LabelGrids(positions, 1))
         return costs.sum() + np.nansum(parts.stiffness * stretches**2)
 
-    positions = lesson.truth + random.integers(-5, 6, lesson.truth.shape)
-    direction = space.direction(lesson, lesson.descriptors(), positions)
-    assert direction @ weights == pytest.approx(energy(positions) - energy(lesson.truth), abs=1e-3)
+    positions = sample.truth + random.integers(-5, 6, sample.truth.shape)
+    direction = space.direction(sample, sample.descriptors(), positions)
+    assert direction @ weights == pytest.approx(energy(positions) - energy(sample.truth), abs=1e-3)
 
 
 def test_learning_places_unseen_landmarks_better_than_its_prior():
     (appearance, parts), *_ = learn()
-    space = weight_space(lessons_of(EXAMPLES, PARTS, "sift4", unwatched), PARTS)
+    space = weight_space(svm_samples(EXAMPLES, PARTS, "sift4", unwatched), PARTS)
     assert unseen_error_px((appearance, parts)) < min(unseen_error_px(space.model(space.prior)), 1.5)
     assert np.ptp(parts.stiffness / PARTS.stiffness) > 0.01
 
@@ -103,9 +94,9 @@ def test_learning_places_unseen_landmarks_better_than_its_prior():
 @pytest.mark.parametrize("c", [1e-6, 1e6])
 def test_any_c_gives_positive_springs_and_energies_on_one_scale(loss, c):
     (appearance, parts), *_ = learn(loss=loss, svm_c=c)
-    deviations = [lesson.evidence(appearance).coarse_costs()[1].std(axis=1) for lesson in unseen_lessons()]
+    deviations = [sample.costs(appearance).coarse_costs()[1].std(axis=1) for sample in unseen_samples()]
     assert (parts.stiffness > 0).all()
-    assert np.mean(deviations) == pytest.approx(COST_DEVIATION, rel=0.15)
+    assert np.mean(deviations) == pytest.approx(SvmSettings().cost_deviation, rel=0.15)
 
 
 def test_a_held_out_case_is_unseen_until_calibration_and_learnt_after():
@@ -115,20 +106,21 @@ def test_a_held_out_case_is_unseen_until_calibration_and_learnt_after():
     assert not np.array_equal(final, other_final)
 
 
-def test_the_seed_alone_decides_the_result(monkeypatch):
+def test_the_seed_alone_decides_the_result():
     with limit_threads(1):
         alone = learn()[1]
     with limit_threads(3):
         np.testing.assert_array_equal(learn()[1], alone)
     assert not np.array_equal(learn(seed=1)[1], alone)
-    monkeypatch.setattr(lessons_module, "DESCRIPTOR_BYTES", 0)
-    np.testing.assert_array_equal(learn()[1], alone)
+    np.testing.assert_array_equal(learn(settings=SvmSettings(descriptor_bytes=0))[1], alone)
 
 
-def test_descriptors_are_kept_only_within_the_budget(monkeypatch):
-    size = unseen_lessons()[0].kept.histograms.nbytes
-    monkeypatch.setattr(lessons_module, "DESCRIPTOR_BYTES", 3.5 * size)
-    assert sum(lesson.kept is not None for lesson in unseen_lessons()) == 3
+def test_descriptors_are_kept_only_within_the_budget():
+    size = unseen_samples()[0].kept.histograms.nbytes
+    assert (
+        sum(sample.kept is not None for sample in unseen_samples(SvmSettings(descriptor_bytes=3.5 * size)))
+        == 3
+    )
 
 
 def test_learns_from_cases_with_some_or_no_landmarks():
@@ -142,24 +134,25 @@ def test_learns_when_one_case_alone_is_labelled():
     assert np.isfinite(learn(examples, svm_c=None)[1]).all()
 
 
-def test_cross_validation_scores_unseen_cases_and_prefers_a_c_that_learns(monkeypatch):
-    lessons, seen, scored = lessons_of(EXAMPLES, PARTS, "sift4", unwatched), [], []
+def test_cross_validation_scores_unseen_patients_and_prefers_a_c_that_learns(monkeypatch):
+    examples = [replace(example, patient=str(number % 4)) for number, example in enumerate(EXAMPLES)]
+    samples, seen, scored = svm_samples(examples, PARTS, "sift4", unwatched), [], []
     error_px = validation.landmark_error_px
 
-    def noting_space(own, parts):
+    def noting_space(own, parts, settings):
         seen[:] = own
         return weight_space(own, parts)
 
-    def noting_error(appearance, parts, lesson):
-        assert lesson not in seen
-        scored.append(lesson)
-        return error_px(appearance, parts, lesson)
+    def noting_error(appearance, parts, sample, settings):
+        assert sample.prepared.patient not in {other.prepared.patient for other in seen}
+        scored.append(sample)
+        return error_px(appearance, parts, sample)
 
     monkeypatch.setattr(validation, "weight_space", noting_space)
     monkeypatch.setattr(validation, "landmark_error_px", noting_error)
-    monkeypatch.setattr(validation, "CHOICES_OF_C", (1e-9, 0.16))
-    assert validation.choose_c(lessons, PARTS, "contour", 0, unwatched) == 0.16
-    assert [scored.count(lesson) for lesson in lessons] == [2] * len(lessons)
+    settings = SvmSettings(choices_of_c=(1e-9, 0.16))
+    assert validation.choose_c(samples, PARTS, "contour", 0, unwatched, settings) == 0.16
+    assert [scored.count(sample) for sample in samples] == [2] * len(samples)
 
 
 @pytest.mark.parametrize(("graph", "loss"), [("loopy", "contour"), ("chains", "zero-one")])

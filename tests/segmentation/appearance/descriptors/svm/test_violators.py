@@ -4,15 +4,10 @@ import numpy as np
 import pytest
 
 from medmrf.mrf.domains import LabelGrids
-from medmrf.segmentation.appearance.descriptors.svm.violators import (
-    FARTHEST_PX,
-    MARGIN_A_PIXEL,
-    LessContourLoss,
-    loss_of,
-    worst_violator,
-)
-from medmrf.segmentation.appearance.protocol import window_pixels
+from medmrf.segmentation.appearance.descriptors.svm.settings import SvmSettings
+from medmrf.segmentation.appearance.descriptors.svm.violators import LessContourLoss, loss_of, worst_violator
 from medmrf.segmentation.contours.parts import Parts
+from medmrf.segmentation.costs import window_pixels
 
 SHAPE = (3, 4)
 CHAIN, LOOP = [(0, 1), (1, 2)], [(0, 1), (1, 2), (0, 2)]
@@ -56,31 +51,31 @@ def random_problem(seed, edges):
 @pytest.mark.parametrize("edges", [CHAIN, LOOP])
 @pytest.mark.parametrize("loss", ["contour", "zero-one"])
 def test_finds_the_violator_that_brute_force_finds(seed, edges, loss):
-    parts, evidence, labellings, energies = random_problem(seed, edges)
+    parts, costs, labellings, energies = random_problem(seed, edges)
     truth = labellings[energies.argsort()[len(energies) // 2]]
     augmented = energies - [loss_of(loss, labelling, truth) for labelling in labellings]
-    found = worst_violator(parts, evidence, SHAPE, truth, loss, truth if seed % 2 else None)
+    found = worst_violator(parts, costs, SHAPE, truth, loss, truth if seed % 2 else None)
     np.testing.assert_array_equal(found, labellings[augmented.argmin()])
 
 
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("edges", [CHAIN, LOOP])
 def test_the_second_best_violates_the_zero_one_loss_when_the_best_is_the_truth(seed, edges):
-    parts, evidence, labellings, energies = random_problem(seed, edges)
+    parts, costs, labellings, energies = random_problem(seed, edges)
     best, second = labellings[energies.argsort()[:2]]
-    np.testing.assert_array_equal(worst_violator(parts, evidence, SHAPE, best, "zero-one", best), second)
+    np.testing.assert_array_equal(worst_violator(parts, costs, SHAPE, best, "zero-one", best), second)
 
 
 def test_the_contour_loss_is_a_capped_distance_on_every_grid():
     truth = np.array([[3.0, 4.0], [30.0, 1.0]])
     distances = np.linalg.norm(np.indices((40, 50)) - truth[..., None, None], axis=1)
-    margins = MARGIN_A_PIXEL * np.minimum(distances, FARTHEST_PX)
-    evidence = LessContourLoss(CostMaps(np.zeros((2, 40, 50), np.float32), step=4), truth)
-    np.testing.assert_allclose(evidence.coarse_costs()[1], -margins[:, ::4, ::4].reshape(2, -1), rtol=1e-6)
-    np.testing.assert_allclose(
-        evidence.landmark_costs(LabelGrids(np.zeros((2, 2)), (40, 50))), -margins.ravel()
+    margins = SvmSettings.margin_a_pixel * np.minimum(distances, SvmSettings.farthest_px)
+    costs = LessContourLoss(CostMaps(np.zeros((2, 40, 50), np.float32), step=4), truth)
+    np.testing.assert_allclose(costs.coarse_costs()[1], -margins[:, ::4, ::4].reshape(2, -1), rtol=1e-6)
+    np.testing.assert_allclose(costs.landmark_costs(LabelGrids(np.zeros((2, 2)), (40, 50))), -margins.ravel())
+    assert loss_of("contour", np.zeros((2, 2)), truth) == SvmSettings.margin_a_pixel * (
+        5 + SvmSettings.farthest_px
     )
-    assert loss_of("contour", np.zeros((2, 2)), truth) == MARGIN_A_PIXEL * (5 + FARTHEST_PX)
 
 
 def test_only_the_whole_view_reveals_a_distant_violator():

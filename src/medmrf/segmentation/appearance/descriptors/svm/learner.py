@@ -7,32 +7,27 @@ import numpy as np
 
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.threads import map_in_threads
-from medmrf.segmentation.appearance.descriptors.svm.lessons import Lesson
+from medmrf.segmentation.appearance.descriptors.appearance import TemplateAppearance
 from medmrf.segmentation.appearance.descriptors.svm.planes import CuttingPlanes
+from medmrf.segmentation.appearance.descriptors.svm.samples import SvmSample
 from medmrf.segmentation.appearance.descriptors.svm.violators import loss_of, worst_violator
 from medmrf.segmentation.appearance.descriptors.svm.weights import WeightSpace
-from medmrf.segmentation.appearance.descriptors.templates import TemplateAppearance
 from medmrf.segmentation.contours.parts import Parts
-
-# Cases searched side by side under the same weights. It is fixed so that any thread count gives one result.
-BATCH = 4
-# A case's whole view is searched at one visit in this many. The others go on from its last violator.
-VISITS_A_WHOLE_VIEW = 4
-CACHED_PASSES = 2  # over the planes alone after each pass of searches, at a fiftieth of its cost
-PLANE_BYTES = 500_000_000
-MOST_PLANES = 8  # of a case; few more ever hold a share
 
 
 class Learner:
     """The weights, planes and last violators, from which each call of `learn` goes on."""
 
-    def __init__(self, lessons: Sequence[Lesson], space: WeightSpace, loss: str, c: float, seed: int) -> None:
-        self._lessons, self._space, self._loss = lessons, space, loss
-        fitting = PLANE_BYTES // (np.float32().nbytes * len(space.prior) * len(lessons)) - 1
+    def __init__(
+        self, samples: Sequence[SvmSample], space: WeightSpace, loss: str, c: float, seed: int
+    ) -> None:
+        self._samples, self._space, self._loss = samples, space, loss
+        self._settings = settings = space.settings
+        fitting = settings.plane_bytes // (np.float32().nbytes * len(space.prior) * len(samples)) - 1
         self.planes = CuttingPlanes(
-            space.prior, space.floor, c, len(lessons), np.clip(fitting, 2, MOST_PLANES)
+            space.prior, space.floor, c, len(samples), np.clip(fitting, 2, settings.most_planes)
         )
-        self._violators = [lesson.truth for lesson in lessons]
+        self._violators = [sample.truth for sample in samples]
         self._random, self._passes = np.random.default_rng(seed), 0
 
     def learn(
@@ -42,9 +37,9 @@ class Learner:
         history = []
         for _ in range(passes):
             order = self._random.permutation(cases)
-            for first in range(0, len(order), BATCH):
-                self._cut(order[first : first + BATCH].tolist())
-            for _ in range(CACHED_PASSES):
+            for first in range(0, len(order), self._settings.batch):
+                self._cut(order[first : first + self._settings.batch].tolist())
+            for _ in range(self._settings.cached_passes):
                 for case in self._random.permutation(cases):
                     self.planes.optimise(case)
             history.append(self.planes.weights)
@@ -56,12 +51,16 @@ class Learner:
         search = partial(self._violator, *self._space.model(self.planes.weights))
         for case, (positions, direction) in zip(cases, map_in_threads(search, cases), strict=True):
             self._violators[case] = positions
-            self.planes.add(case, direction, loss_of(self._loss, positions, self._lessons[case].truth))
+            self.planes.add(
+                case, direction, loss_of(self._loss, positions, self._samples[case].truth, self._settings)
+            )
             self.planes.optimise(case)
 
     def _violator(self, appearance: TemplateAppearance, parts: Parts, case: int) -> tuple[Floats, Floats]:
-        lesson = self._lessons[case]
-        evidence, shape = lesson.evidence(appearance), lesson.example.frame.shape
-        near = self._violators[case] if (self._passes + case) % VISITS_A_WHOLE_VIEW else None
-        positions = worst_violator(lesson.own_parts(parts), evidence, shape, lesson.truth, self._loss, near)
-        return positions, self._space.direction(lesson, evidence.descriptors, positions)
+        sample = self._samples[case]
+        costs, shape = sample.costs(appearance), sample.prepared.frame.shape
+        near = self._violators[case] if (self._passes + case) % self._settings.visits_a_whole_view else None
+        positions = worst_violator(
+            sample.own_parts(parts), costs, shape, sample.truth, self._loss, near, self._settings
+        )
+        return positions, self._space.direction(sample, costs.descriptors, positions)

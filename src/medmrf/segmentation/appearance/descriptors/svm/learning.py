@@ -5,44 +5,42 @@ Unlike the paper's, the weights are pulled towards a closed-form model, not towa
 ever the best labelling to the last pixel, so under the 0-1 loss they would shrink to almost nothing.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import count
 
 from threadpoolctl import threadpool_limits
 
 from medmrf.runtime.progress import Progress
 from medmrf.segmentation.appearance.descriptors.svm.learner import Learner
-from medmrf.segmentation.appearance.descriptors.svm.lessons import lessons_of
+from medmrf.segmentation.appearance.descriptors.svm.samples import svm_samples
+from medmrf.segmentation.appearance.descriptors.svm.settings import SvmSettings
 from medmrf.segmentation.appearance.descriptors.svm.validation import choose_c
 from medmrf.segmentation.appearance.descriptors.svm.weights import weight_space
-from medmrf.segmentation.appearance.descriptors.templates import TemplateAppearance
-from medmrf.segmentation.appearance.protocol import Appearance, Example, Limits
+from medmrf.segmentation.appearance.learning import Learnt, TrainingSample
 from medmrf.segmentation.contours.parts import Parts
 from medmrf.segmentation.options import TrainingOptions
 
-PASSES_BEFORE_CALIBRATION, PASSES_AFTER = 8, 8  # each searches every whole view twice
-
 
 def learn_jointly(
-    examples: Sequence[Example],
+    prepared: Sequence[TrainingSample],
     parts: Parts,
     options: TrainingOptions,
-    calibrate: Callable[[Appearance, Parts], Limits],
     progress: Progress,
-) -> tuple[TemplateAppearance, Parts, Limits]:
-    """Learn without the held-out examples, calibrate on them, and then go on with all."""
+    settings: SvmSettings = SvmSettings(),
+) -> tuple[Learnt, Learnt]:
+    """Learn without the held-out cases, and then go on with all."""
     # The threads go to the cases. Those of BLAS would make the order of its sums depend on their number.
     with threadpool_limits(1):
-        lessons = lessons_of(examples, parts, options.appearance, progress)
-        everyone = range(len(lessons))
-        cases = [case for case in everyone if not lessons[case].example.is_held_out] or everyone
-        seen = [lessons[case] for case in cases]
-        c = options.svm_c or choose_c(seen, parts, options.loss, options.seed, progress)
+        samples = svm_samples(prepared, parts, options.appearance, progress, settings)
+        everyone = range(len(samples))
+        cases = [case for case in everyone if not samples[case].prepared.is_held_out] or everyone
+        seen = [samples[case] for case in cases]
+        c = options.svm_c or choose_c(seen, parts, options.loss, options.seed, progress, settings)
         done = count(1)
 
         def count_pass() -> None:
-            progress(f"Learning with C = {c:g}", next(done), PASSES_BEFORE_CALIBRATION + PASSES_AFTER)
+            progress(f"Learning with C = {c:g}", next(done), 2 * settings.passes)
 
-        learner = Learner(lessons, weight_space(seen, parts), options.loss, c, options.seed)
-        limits = calibrate(*learner.learn(cases, PASSES_BEFORE_CALIBRATION, count_pass))
-        return *learner.learn(everyone, PASSES_AFTER, count_pass), limits
+        learner = Learner(samples, weight_space(seen, parts, settings), options.loss, c, options.seed)
+        validation = Learnt(*learner.learn(cases, settings.passes, count_pass))
+        return validation, Learnt(*learner.learn(everyone, settings.passes, count_pass))

@@ -8,15 +8,10 @@ import numpy as np
 from medmrf.imaging.descriptors import DenseDescriptors
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.threads import map_in_threads
-from medmrf.segmentation.appearance.descriptors.svm.lessons import Lesson
-from medmrf.segmentation.appearance.descriptors.templates import TemplateAppearance, coarse_pixels, whitening
+from medmrf.segmentation.appearance.descriptors.appearance import TemplateAppearance, coarse_pixels, whitening
+from medmrf.segmentation.appearance.descriptors.svm.samples import SvmSample
+from medmrf.segmentation.appearance.descriptors.svm.settings import SvmSettings
 from medmrf.segmentation.contours.parts import Parts
-
-BACKGROUND_SAMPLES = 30_000  # descriptors from all over the pictures, enough for their covariance
-# The deviation of a landmark's costs over a picture, as the softmax learner finds it. The review's limits,
-# the landmarks' confidence and the coarse search's slack all take energies to be on this scale.
-COST_DEVIATION = 2.2
-WEAKEST_SPRING = 0.05  # as a share of its Gaussian stiffness
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +23,7 @@ class WeightSpace:
     covariance: Floats  # of descriptors over the pictures
     mixing: Floats
     prior_templates: Floats
+    settings: SvmSettings
 
     @property
     def prior(self) -> Floats:
@@ -35,7 +31,7 @@ class WeightSpace:
 
     @property
     def floor(self) -> Floats:
-        springs = np.full(self.gaussian.stiffness.size, WEAKEST_SPRING)
+        springs = np.full(self.gaussian.stiffness.size, self.settings.weakest_spring)
         return np.append(np.full(self.prior_templates.size, -np.inf), springs)
 
     def model(self, weights: Floats) -> tuple[TemplateAppearance, Parts]:
@@ -47,38 +43,42 @@ class WeightSpace:
         )
 
     def normalised_model(self, weights: Floats) -> tuple[TemplateAppearance, Parts]:
-        """Return the model with its whole energy scaled to `COST_DEVIATION`, which moves no optimum."""
+        """Return the model with its whole energy scaled to the usual deviation, which moves no optimum."""
         templates = self.model(weights)[0].weights
         deviation = np.sqrt(np.abs((templates @ self.covariance * templates).sum(axis=1))).mean()
-        return self.model(weights * (COST_DEVIATION / deviation if deviation > 0 else 1))
+        return self.model(weights * (self.settings.cost_deviation / deviation if deviation > 0 else 1))
 
-    def direction(self, lesson: Lesson, descriptors: DenseDescriptors, positions: Floats) -> Floats:
+    def direction(self, sample: SvmSample, descriptors: DenseDescriptors, positions: Floats) -> Floats:
         """Return the vector whose product with the weights is the energy of `positions` less the truth's."""
         templates = np.zeros_like(self.prior_templates)
-        at_found, at_truth = descriptors.at(np.array([positions, lesson.truth], int))
-        templates[lesson.nodes] = (at_found - at_truth) @ self.mixing
-        parts, springs = lesson.own_parts(self.gaussian), np.zeros(self.gaussian.stiffness.shape, np.float32)
-        found, true = (np.diff(x[parts.edges], axis=1)[:, 0] - parts.rest for x in (positions, lesson.truth))
-        springs[lesson.edges] = parts.stiffness * (found**2 - true**2)
+        at_found, at_truth = descriptors.at(np.array([positions, sample.truth], int))
+        templates[sample.nodes] = (at_found - at_truth) @ self.mixing
+        parts, springs = sample.own_parts(self.gaussian), np.zeros(self.gaussian.stiffness.shape, np.float32)
+        found, true = (np.diff(x[parts.edges], axis=1)[:, 0] - parts.rest for x in (positions, sample.truth))
+        springs[sample.edges] = parts.stiffness * (found**2 - true**2)
         return np.append(templates, springs)
 
 
-def weight_space(lessons: Sequence[Lesson], gaussian: Parts) -> WeightSpace:
+def weight_space(
+    samples: Sequence[SvmSample], gaussian: Parts, settings: SvmSettings = SvmSettings()
+) -> WeightSpace:
     """Take as the prior the Gaussian springs, and each landmark's linear discriminant against all pixels."""
 
-    def samples(lesson: Lesson) -> tuple[Floats, Floats]:
-        descriptors = lesson.descriptors()
+    def described(sample: SvmSample) -> tuple[Floats, Floats]:
+        descriptors = sample.descriptors()
         pixels = coarse_pixels(descriptors).reshape(-1, 2)
-        spread = np.linspace(0, len(pixels) - 1, min(BACKGROUND_SAMPLES // len(lessons) + 2, len(pixels)))
-        return descriptors.at(pixels[spread.astype(int)]), descriptors.at(lesson.truth.astype(int))
+        spread = np.linspace(
+            0, len(pixels) - 1, min(settings.background_samples // len(samples) + 2, len(pixels))
+        )
+        return descriptors.at(pixels[spread.astype(int)]), descriptors.at(sample.truth.astype(int))
 
-    backgrounds, truths = zip(*map_in_threads(samples, lessons), strict=True)
+    backgrounds, truths = zip(*map_in_threads(described, samples), strict=True)
     background = np.concatenate(backgrounds)
     mixing, mean = whitening(background), background.mean(axis=0)
-    templates = np.zeros((len(lessons[0].example.landmarks), len(mean)), np.float32)
-    for lesson, truth in zip(lessons, truths, strict=True):
-        templates[lesson.nodes] += mean - truth
+    templates = np.zeros((len(samples[0].prepared.landmarks), len(mean)), np.float32)
+    for sample, truth in zip(samples, truths, strict=True):
+        templates[sample.nodes] += mean - truth
     templates @= mixing
     lengths = np.linalg.norm(templates, axis=1, keepdims=True)
-    templates *= COST_DEVIATION / np.where(lengths > 0, lengths, 1)
-    return WeightSpace(lessons[0].descriptor, gaussian, np.cov(background.T), mixing, templates)
+    templates *= settings.cost_deviation / np.where(lengths > 0, lengths, 1)
+    return WeightSpace(samples[0].descriptor, gaussian, np.cov(background.T), mixing, templates, settings)

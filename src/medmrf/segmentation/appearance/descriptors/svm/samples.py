@@ -1,0 +1,70 @@
+"""Training cases as the SVM sees them: descriptors, and the pixels of the landmarks that are labelled."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from medmrf.imaging.descriptors import DenseDescriptors
+from medmrf.runtime.arrays import Floats, Ints
+from medmrf.runtime.progress import Progress
+from medmrf.runtime.threads import map_in_threads
+from medmrf.segmentation.appearance.descriptors.appearance import (
+    DESCRIPTORS,
+    TemplateAppearance,
+    TemplateCosts,
+    descriptors_of,
+)
+from medmrf.segmentation.appearance.descriptors.svm.settings import SvmSettings
+from medmrf.segmentation.appearance.learning import TrainingSample
+from medmrf.segmentation.contours.parts import Parts
+
+
+@dataclass(frozen=True, eq=False)
+class SvmSample:
+    """An unlabelled landmark is left out of its case's energy, and so are its springs."""
+
+    prepared: TrainingSample
+    descriptor: str
+    nodes: Ints  # the labelled landmarks
+    edges: Ints  # the springs between them
+    truth: Floats  # (nodes, 2), in whole pixels of the frame
+    kept: DenseDescriptors | None = None
+
+    def descriptors(self) -> DenseDescriptors:
+        return self.kept or descriptors_of(self.prepared, self.descriptor)
+
+    def costs(self, appearance: TemplateAppearance) -> TemplateCosts:
+        return TemplateCosts(self.descriptors(), appearance.weights[self.nodes], appearance.coarse_step_px)
+
+    def own_parts(self, parts: Parts) -> Parts:
+        ends = np.searchsorted(self.nodes, parts.edges[self.edges])
+        return Parts((), ends, parts.rest[self.edges], parts.stiffness[self.edges])
+
+
+def svm_samples(
+    cases: Sequence[TrainingSample],
+    parts: Parts,
+    descriptor: str,
+    progress: Progress,
+    settings: SvmSettings = SvmSettings(),
+) -> list[SvmSample]:
+    """Return a sample for each case that has a labelled landmark."""
+    samples = [
+        sample for prepared in cases if len((sample := _svm_sample(prepared, parts, descriptor)).nodes)
+    ]
+    pixel_bytes = DESCRIPTORS[descriptor](np.zeros((1, 1), np.float32)).histograms.nbytes
+    sizes = [pixel_bytes * np.prod(sample.prepared.frame.shape) for sample in samples]
+    fitting = samples[: np.searchsorted(np.cumsum(sizes), settings.descriptor_bytes, "right")]
+    for number, descriptors in enumerate(map_in_threads(SvmSample.descriptors, fitting)):
+        samples[number] = replace(samples[number], kept=descriptors)
+        progress("Describing", number + 1, len(fitting))
+    return samples
+
+
+def _svm_sample(prepared: TrainingSample, parts: Parts, descriptor: str) -> SvmSample:
+    pixels = np.rint(prepared.frame.to_index(prepared.landmarks))
+    # No labelling reaches a landmark outside the frame. NaN fails both comparisons.
+    is_labelled = np.all((pixels >= 0) & (pixels < prepared.frame.shape), axis=1)
+    edges = np.flatnonzero(is_labelled[parts.edges].all(axis=1))
+    return SvmSample(prepared, descriptor, np.flatnonzero(is_labelled), edges, pixels[is_labelled])

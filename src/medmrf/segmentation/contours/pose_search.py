@@ -1,0 +1,105 @@
+"""Predicting in a picture's own pose, which a coarse search with the part model finds."""
+
+import heapq
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from medmrf.imaging.image import Grid, Image
+from medmrf.imaging.resample import resample
+from medmrf.runtime.arrays import Floats
+from medmrf.segmentation.contours.boundaries import BoundaryCosts, BoundarySettings
+from medmrf.segmentation.contours.parts import Parts
+from medmrf.segmentation.contours.poses import Poses, check_aspect, pose_change, turned_and_scaled
+from medmrf.segmentation.contours.search import LandmarkSearch, Placement
+from medmrf.segmentation.costs import Appearance, Costs, LandmarkCosts, View, costs_of
+from medmrf.segmentation.preprocessing import box_around
+from medmrf.segmentation.stages import Prediction
+from medmrf.shapes.alignment import scale_of
+
+
+class SingleScale(NamedTuple):
+    """The prediction in one pose."""
+
+    frame: Grid
+    regions: Floats | None
+    landmarks: LandmarkCosts
+    coarse: Placement
+
+    def misfit(self) -> float:
+        return self.coarse.misfit - self.landmarks.chance_cost
+
+
+@dataclass(frozen=True, eq=False)
+class PoseSearch:
+    """Tries the likeliest pose, and all the others unless it fits as a normal training case does.
+
+    The log-odds are a mean over `augmentations`, each a turn in radians and a scale: test-time augmentation.
+    """
+
+    stored_as: ClassVar[str] = "pose search"
+    ndim: ClassVar[int] = 2
+
+    poses: Poses
+    parts: Parts
+    worst_normal_misfit: float | None = None  # of the coarse search, from held-out cases
+    search: LandmarkSearch = LandmarkSearch()
+    boundaries: BoundarySettings = BoundarySettings()
+    settled_change: float = 0.04  # of pose, as a share of a length, that calls for no further view
+    most_views: int = 3  # in settling one pose
+    rivals: int = 2  # of the other poses, those that are settled before the best is chosen
+    augmentations: tuple[tuple[float, float], ...] = ((0.06, 1.07), (-0.06, 0.93))
+    surest_log_odds: float = 12.0  # of one view, so that it cannot drown the others
+
+    def finest_frame(self, grid: Grid) -> Grid:
+        check_aspect(grid)
+        return self.poses.finer_frame(min(self.poses.candidates(grid), key=scale_of), grid)
+
+    def predict(
+        self, image: Image, normalised: Image, appearance: Appearance, regions: Sequence[str]
+    ) -> Prediction:
+        grid = normalised.grid
+
+        def costs_in(pose: Floats, focus: Floats) -> tuple[Grid, Costs]:
+            frame = self.poses.frame_of(pose, grid)
+            view = View(resample(normalised, frame), box_around(frame.to_index(focus), frame.shape))
+            return frame, costs_of(appearance, view, len(regions), self.surest_log_odds)
+
+        def look(pose: Floats, focus: Floats = grid.to_world(grid.corners())) -> SingleScale:
+            frame, (log_odds, landmarks) = costs_in(pose, focus)
+            if landmarks is None:
+                assert log_odds is not None
+                own = dict(zip(regions, log_odds, strict=True))
+                landmarks = BoundaryCosts.of(own, self.parts.curves, self.poses.mean, self.boundaries)
+            return SingleScale(frame, log_odds, landmarks, self.search.coarsely(self.parts, landmarks, {}))
+
+        likeliest, *others = self.poses.candidates(image.grid)
+        best = self._settled(look, look(likeliest), grid)
+        if self.worst_normal_misfit is None or best.coarse.misfit > self.worst_normal_misfit:
+            rivals = heapq.nsmallest(self.rivals, map(look, others), key=SingleScale.misfit)
+            best = min([best, *(self._settled(look, one, grid) for one in rivals)], key=SingleScale.misfit)
+        frame, total, landmarks, coarse = best
+        log_odds = {}
+        if total is not None:
+            for change in self.augmentations:
+                other, costs = costs_in(
+                    frame.affine @ turned_and_scaled(*change), frame.to_world(coarse.positions)
+                )
+                for own_total, own in zip(total, np.asarray(costs.regions), strict=True):
+                    own_total += resample(Image(own, other), frame, antialias=False).voxels
+            means = total / (1 + len(self.augmentations))
+            log_odds = {name: Image(mean, frame) for name, mean in zip(regions, means, strict=True)}
+        return Prediction(image, log_odds, frame, landmarks, {"coarse landmarks": coarse})
+
+    def _settled(self, look: Callable[..., SingleScale], seen: SingleScale, grid: Grid) -> SingleScale:
+        """Look again in the pose that the landmarks suggest, until they suggest the same."""
+        for done in range(self.most_views):
+            found = seen.frame.to_world(seen.coarse.positions)
+            pose = self.poses.fitted_to(found)
+            is_settled = done > 0 and pose_change(seen.frame.affine, pose) < self.settled_change
+            if is_settled or not self.poses.allowed(pose, grid):
+                break
+            seen = look(pose, found)
+        return seen

@@ -1,0 +1,160 @@
+"""The 2D prior: place the landmarks of a part model, then fit dense contours to the regions."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from medmrf.imaging.image import apply_affine
+from medmrf.runtime.arrays import Floats
+from medmrf.runtime.errors import InputError
+from medmrf.segmentation.contours.contour_pass import Contour, ContourPass, Pin, nearest_on_contour
+from medmrf.segmentation.contours.masks import masks_of
+from medmrf.segmentation.contours.parts import Parts, spans_of, structure_spans
+from medmrf.segmentation.contours.poses import Poses
+from medmrf.segmentation.contours.search import LandmarkSearch, Pinned, Placement, between_pixels, chance_near
+from medmrf.segmentation.costs import LandmarkCosts, probability
+from medmrf.segmentation.masks import expected_dice
+from medmrf.segmentation.outline import Stage
+from medmrf.segmentation.preprocessing import box_around
+from medmrf.segmentation.stages import Fit, Prediction, Query, StructureFit
+from medmrf.shapes.alignment import scale_of
+from medmrf.shapes.geometry import without_loops
+from medmrf.shapes.mesh import Mesh
+from medmrf.shapes.raster import fill
+from medmrf.solvers.solve import as_method
+
+
+@dataclass(frozen=True, eq=False)
+class ContourPrior:
+    """Lengths are in the model's pixels. Structures `are_exclusive` when they came from label maps."""
+
+    stored_as: ClassVar[str] = "contours"
+
+    poses: Poses
+    parts: Parts
+    are_exclusive: bool
+    search: LandmarkSearch = LandmarkSearch()
+    contour_pass: ContourPass = ContourPass()
+    least_pin_reach_px: float = 4.0  # regions are doubted this far from a pin, plus twice its move
+    widest_crack_px: float = 4.0  # that touching contours leave, since they are fitted apart
+    landmark_tolerance: float = 0.04  # within this share of the whole shape's size, a landmark is right
+    near_px: float = 30  # regions further from an outline are something else, which the shape rules out
+    absent_overlap: float = 0.3  # the expected Jaccard index below which a structure seems absent
+
+    def __post_init__(self) -> None:
+        if self.poses.mean.shape != (sum(self.landmark_counts.values()), 2):
+            raise InputError("the model's mean shape and its curves do not fit each other")
+
+    @property
+    def landmark_counts(self) -> dict[str, int]:
+        return {name: span.stop - span.start for name, span in structure_spans(self.parts.curves).items()}
+
+    @property
+    def landmark_unaries(self) -> int:
+        return len(self.poses.mean)
+
+    @property
+    def regions(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(curve.structure for curve in self.parts.curves if curve.is_closed))
+
+    def infer(self, prediction: Prediction, query: Query) -> Fit:
+        grid, frame, costs = prediction.image.grid, prediction.frame, prediction.landmarks
+        assert costs is not None
+        spans = structure_spans(self.parts.curves)
+        pinned = {
+            spans[structure].start + index: frame.to_index(grid.to_world(position))
+            for (structure, index), position in query.pins.items()
+        }
+        unpinned, placement, stages = self._place(prediction, costs, pinned, query)
+        landmarks = between_pixels(self.parts, costs, placement.positions, pinned)
+        confidence = chance_near(
+            costs, landmarks, self.landmark_tolerance * np.ptp(self.poses.mean, 0).mean()
+        )
+        confidence[list(pinned)] = 1
+        pins = {
+            node: Pin(position, self.least_pin_reach_px + 2 * math.dist(position, unpinned.positions[node]))
+            for node, position in pinned.items()
+        }
+        log_odds = {name: prediction.log_odds[name].voxels for name in self.regions if prediction.log_odds}
+        meshes, rounds = self._boundaries(landmarks, log_odds, pins)
+        overlaps = {name: self._expected_jaccard(own, meshes[name]) for name, own in log_odds.items()}
+
+        to_input = np.linalg.inv(grid.affine) @ frame.affine
+        meshes = {name: mesh.moved_to(apply_affine(to_input, mesh.vertices)) for name, mesh in meshes.items()}
+        regions = np.array(list(log_odds.values())) if log_odds else None
+        masks = masks_of(meshes, grid, self.are_exclusive, regions, frame, self.widest_crack_px)
+        found = {
+            name: StructureFit(
+                apply_affine(to_input, landmarks[span]),
+                confidence[span],
+                meshes.get(name),
+                masks.get(name),
+                expected_overlap=overlaps.get(name),
+                is_absent=overlaps.get(name, 1) < self.absent_overlap,
+            )
+            for name, span in spans.items()
+        }
+        measures = {"coarse_misfit": prediction.memo["coarse landmarks"].misfit, "misfit": unpinned.misfit}
+        return Fit(found, stages[-1], [*stages, *rounds], measures)
+
+    def _place(
+        self, prediction: Prediction, costs: LandmarkCosts, pinned: Pinned, query: Query
+    ) -> tuple[Placement, Placement, list[Stage]]:
+        """Return the landmarks without the pins and with them, and the energies on the way."""
+        search, parts, frame, memo = self.search, self.parts, prediction.frame, prediction.memo
+        coarse, method = memo["coarse landmarks"], None if query.method is None else as_method(query.method)
+        if "landmarks" not in memo:
+            memo["landmarks"] = search.in_windows(parts, costs, frame.shape, coarse.positions, {})
+        placement = memo["landmarks"]
+        if pinned:
+            coarse = search.coarsely(parts, costs, pinned)
+        if pinned or method:
+            placement = search.in_windows(parts, costs, frame.shape, coarse.positions, pinned, method)
+        unit = "mm" if prediction.image.grid.has_spacing else "input pixels"
+        pixels = f"pixels of {scale_of(frame.affine):.3g} {unit}"
+        steps = f"the whole image in steps of {coarse.windows.step.max():g} {pixels}, with loosened springs"
+        windows = f"windows of {placement.windows.label_counts.mean():.0f} {pixels} around each landmark"
+        stages = [Stage.of("coarse landmarks", coarse.solution, steps)]
+        stages.append(Stage.of("landmarks", placement.solution, windows))
+        if query.exact:
+            placement = search.everywhere(parts, costs, frame.shape, placement.positions, pinned, method)
+            covers = f"the whole image: all {frame.shape[1]} × {frame.shape[0]} {pixels}"
+            stages.append(Stage.of("exact landmarks", placement.solution, covers))
+        return memo["landmarks"], placement, stages
+
+    def _boundaries(
+        self, landmarks: Floats, log_odds: dict[str, Floats], pins: dict[int, Pin]
+    ) -> tuple[dict[str, Mesh], list[Stage]]:
+        """Return a mesh for each closed structure, and move its landmarks onto it."""
+        curves = self.parts.curves
+        closed = [
+            (one.structure, span) for one, span in zip(curves, spans_of(curves), strict=True) if one.is_closed
+        ]
+        contours = [
+            Contour(
+                without_loops(landmarks[span]), name, [pins[n] for n in pins if span.start <= n < span.stop]
+            )
+            for name, span in closed
+        ]
+        contours, stages = self.contour_pass.fit(contours, log_odds) if log_odds else (contours, [])
+        for (_, span), (points, *_) in zip(closed, contours, strict=True):
+            landmarks[span] = (
+                without_loops(nearest_on_contour(landmarks[span], points)) if log_odds else points
+            )
+        for node, pin in pins.items():
+            landmarks[node] = pin.position
+        meshes = {}
+        for name in self.regions:
+            own = [contour.points for contour in contours if contour.region == name]
+            meshes[name] = Mesh.contours(np.concatenate(own), [len(points) for points in own])
+        return meshes, stages
+
+    def _expected_jaccard(self, log_odds: Floats, mesh: Mesh) -> float:
+        box = box_around(
+            np.vstack([mesh.vertices - self.near_px, mesh.vertices + self.near_px]), log_odds.shape
+        )
+        mask = fill(mesh.moved_to(mesh.vertices - [side.start for side in box]), log_odds[box].shape)
+        dice = expected_dice(mask, probability(log_odds[box]))
+        return dice / (2 - dice)

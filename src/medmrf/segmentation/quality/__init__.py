@@ -1,0 +1,1 @@
+"""How far an outline can be believed, judged without the truth."""
