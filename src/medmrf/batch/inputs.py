@@ -57,7 +57,10 @@ def _images_in(path: Path) -> list[Path]:
         return [path]
     files = sorted(entry for entry in path.glob("[!.]*") if entry.is_file())
     images = [file for file in files if format_of(file) != "DICOM"]
-    return images if images and not any(map(has_dicom_mark, set(files) - set(images))) else [path]
+    if not images or any(map(has_dicom_mark, set(files) - set(images))):
+        return [path]
+    # Analyze's two files are one image.
+    return [file for file in images if not file.name.lower().endswith((".img", ".img.gz"))]
 
 
 def _stem(image: Path) -> str:

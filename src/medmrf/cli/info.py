@@ -14,14 +14,16 @@ def info(
     ],
     series: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="The series of a DICOM folder: its number, description or UID."),
+        typer.Option(metavar="NAME", help="Which DICOM series, or which channel or time point, from 1."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show how a file is read: an image's size, geometry and values, or its landmarks."""
+    """Show how a file is read: an image's size, geometry, channels and values, or its landmarks."""
     from medmrf.files.describing import describe
+    from medmrf.files.images.image_files import chosen_by
 
-    facts = describe(file, series=series)
+    with chosen_by("--series"):
+        facts = describe(file, series=series)
     if as_json:
         print_json(facts)
     else:

@@ -1,5 +1,7 @@
 """What `medmrf info` says about a file."""
 
+import itertools
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -7,31 +9,86 @@ import numpy as np
 
 from medmrf.files.annotations.markups.read import is_markups, read_specimens
 from medmrf.files.annotations.points import read_written_points
-from medmrf.files.images.image_files import format_of, read_stored
+from medmrf.files.images.image_files import (
+    chosen_colour,
+    chosen_volumes,
+    format_of,
+    image_of,
+    open_image,
+    reading_image,
+)
 from medmrf.files.images.placement import Placement
-from medmrf.files.reading import reading
+from medmrf.files.images.stored import Request, numbered
 from medmrf.files.tables.spreadsheets import is_table
+from medmrf.runtime.arrays import Array
 
 
 def describe(path: str | Path, *, series: str | int | None = None) -> dict[str, Any]:
-    """Describe an image's geometry in ITK's convention and its values, or a file of landmarks as written."""
+    """Say how a file is read, as `medmrf info --json` does.
+
+    Parameters
+    ----------
+    path : str or Path
+        An image, a folder of DICOM files or a file of landmarks.
+    series : str or int, optional
+        Which series, channel or time point. By default the values are those of all together.
+
+    Returns
+    -------
+    dict
+        An image's geometry in ITK's convention, its channels and its values; or landmarks as written.
+    """
     path = Path(path)
     if not path.is_dir() and (is_markups(path) or is_table(path)):
         return _describe_points(path)
-    voxels, placement = read_stored(path, series=series)
-    with reading(path, "an image"):
-        geometry = _geometry(placement)
-    further_axes = voxels.shape[: voxels.ndim - len(placement.shape)][::-1]
-    finite = voxels[np.isfinite(voxels)] if voxels.dtype.kind == "f" else voxels
+    choice = None if series is None else str(series).strip()
+    stored = open_image(path, Request(series=choice))
+    with reading_image(path):
+        is_whole = choice is None or stored.choices is not None
+        numbers, names = (
+            (range(stored.count), stored.channels) if is_whole else chosen_volumes(stored, choice, False)
+        )
+        frames, geometry = stored.frames if is_whole else 1, _geometry(stored.placement)
+        if frames > 1 and not stored.frames_are_time and not names:
+            names = numbered(frames)
+        grid, colour = stored.placement.grid(), chosen_colour(stored, choice)
+        images = (image_of(stored, volume, grid, names[:1]) for volume in stored.volumes(numbers))
+        first = next(images)
+        if first.is_colour and colour is not None:
+            first = first.channel(colour)
+        elif first.is_colour and stored.count == 1 and (first.voxels[1:] == first.voxels[0]).all():
+            first = first.grey()
+        names = names or first.channels
+        values = _values(image.voxels for image in itertools.chain([first], images))
+    times = stored.times_s if frames > 1 else None
     return {
         "format": format_of(path),
         **geometry,
-        "size": [*geometry["size"], *(side for side in further_axes if side > 1)],
-        "type": voxels.dtype.name,
-        "min": finite.min().item() if finite.size else None,
-        "max": finite.max().item() if finite.size else None,
-        "mean": float(finite.mean(dtype=float)) if finite.size else None,
-        "not_finite": voxels.size - finite.size,
+        "size": geometry["size"] + [frames] * (frames > 1),
+        "channels": max(len(names), 1),
+        **({"channel_names": list(names)} if len(names) > 1 and names != numbered(len(names)) else {}),
+        **({"time_points": frames} if frames > 1 and (stored.frames_are_time or times) else {}),
+        **({"time_step_s": (times[-1] - times[0]) / (frames - 1)} if times else {}),
+        **({"modality": stored.modality} if stored.modality else {}),
+        **({"resampled_from": len(stored.placement.slice_heights)} if stored.placement.slice_heights else {}),
+        "type": first.voxels.dtype.name,
+        **values,
+    }
+
+
+def _values(volumes: Iterable[Array]) -> dict[str, Any]:
+    ends, total, count, not_finite = [], 0.0, 0, 0
+    for voxels in volumes:
+        finite = voxels[np.isfinite(voxels)] if voxels.dtype.kind == "f" else voxels
+        ends += [finite.min().item() + 0, finite.max().item() + 0] if finite.size else []
+        total, count = total + float(finite.sum(dtype=float)), count + finite.size
+        not_finite += voxels.size - finite.size
+    mean = total / count if count else None
+    return {
+        "min": min(ends, default=None),
+        "max": max(ends, default=None),
+        "mean": mean,
+        "not_finite": not_finite,
     }
 
 

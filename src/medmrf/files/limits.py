@@ -20,13 +20,13 @@ MAX_STRUCTURES = 200
 MAX_UNPACKED_BYTES = 2**31
 
 
-def check_voxel_count(path: Path, size: Sequence[int], limit: int = MAX_VOXELS) -> None:
+def check_voxel_count(size: Sequence[int], limit: int = MAX_VOXELS) -> None:
     """Refuse an image whose header announces no voxels, or too many. `size` runs x, y, z."""
     sides = " × ".join(str(side) for side in size)
     if min(size, default=0) < 1:
-        raise InputError(f"{path}: its header gives the size {sides}, which holds no voxels")
+        raise InputError(f"its header gives the size {sides}, which holds no voxels")
     if math.prod(int(side) for side in size) > limit:
-        raise InputError(f"{path}: its size, {sides}, is past the limit of {limit:,} voxels")
+        raise InputError(f"its size, {sides}, is past the limit of {limit:,} voxels")
 
 
 def check_bytes(path: Path, count: int, limit: int) -> None:

@@ -2,8 +2,10 @@
 
 import logging
 import textwrap
+import threading
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from medmrf.files.limits import MAX_TEXT_BYTES, check_bytes
@@ -37,6 +39,34 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         cause = (str(error).strip() or type(error).__name__).splitlines()[-1].strip()
         cause = textwrap.shorten(cause, MAX_CAUSE_CHARACTERS, placeholder=" …")
         raise InputError(f"{path}: is cut short, corrupt or not {kind} ({cause})") from error
+
+
+class _Silence:
+    """Python's filters are one for all threads, so the first in saves them and the last out restores them."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._saved = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._saved.enter_context(warnings.catch_warnings())
+                warnings.filterwarnings("ignore", module="pydicom|highdicom|PIL")
+            self._users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._saved.close()
+
+
+_SILENCE = _Silence()
+
+
+def without_warnings() -> _Silence:
+    """Silence the libraries whose warnings about values that break a standard quote them, names included."""
+    return _SILENCE
 
 
 def read_text(path: Path) -> str:

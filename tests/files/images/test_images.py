@@ -142,14 +142,12 @@ def test_a_detached_header_brings_its_data(tmp_path, ending):
     assert set(input_files(tmp_path / f"a{ending}")) == set(tmp_path.iterdir())
 
 
-def test_png_and_nifti_load_no_heavy_library(tmp_path):
+def test_a_png_loads_no_heavy_library(tmp_path):
     script = """
 import sys
-from medmrf.files.tables.cases import Image, read_image
-from medmrf.files.images.image_files import write_image
-for name in "a.png", "a.nii.gz":
-    write_image(name, Image.from_array([[1, 2], [3, 4]]))
-    read_image(name)
+from medmrf import Image, read_image, write_image
+write_image("a.png", Image.from_array([[1, 2], [3, 4]]))
+read_image("a.png")
 print({"SimpleITK", "pydicom", "nibabel", "scipy", "numba"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "set()\n"

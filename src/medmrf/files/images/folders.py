@@ -1,13 +1,17 @@
 """Which files make up one input."""
 
+import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
-# A detached header names its data within this many bytes.
-HEADER_BYTES = 2**16
-DATA_FILE = re.compile(rb"^(?:ElementDataFile\s*=|data ?file:)[ \t]*(.+?)\s*$", re.MULTILINE)
+from medmrf.files.images.formats.registry import format_and_ending
+
 # A DICOM file has this mark after its preamble, whatever its name.
 DICOM_MARK, PREAMBLE_BYTES = b"DICM", 128
+# A pattern as in C, and then perhaps the first and last number and the step.
+NUMBERED_FILES = re.compile(r"(.*%\d*d\S*)((?:\s+-?\d+)*)")
+MAX_DATA_FILES = 100_000
 
 
 def input_files(path: str | Path) -> list[Path]:
@@ -15,12 +19,24 @@ def input_files(path: str | Path) -> list[Path]:
     path = Path(path)
     if path.is_dir() or path.name.upper() == "DICOMDIR":
         return files_below(path if path.is_dir() else path.parent)
-    if path.suffix.lower() in (".mha", ".mhd", ".nrrd", ".nhdr") and path.is_file():
-        with path.open("rb") as file:
-            named = DATA_FILE.search(file.read(HEADER_BYTES))
-        if named and (data := path.parent / named[1].decode(errors="replace")).is_file():
-            return [path, data]
+    kind = format_and_ending(path)[0]
+    # What is wrong with a header is told when the image is read.
+    with suppress(Exception):
+        if kind.has_data_files:
+            return [path, *filter(Path.is_file, kind.module.data_files(path))]
     return [path]
+
+
+def listed_files(header: Path, field: str, lines: list[str], slices: int = 1) -> list[Path]:
+    """Return a NRRD or MetaImage header's data files: one, a numbered run, or the `lines` below."""
+    if numbered := NUMBERED_FILES.fullmatch(field):
+        given = [int(word) for word in numbered[2].split()][:3]
+        first = given[0] if given else 1
+        first, last, step = given + [first, first + slices - 1, 1][len(given) :]
+        numbers = range(first, last + (1 if step > 0 else -1), step)[:MAX_DATA_FILES]
+        return [header.parent / (numbered[1] % number) for number in numbers]
+    names = lines if re.fullmatch(r"LIST(\s+\dD?)?", field) else [field]
+    return [header.parent / name.strip() for name in names if name.strip()]
 
 
 def has_dicom_mark(path: Path) -> bool:
@@ -30,7 +46,11 @@ def has_dicom_mark(path: Path) -> bool:
 
 def files_below(folder: Path) -> list[Path]:
     """List a folder's files at any depth, without the hidden ones that file managers leave."""
-    shown = (
-        path for path in folder.rglob("*") if not any(p[0] == "." for p in path.relative_to(folder).parts)
-    )
-    return sorted(path for path in shown if path.is_file())
+    files = []
+    with os.scandir(folder) as entries:
+        for entry in sorted((entry for entry in entries if entry.name[0] != "."), key=lambda each: each.name):
+            if entry.is_dir(follow_symlinks=False):
+                files += files_below(folder / entry.name)
+            elif entry.is_file():
+                files.append(folder / entry.name)
+    return files

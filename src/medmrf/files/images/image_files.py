@@ -1,35 +1,24 @@
-"""Images and label maps, to and from any supported format.
+"""Images, to and from any supported format."""
 
-Each format's module is imported on first use, as its library takes longer to load than a picture to read.
-"""
-
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
 from medmrf.files.atomic import replacing_file
-from medmrf.files.images.placement import Placement, Stored
+from medmrf.files.images.formats.registry import FORMATS, format_and_ending
+from medmrf.files.images.recognising import looks_like_labels
+from medmrf.files.images.stored import HOW_TO_CHOOSE, Request, Stored, numbered
 from medmrf.files.reading import reading
-from medmrf.imaging.image import Grid, Image, LabelMap
+from medmrf.imaging.image import COLOURS, Grid, Image, LabelMap
+from medmrf.runtime.arrays import Array
 from medmrf.runtime.errors import InputError
 
-Format = Literal["picture", "NIfTI", "NRRD", "MetaImage", "DICOM"]
-ENDINGS: dict[str, Format] = {
-    **dict.fromkeys((".png", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp", ".gif"), "picture"),
-    **dict.fromkeys((".nii.gz", ".nii"), "NIfTI"),
-    **dict.fromkeys((".seg.nrrd", ".nrrd", ".nhdr"), "NRRD"),
-    **dict.fromkeys((".mha", ".mhd"), "MetaImage"),
-    **dict.fromkeys((".dcm", ".dicom", ".ima"), "DICOM"),
-}
-WRITTEN_ENDINGS = (".nii.gz", ".nii", ".nrrd", ".mha", ".png", ".tif", ".tiff")
 
-
-def format_of(path: str | Path) -> Format:
-    """Tell the format by the name's ending. A folder, and a file with any other ending, is DICOM."""
-    return ENDINGS.get(_ending(Path(path)), "DICOM")
+def format_of(path: str | Path) -> str:
+    return format_and_ending(Path(path))[0].name
 
 
 def is_picture(path: str | Path) -> bool:
@@ -45,23 +34,55 @@ def stem_of(path: str | Path) -> str:
     """Return the name without its format's ending. The dots of a DICOM UID stay."""
     path = Path(path)
     name = path.resolve().name if path.name in ("", "..") else path.name
-    return name[: len(name) - len(_ending(path))]
+    return name[: len(name) - len(format_and_ending(path)[1])]
 
 
 def read_image(
-    path: str | Path, *, series: str | int | None = None, spacing_mm: float | Sequence[float] | None = None
+    path: str | Path,
+    *,
+    series: str | int | None = None,
+    spacing_mm: float | Sequence[float] | None = None,
+    channels: bool = False,
 ) -> Image:
-    """Read a 2D or 3D image as grey values in their stored type.
+    """Read a 2D or 3D image in its stored type.
 
-    `series` chooses among the series of a DICOM folder, or among the volumes of a 4D file, counted from 1.
-    `spacing_mm`, one number or one for each of x, y[, z], serves a file that states no spacing.
+    Parameters
+    ----------
+    path : str or Path
+        A file in one of the [formats](formats.md#images), or a folder of DICOM files.
+    series : str or int, optional
+        Which series of a DICOM folder, or which channel or time point, by name or counted from 1.
+    spacing_mm : float or sequence of float, optional
+        One number, or one for each of x, y[, z], for a file that states no spacing.
+    channels : bool, optional
+        Keep colour, and all channels of a file that has several. By default the image has one channel:
+        colour becomes brightness, and other channels need `series`.
+
+    Returns
+    -------
+    Image
+        A `LabelMap` where the values are plainly labels: 16 at most, or constant within each region.
+
+    Examples
+    --------
+    >>> medmrf.write_image("heart.nii.gz", medmrf.heart_phantom(0).image)
+    >>> medmrf.read_image("heart.nii.gz").ndim
+    3
     """
     path = Path(path)
-    voxels, placement = read_stored(path, series=series)
-    with reading(path, "an image"):
-        if spacing_mm is not None:
-            placement = placement.with_spacing(np.ravel(spacing_mm).tolist())
-        return _image(Stored(voxels, placement), series)
+    stored = open_image(path, Request(series=_text(series)), spacing_mm)
+    with reading_image(path):
+        numbers, names = chosen_volumes(stored, _text(series), channels)
+        voxels, grid = stored.stack(numbers), stored.placement.grid()
+        if channels and stored.palette is not None and len(voxels) == 1 and looks_like_labels(voxels):
+            return LabelMap(voxels.reshape(grid.shape), grid)
+        image = image_of(stored, voxels, grid, names)
+        if image.is_colour and (colour := chosen_colour(stored, _text(series))) is not None:
+            image = image.channel(colour)
+        elif image.is_colour and (not channels or (image.voxels[1:] == image.voxels[0]).all()):
+            image = image.grey()
+        is_labels = not stored.is_lossy and all(map(looks_like_labels, image.stacked))
+        return LabelMap(image.voxels, grid, image.channels, image.modalities) if is_labels else image
 
 
 def read_labels(path: str | Path) -> LabelMap:
@@ -69,7 +90,11 @@ def read_labels(path: str | Path) -> LabelMap:
     path = Path(path)
     stored = read_stored(path, as_labels=True)
     with reading(path, "a label map"):
-        image = _image(stored, None)
+        chosen_volumes(stored, None, False)
+        grid = stored.placement.grid()
+        if stored.is_colour and (stored.voxels[1:3] != stored.voxels[0]).any():
+            raise InputError("a label map must be grey or have a palette, but this one has RGB colours")
+        image = Image(stored.voxels[0].reshape(grid.shape), grid)
         values = image.voxels
         if values.dtype.kind == "f":
             # Scaled integers and float32 arithmetic leave whole numbers off by less than this.
@@ -86,92 +111,144 @@ def read_labels(path: str | Path) -> LabelMap:
 
 
 def read_grid(path: str | Path, *, series: str | int | None = None) -> Grid:
-    """Return the grid that `read_image` would, from the headers alone."""
-    path, kind = Path(path), format_of(path)
-    with reading(path, "a picture" if kind == "picture" else kind):
-        if kind == "picture":
-            from medmrf.files.images.pictures import read_picture_placement
+    """Find where an image's voxels lie, from its headers alone.
 
-            return read_picture_placement(path).grid()
-        if kind == "NIfTI":
-            from medmrf.files.images.nifti import read_nifti_placement
+    Parameters
+    ----------
+    path : str or Path
+        As for `read_image`.
+    series : str or int, optional
+        Which series of a DICOM folder.
 
-            return read_nifti_placement(path).grid()
-        if kind == "DICOM":
-            from medmrf.files.images.dicom.series import read_dicom_placement
-
-            return read_dicom_placement(path, series).grid()
-        from medmrf.files.images.itk import read_itk_placement
-
-        return read_itk_placement(path).grid()
-
-
-def read_stored(path: Path, *, series: str | int | None = None, as_labels: bool = False) -> Stored:
-    """Read all that a file holds, with any axes of time or channels."""
-    kind = format_of(path)
-    with reading(path, "a picture" if kind == "picture" else kind):
-        if kind == "picture":
-            from medmrf.files.images.pictures import read_picture
-
-            return read_picture(path, as_labels)
-        if kind == "NIfTI":
-            from medmrf.files.images.nifti import read_nifti
-
-            return read_nifti(path)
-        if kind == "DICOM":
-            from medmrf.files.images.dicom.series import read_dicom
-
-            return read_dicom(path, series, as_labels)
-        from medmrf.files.images.itk import read_itk
-
-        return read_itk(path, as_labels)
+    Returns
+    -------
+    Grid
+        The grid that `read_image` gives.
+    """
+    stored = open_image(Path(path), Request(series=_text(series)))
+    with reading_image(Path(path)):
+        return stored.placement.grid()
 
 
 def write_image(path: str | Path, image: Image) -> None:
-    """Write atomically, in the format that the ending names. A mask is white in a picture, else 1."""
+    """Write an image whole or not at all, in the format that the name's ending gives.
+
+    Parameters
+    ----------
+    path : str or Path
+        Ends in ``.nii.gz``, ``.nii``, ``.nrrd`` or ``.mha``; for a 2D image also in ``.png`` or ``.tif``.
+    image : Image
+        A boolean mask becomes white in a picture, and 1 elsewhere. A PNG takes colour, but no other channels.
+    """
     path = Path(path)
-    if not path.name.lower().endswith(WRITTEN_ENDINGS):
-        raise InputError(f"{path}: an image's name must end in one of {', '.join(WRITTEN_ENDINGS)}")
-    kind, placement = format_of(path), Placement.of(image.grid)
-    voxels = image.voxels.reshape(placement.shape)
-    # Viewers open neither bits, half floats nor 64-bit integers.
-    if voxels.dtype in (np.bool_, np.float16):
-        voxels = voxels.view(np.uint8) if voxels.dtype == bool else voxels.astype(np.float32)
-    elif voxels.dtype == np.int64 and -(2**31) <= voxels.min() <= voxels.max() < 2**31:
-        voxels = voxels.astype(np.int32)
+    kind = next((each for each in FORMATS if path.name.lower().endswith(each.written_endings)), None)
+    if kind is None:
+        endings = ", ".join(ending for each in FORMATS for ending in each.written_endings)
+        raise InputError(f"{path}: an image's name must end in one of {endings}")
+    if kind.name != "picture":
+        image = image.with_voxels(_viewable(image.voxels))
     with replacing_file(path) as partial:
-        if kind == "picture":
-            from medmrf.files.images.pictures import unfit_for_picture, write_picture
-
-            if cause := unfit_for_picture(path, image.voxels):
-                raise InputError(f"{path}: {cause}; use .nii.gz")
-            write_picture(partial, image.voxels)
-        elif kind == "NIfTI":
-            from medmrf.files.images.nifti import write_nifti
-
-            write_nifti(partial, voxels, placement)
-        else:
-            from medmrf.files.images.itk import write_itk
-
-            write_itk(partial, voxels, placement)
+        try:
+            kind.module.write(partial, image)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
 
 
-def _ending(path: Path) -> str:
-    ending = next((ending for ending in ENDINGS if path.name.lower().endswith(ending)), "")
-    return "" if path.is_dir() else ending
+def read_stored(path: Path, *, series: str | int | None = None, as_labels: bool = False) -> Stored:
+    """Read all that a file holds, into `voxels`."""
+    stored = open_image(path, Request("labels" if as_labels else "image", _text(series)))
+    with reading_image(path):
+        _ = stored.voxels
+    return stored
 
 
-def _image(stored: Stored, volume: str | int | None) -> Image:
-    grid = stored.placement.grid()
-    count = stored.voxels.size // math.prod(grid.shape)
-    volumes = stored.voxels.reshape(count, *grid.shape)
-    if count > 1:
-        if not str(volume).isdecimal() or not 1 <= int(str(volume)) <= count:
-            raise InputError(
-                f"it is 4D, with {count} time points or channels; "
-                f"choose one with --series or a series column, from 1 to {count}"
-            )
-        volumes = volumes[[int(str(volume)) - 1]]
-    # Numba takes neither half floats nor a foreign byte order.
-    usable = np.float32 if volumes.dtype == np.float16 else volumes.dtype.newbyteorder("=")
-    return Image(np.ascontiguousarray(volumes[0], usable), grid)
+def open_image(path: Path, request: Request, spacing_mm: float | Sequence[float] | None = None) -> Stored:
+    """Read a file's headers. Read its voxels within `reading_image`."""
+    with reading_image(path):
+        stored = format_and_ending(path)[0].module.open_stored(path, request)
+        if spacing_mm is None:
+            return stored
+        return replace(stored, placement=stored.placement.with_spacing(np.ravel(spacing_mm).tolist()))
+
+
+@contextmanager
+def reading_image(path: Path) -> Iterator[None]:
+    with reading(path, "a picture" if is_picture(path) else format_of(path)):
+        yield
+
+
+@contextmanager
+def chosen_by(option: str) -> Iterator[None]:
+    """Name the running command's own option in a message that asks which series to read."""
+    try:
+        yield
+    except InputError as error:
+        if HOW_TO_CHOOSE not in str(error):
+            raise
+        raise InputError(str(error).replace(HOW_TO_CHOOSE, option)) from error
+
+
+def chosen_volumes(
+    stored: Stored, series: str | None, keeps_channels: bool
+) -> tuple[Sequence[int], tuple[str, ...]]:
+    """Return the numbers of the volumes that make up one image, and their names as its channels."""
+    names, series = stored.channels, series if stored.choices is None else None
+    is_colour = stored.is_colour or stored.palette is not None
+    if stored.count == 1:
+        return [0], ()
+    if keeps_channels and names and stored.frames > 1 and not stored.is_colour:
+        if (frame := _number(series, (), stored.frames)) is not None:
+            return range(frame * len(names), (frame + 1) * len(names)), names
+        problem = f"it has {stored.frames} time points of {len(names)} channels"
+        raise InputError(
+            stored.choices or f"{problem}; choose one with {HOW_TO_CHOOSE}, from 1 to {stored.frames}"
+        )
+    if (number := _number(series, names if stored.frames == 1 else (), stored.count)) is not None:
+        return [number], names[number:][:1] if stored.frames == 1 else ()
+    is_film = stored.frames > 1 and stored.frames_are_time
+    if keeps_channels and series is None and not is_film and not (is_colour and not names):
+        return range(stored.count), names or numbered(stored.count)
+    held = "time points" if is_film else "time points or channels"
+    held = f"{stored.frames} time points of {len(names)} channels" if names else f"{stored.count} {held}"
+    problem = f"it has {len(names)} channels" if stored.frames == 1 else f"it is 4D, with {held}"
+    choice = f"from 1 to {stored.count}" + (
+        f" or by name: {', '.join(names)}" if names != numbered(len(names)) else ""
+    )
+    raise InputError(stored.choices or f"{problem}; choose one with {HOW_TO_CHOOSE}, {choice}")
+
+
+def chosen_colour(stored: Stored, series: str | None) -> int | None:
+    return _number(series, COLOURS, len(COLOURS)) if stored.count == 1 and stored.choices is None else None
+
+
+def image_of(stored: Stored, voxels: Array, grid: Grid, names: tuple[str, ...] = ()) -> Image:
+    """Make an image of volumes as they are stored: in colour where they are, and without opacity."""
+    if stored.palette is not None and not names:
+        voxels, names = stored.palette[:, :3].T[:, voxels[0].astype(np.intp, copy=False)], COLOURS
+    elif stored.is_colour:
+        voxels, names = voxels[:3], COLOURS
+    elif voxels.dtype == bool:
+        voxels = voxels.view(np.uint8)
+    modalities = (stored.modality,) * len(voxels)
+    return Image(
+        voxels.reshape(-1, *grid.shape) if names else voxels.reshape(grid.shape), grid, names, modalities
+    )
+
+
+def _number(series: str | None, names: Sequence[str], count: int) -> int | None:
+    folded = [name.casefold() for name in names]
+    if series is not None and series.isdecimal() and 1 <= int(series) <= count:
+        return int(series) - 1
+    return folded.index(series.casefold()) if series is not None and series.casefold() in folded else None
+
+
+def _text(series: str | int | None) -> str | None:
+    return None if series is None else str(series).strip()
+
+
+def _viewable(voxels: Array) -> Array:
+    """Viewers open neither bits, half floats nor 64-bit integers."""
+    if voxels.dtype in (np.bool_, np.float16):
+        return voxels.view(np.uint8) if voxels.dtype == bool else voxels.astype(np.float32)
+    fits = voxels.dtype == np.int64 and -(2**31) <= voxels.min() <= voxels.max() < 2**31
+    return voxels.astype(np.int32) if fits else voxels

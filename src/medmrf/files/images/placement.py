@@ -2,18 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from medmrf.imaging.image import Grid
-from medmrf.runtime.arrays import Array, Floats
+from medmrf.runtime.arrays import Floats
 from medmrf.runtime.errors import InputError
 
 LEFT, BACK, FEET = np.diag([1.0, 1.0, -1.0])
 RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0])
-# Rec. 601 luma, as Pillow and DICOM use.
-LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+MM_PER_UNIT = {
+    **dict.fromkeys(("", "mm", "millimeter"), 1.0),
+    **dict.fromkeys(("um", "μm", "\\u00b5m", "micron", "micrometer"), 1e-3),
+    **dict.fromkeys(("nm", "nanometer"), 1e-6),
+    **dict.fromkeys(("cm", "centimeter"), 10.0),
+    **dict.fromkeys(("m", "meter"), 1000.0),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +28,11 @@ class Placement:
     `shape` has two or three axes in NumPy's order, and keeps an axis of length one. `affine` is always
     4 × 4 and takes (slice, row, column) to LPS. `nifti_fields` are the header fields that placed a NIfTI
     file: programs disagree on which of them count, so only a copy overlays the file in all of them.
-    `frame_of_reference` is a digest of the UID of a DICOM image's world, or empty.
+    `itk_spacing` is the x and y spacing that ITK gives a 2D file, where that is not ours.
+
+    For DICOM, `frame_of_reference` and `series_digest` are digests of those UIDs, and `instances` has
+    each stored slice's digest and frame. If uneven slices were resampled, `slice_heights` has the
+    index along the even grid at which each of them lay.
     """
 
     shape: tuple[int, ...]
@@ -31,6 +40,14 @@ class Placement:
     has_spacing: bool = True
     nifti_fields: dict[str, Any] | None = None
     frame_of_reference: str = ""
+    series_digest: str = ""
+    instances: tuple[tuple[str, int], ...] = ()
+    slice_heights: tuple[float, ...] = ()
+    itk_spacing: tuple[float, float] | None = None
+
+    @classmethod
+    def in_pixels(cls, shape: tuple[int, ...]) -> "Placement":
+        return cls.from_steps(shape, np.eye(3), np.zeros(3), has_spacing=False)
 
     @classmethod
     def from_steps(
@@ -79,11 +96,13 @@ class Placement:
         """Take the user's spacing, along x, y[, z] or as one number, where the file states none."""
         if self.has_spacing:
             return self
-        if len(spacing_mm) not in (1, len(self.shape)) or not all(0 < step < np.inf for step in spacing_mm):
-            raise InputError(f"spacing_mm must be 1 or {len(self.shape)} positive numbers, not {spacing_mm}")
-        affine, axes = self.affine.copy(), [2, 1, 0][: len(self.shape)]
+        affine, axes = self.affine.copy(), [axis for axis in (2, 1, 0) if axis != self.flat_axis]
+        if len(spacing_mm) == len(self.shape):
+            axes = [2, 1, 0][: len(self.shape)]
+        if len(spacing_mm) not in (1, len(axes)) or not all(0 < step < np.inf for step in spacing_mm):
+            raise InputError(f"spacing_mm must be 1 or {len(axes)} positive numbers, not {spacing_mm}")
         affine[:, axes] *= np.array(spacing_mm) / np.linalg.norm(affine[:, axes], axis=0)
-        return replace(self, affine=affine, has_spacing=True)
+        return replace(self, affine=affine, has_spacing=True, nifti_fields=None)
 
     def grid(self) -> Grid:
         """Return the grid, which is 2D for a volume of one slice."""
@@ -107,20 +126,10 @@ class FileGrid(Grid):
     placement: Placement | None = None
 
 
-class Stored(NamedTuple):
-    """A file's voxels. Axes in front of the placement's are time points or channels."""
-
-    voxels: Array
-    placement: Placement
-
-
-def is_grey(colours: Array) -> bool:
-    return all(np.array_equal(colours[..., 0], colours[..., channel]) for channel in (1, 2))
-
-
-def grey_of(colours: Array) -> Array:
-    """Return the brightness of RGB values that run along the last axis."""
-    return colours[..., 0] if is_grey(colours) else colours[..., :3] @ LUMA
+def mm_per(unit: str) -> float | None:
+    """Return a unit's length, however it is spelt. A blank is the millimetre, and a pixel has none."""
+    name = unit.strip().casefold().removesuffix("s").replace("metre", "meter")
+    return MM_PER_UNIT.get(name)
 
 
 def unit(vector: Floats) -> Floats:

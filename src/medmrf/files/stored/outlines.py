@@ -9,7 +9,7 @@ import numpy as np
 
 from medmrf.files.annotations.points import read_landmarks, write_landmarks
 from medmrf.files.annotations.truth import read_labels_on, read_mask
-from medmrf.files.images.image_files import ENDINGS, output_suffix, read_grid, stem_of, write_image
+from medmrf.files.images.image_files import format_of, output_suffix, read_grid, stem_of, write_image
 from medmrf.files.jsontext import to_json
 from medmrf.files.names import distinct_names, safe_name
 from medmrf.files.reading import reading
@@ -177,7 +177,7 @@ class OutlineFiles(NamedTuple):
 
 
 def _images(folder: Path, pattern: str) -> list[Path]:
-    return sorted(path for path in folder.glob(pattern) if path.name.lower().endswith(tuple(ENDINGS)))
+    return sorted(path for path in folder.glob(pattern) if format_of(path) != "DICOM")
 
 
 def _described(stage: Stage) -> dict[str, Any]:

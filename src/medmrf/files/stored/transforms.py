@@ -97,10 +97,7 @@ def read_start(path: str | Path) -> Transform | Floats:
             )
         import SimpleITK as sitk
 
-        from medmrf.files.images.itk import complaints
-
-        with complaints():
-            transform = sitk.ReadTransform(str(path))
+        transform = sitk.ReadTransform(str(path))
         if not transform.IsLinear():
             raise InputError("only a rigid or affine ITK transform can be a start")
         ndim = transform.GetDimension()
@@ -168,7 +165,7 @@ def _read_field(path: Path, grid: Grid) -> Floats:
 
     with path.open("rb") as file:
         header = nrrd.read_header(file)
-        check_voxel_count(path, grid.shape)
+        check_voxel_count(grid.shape)
         if (
             tuple(header["sizes"]) != (grid.ndim, *grid.shape[::-1])
             or "data file" in header

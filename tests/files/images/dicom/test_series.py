@@ -108,7 +108,7 @@ def test_a_coronal_slice_has_its_feet_down(tmp_path):
     ("heights", "cause"),
     [
         ([0, 1, 3, 4], "gap of 4 mm between the slices at 32 and 36 mm, where others are 2 mm"),
-        ([0, 1, 2, 2.5], "gap of 1 mm"),
+        ([0, 1, 2, 4], "gap of 4 mm"),
         ([0, 1, 1, 2], "only some positions repeat"),
     ],
 )

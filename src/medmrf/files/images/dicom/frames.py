@@ -1,203 +1,229 @@
 """What DICOM headers say about each frame. A `Frame` keeps nothing that names a patient."""
 
-import hashlib
 import re
-import warnings
+from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pydicom
-from pydicom import Dataset, uid
+from pydicom import Dataset
 
-from medmrf.files.images.folders import PREAMBLE_BYTES, has_dicom_mark
+from medmrf.files.images.dicom import repeats
+from medmrf.files.images.dicom.pixels import Coding
+from medmrf.files.images.dicom.repeats import Repeat
+from medmrf.files.images.dicom.tags import Tags, frame_value, read_dataset, uid_digest  # noqa: F401
 from medmrf.files.images.placement import Placement
 from medmrf.files.limits import check_voxel_count
+from medmrf.files.reading import without_warnings  # noqa: F401
 from medmrf.runtime.arrays import Floats
-from medmrf.runtime.errors import InputError
 
-# Old files have no preamble, and start at a tag of group 2 or 8.
-BARE_STARTS = (b"\x02\x00", b"\x08\x00")
-# What tells frames at one position apart, and the functional group that holds it in an enhanced file.
-REPEAT_TAGS = (
-    ("MREchoSequence", "EffectiveEchoTime"),
-    (None, "EchoNumbers"),
-    ("FrameContentSequence", "TemporalPositionIdentifier"),
-    ("FrameContentSequence", "TemporalPositionIndex"),
-    ("CardiacSynchronizationSequence", "NominalCardiacTriggerDelayTime"),
-    (None, "TriggerTime"),
-    (None, "AcquisitionNumber"),
-    (None, "InstanceNumber"),
-)
-ULTRASOUND_CENTIMETRES = 3
+SPACING_TAGS = ("PixelSpacing", "ImagerPixelSpacing", "NominalScannedPixelSpacing", "ImagePlanePixelSpacing")
+FILM_TAGS = ("FrameTime", "FrameTimeVector", "CineRate", "RecommendedDisplayFrameRate")
+FILM_MODALITIES = ("XA", "RF", "ES")
+# ITK takes the detector's spacing for these, even where the file gives one in the patient.
+PROJECTION_MODALITIES = ("CR", "DX", "MG", "IO", "XA", "RF")
+SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"
+ULTRASOUND_PICTURE, ULTRASOUND_CENTIMETRES = 1, 3
+
+
+@dataclass(frozen=True, eq=False)
+class Plane:
+    """A frame's `spacing` along x and y, and their directions in LPS, if it states them."""
+
+    spacing: tuple[float, ...]
+    cosines: tuple[float, ...]
+    has_spacing: bool
+
+    @cached_property
+    def steps(self) -> Floats:
+        axes = np.reshape(self.cosines, (2, 3)).T if self.cosines else np.eye(3, 2)
+        return axes / np.linalg.norm(axes, axis=0) * self.spacing
+
+    @cached_property
+    def normal(self) -> Floats:
+        normal = np.cross(*self.steps.T)
+        return normal / np.linalg.norm(normal)
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """One 2D picture in a file. `spacing` runs x, y; `axes` are the LPS directions of x and y, as columns."""
+    """One 2D picture in a file. It is the slice at `level` among those of its file with the same meaning."""
 
     path: Path
     index: int
+    level: int
     instance_uid: str
     series_uid: str
     frame_of_reference: str
+    patient_digest: str
     series_number: str
     modality: str
     description: str
     image_type: tuple[str, ...]
-    is_film: bool
-    repeat_order: tuple[float, ...]
+    is_capture: bool
+    repeat: Repeat
     shape: tuple[int, int]
-    spacing: Floats
-    has_spacing: bool
+    plane: Plane
+    # Negative where the slices of a file run against their normal.
     thickness: float | None
-    axes: Floats | None
     position: Floats | None
-
-    @property
-    def in_plane_steps(self) -> Floats:
-        return (np.eye(3, 2) if self.axes is None else self.axes) * self.spacing
-
-    @property
-    def normal(self) -> Floats:
-        normal = np.cross(*self.in_plane_steps.T)
-        return normal / np.linalg.norm(normal)
+    itk_spacing: tuple[float, float] | None
+    rescale: tuple[float, float]
+    coding: Coding
 
     def placement(self) -> Placement:
         """Place the frame on its own."""
-        if self.axes is None:
-            return Placement.from_steps(self.shape, self.in_plane_steps, np.zeros(3), self.has_spacing)
-        steps = np.column_stack([self.in_plane_steps, self.normal * (self.thickness or 1.0)])
+        plane = self.plane
+        if not plane.cosines:
+            return Placement.from_steps(self.shape, plane.steps, np.zeros(3), plane.has_spacing)
+        steps = np.column_stack([plane.steps, plane.normal * abs(self.thickness or 1.0)])
         origin = np.zeros(3) if self.position is None else self.position
-        return Placement.from_steps((1, *self.shape), steps, origin, self.has_spacing)
+        return Placement.from_steps((1, *self.shape), steps, origin, plane.has_spacing)
 
 
-def looks_like_dicom(path: Path) -> bool:
-    if has_dicom_mark(path):
-        return True
-    with path.open("rb") as file:
-        tag = file.read(4)
-    return tag.startswith(BARE_STARTS) and tag[3:] == b"\0"
-
-
-def read_dataset(path: Path, with_pixels: bool = False) -> Dataset:
-    if not looks_like_dicom(path):
-        if path.stat().st_size <= PREAMBLE_BYTES:
-            raise EOFError("it has no header")
-        raise InputError(f"{path}: is not DICOM, and is not named as NIfTI, NRRD, MetaImage or a picture")
-    dataset = pydicom.dcmread(path, stop_before_pixels=not with_pixels, force=True)
-    if "TransferSyntaxUID" not in dataset.file_meta:
-        is_implicit = dataset.original_encoding[0]
-        syntax = uid.ImplicitVRLittleEndian if is_implicit else uid.ExplicitVRLittleEndian
-        dataset.file_meta.TransferSyntaxUID = syntax
-    return dataset
-
-
-def without_warnings() -> warnings.catch_warnings:
-    """Silence pydicom, whose warnings about values that break the standard quote them, names included."""
-    return warnings.catch_warnings(action="ignore")
-
-
-def uid_digest(value: str | None) -> str:
-    """Return what compares as a UID does, but cannot be looked up in a hospital's archive."""
-    return hashlib.sha256(str(value).encode()).hexdigest() if value else ""
-
-
-def frames_of(path: Path, dataset: Dataset) -> list[Frame]:
-    count = int(dataset.get("NumberOfFrames") or 1)
-    check_voxel_count(path, (dataset.Columns, dataset.Rows, count))
-    if count > path.stat().st_size:
+def frames_of(path: Path, dataset: Dataset, pixel_tag_at: int = 0) -> list[Frame]:
+    top = Tags.of(dataset)
+    count, shape = (
+        int(top.number("NumberOfFrames")) or 1,
+        (int(top.number("Rows")), int(top.number("Columns"))),
+    )
+    check_voxel_count(shape[::-1])
+    if count > 1 and count > path.stat().st_size:
         raise EOFError("it announces more frames than it has bytes")
-    return [_frame(path, dataset, index) for index in range(count)]
+    for shared in top.get("SharedFunctionalGroupsSequence") or []:
+        top = top.with_groups(shared)
+    if "SliceVector" in top:
+        # A reconstruction in nuclear medicine keeps its place with its detector.
+        for detector in (top.get("DetectorInformationSequence") or [])[:1]:
+            top = Tags({**dict(detector.items()), **top.elements}, top.encodings)
+    own = top.get("PerFrameFunctionalGroupsSequence") or []
+    vectors = _vectors(top, count, bool(own)) if count > 1 else [((), (), None)]
+    offsets = top.numbers("GridFrameOffsetVector", "SliceLocationVector", count=count) if count > 1 else ()
+    slices = top.numbers("SliceVector", count=count)
+    coding, levels, frames = Coding.of(path, dataset, top, pixel_tag_at), Counter[object](), []
+    for index, vector in enumerate(vectors):
+        tags = top.with_groups(own[index]) if index < len(own) else top
+        repeat = Repeat(tags.only(repeats.KEYWORDS), *vector)
+        meaning = (repeat.channel, repeat.time) if count > 1 else ()
+        level = int(slices[index]) - 1 if slices else levels[meaning]
+        levels[meaning] += 1
+        plane = _plane(tags)
+        thickness = tags.number("SpacingBetweenSlices") or tags.number("SliceThickness") or None
+        if offsets:
+            thickness = (offsets[-1] - offsets[0]) / (count - 1) or thickness
+        elif thickness and not slices:
+            thickness = abs(thickness)
+        stated = tags.numbers("ImagePositionPatient", "ImagePositionVolume", count=3) if plane.cosines else ()
+        position = np.array(stated) if stated else None
+        if stated and count > 1 and not _is_placed(tags, top):
+            # The position is the first slice's alone.
+            height = offsets[index] - offsets[0] if offsets else level * (thickness or np.nan) if level else 0
+            position = stated + height * plane.normal if np.isfinite(height) else None
+        modality, imager = tags.text("Modality"), _positive(tags.numbers("ImagerPixelSpacing", count=2))
+        is_itks = imager and modality in PROJECTION_MODALITIES and imager[::-1] != plane.spacing
+        frames.append(
+            Frame(
+                path=path,
+                index=index,
+                level=level,
+                instance_uid=tags.text("SOPInstanceUID"),
+                series_uid=tags.text("SeriesInstanceUID"),
+                frame_of_reference=uid_digest(tags.text("FrameOfReferenceUID")),
+                patient_digest=uid_digest(identity := f"{tags.text('PatientName')} {tags.text('PatientID')}"),
+                series_number=tags.text("SeriesNumber") or "0",
+                modality=modality,
+                description=_unless_named(
+                    tags.text("SeriesDescription") or tags.text("ViewPosition"), identity
+                ),
+                image_type=tags.words("ImageType"),
+                is_capture=tags.text("SOPClassUID").startswith(SECONDARY_CAPTURE),
+                repeat=repeat,
+                shape=shape,
+                plane=plane,
+                thickness=thickness,
+                position=position,
+                itk_spacing=(imager[1], imager[0]) if is_itks else None,
+                rescale=(float(tags.get("RescaleSlope") or 1), float(tags.get("RescaleIntercept") or 0)),
+                coding=coding,
+            )
+        )
+    return frames
 
 
-def frame_value(dataset: Dataset, index: int, group: str | None, keyword: str) -> Any:
-    """Look a tag up in the frame's own functional group, then in the shared one, then at the top."""
-    own = dataset.get("PerFrameFunctionalGroupsSequence") or []
-    holders = [own[index]] if index < len(own) else []
-    for holder in [*holders, *(dataset.get("SharedFunctionalGroupsSequence") or [])] if group else []:
-        if (items := holder.get(group)) and items[0].get(keyword) is not None:
-            return items[0].get(keyword)
-    return dataset.get(keyword)
+def _is_placed(frame: Tags, top: Tags) -> bool:
+    """Tell whether a frame of several has a position of its own."""
+    keywords = ("ImagePositionPatient", "ImagePositionVolume")
+    own, shared = frame.only(keywords).elements, top.only(keywords).elements
+    return any(element is not shared.get(tag) for tag, element in own.items())
 
 
-def _frame(path: Path, dataset: Dataset, index: int) -> Frame:
-    def numbers(group: str | None, keyword: str, count: int = 1) -> Floats | None:
-        return _numbers(frame_value(dataset, index, group, keyword), count)
-
-    spacing = _spacing(dataset, index)
-    aspect = _positive(numbers(None, "PixelAspectRatio", 2))
-    gaps = [
-        numbers("PixelMeasuresSequence", keyword) for keyword in ("SpacingBetweenSlices", "SliceThickness")
+def _vectors(
+    tags: Tags, count: int, is_enhanced: bool
+) -> list[tuple[tuple[float, ...], tuple[float, ...], float | None]]:
+    """Return each frame's view, its step in time or angle, and its seconds into the film."""
+    views, steps = (
+        [vector for keyword in keywords if (vector := tags.numbers(keyword, count=count))]
+        for keywords in (repeats.CHANNEL_VECTORS, repeats.TIME_VECTORS)
+    )
+    is_film = any(keyword in tags for keyword in FILM_TAGS) or tags.text("Modality") in FILM_MODALITIES
+    is_sliced = "SliceVector" in tags or (
+        is_enhanced and tags.numbers("SliceThickness") and "FrameTime" not in tags
+    )
+    if not is_sliced and (is_film or views or (tags.text("Modality") == "US" and not is_enhanced)):
+        steps.append(tuple(range(count)))
+    rate = tags.number("CineRate", "RecommendedDisplayFrameRate")
+    step_ms = tags.number("FrameTime") or (1000 / rate if rate else 0)
+    times = np.cumsum(tags.numbers("FrameTimeVector", count=count) or [0, *[step_ms] * (count - 1)]) / 1000
+    return [
+        (
+            tuple(view[n] for view in views),
+            tuple(step[n] for step in steps),
+            float(times[n]) if times.any() else None,
+        )
+        for n in range(count)
     ]
-    cosines = numbers("PlaneOrientationSequence", "ImageOrientationPatient", 6)
-    axes = position = None
+
+
+def _plane(tags: Tags) -> Plane:
+    stated = (_positive(tags.numbers(keyword, count=2)) for keyword in SPACING_TAGS)
+    spacing = next(filter(None, stated), ())[::-1] or _ultrasound_spacing(tags)
+    cosines = tags.numbers("ImageOrientationPatient", "ImageOrientationVolume", count=6)
+    if spacing:
+        return _shared_plane(spacing, cosines, True)
+    aspect = _positive(tags.numbers("PixelAspectRatio", count=2)) or (1.0, 1.0)
+    return _shared_plane(tuple(side / min(aspect) for side in aspect[::-1]), cosines, False)
+
+
+@lru_cache(maxsize=64)
+def _shared_plane(spacing: tuple[float, ...], cosines: tuple[float, ...], has_spacing: bool) -> Plane:
     # Some radiographs fill the orientation with zeros.
-    if cosines is not None and np.linalg.norm(np.cross(cosines[:3], cosines[3:])) > 0.5:
-        axes = cosines.reshape(2, 3).T / np.linalg.norm(cosines.reshape(2, 3), axis=1)
-        position = numbers("PlanePositionSequence", "ImagePositionPatient", 3)
-    if spacing is None:
-        steps = np.ones(2) if aspect is None else aspect[::-1] / aspect.min()
-    has_own_position = (
-        "PerFrameFunctionalGroupsSequence" in dataset or int(dataset.get("NumberOfFrames") or 1) == 1
-    )
-    repeats = (numbers(*tag) for tag in REPEAT_TAGS)
-    return Frame(
-        path=path,
-        index=index,
-        instance_uid=str(dataset.get("SOPInstanceUID", "")),
-        series_uid=str(dataset.get("SeriesInstanceUID", "")),
-        frame_of_reference=uid_digest(dataset.get("FrameOfReferenceUID")),
-        series_number=str(dataset.get("SeriesNumber") or 0).strip(),
-        modality=str(dataset.get("Modality", "")),
-        description=_description(dataset),
-        image_type=tuple(dataset.get("ImageType") or ()),
-        is_film="FrameTime" in dataset or "FrameTimeVector" in dataset,
-        repeat_order=(*(0.0 if value is None else float(value[0]) for value in repeats), index),
-        shape=(dataset.Rows, dataset.Columns),
-        spacing=steps if spacing is None else spacing,
-        has_spacing=spacing is not None,
-        thickness=next((abs(float(gap[0])) for gap in gaps if gap is not None and gap[0]), None),
-        axes=axes,
-        position=position if has_own_position else None,
-    )
+    is_sound = cosines and np.linalg.norm(np.cross(cosines[:3], cosines[3:])) > 0.5
+    return Plane(spacing, cosines if is_sound else (), has_spacing)
 
 
-def _spacing(dataset: Dataset, index: int) -> Floats | None:
-    for keyword in ("PixelSpacing", "ImagerPixelSpacing", "NominalScannedPixelSpacing"):
-        spacing = _positive(_numbers(frame_value(dataset, index, "PixelMeasuresSequence", keyword), 2))
-        if spacing is not None:
-            return spacing[::-1]
-    for region in dataset.get("SequenceOfUltrasoundRegions") or []:
-        if (
-            region.get("PhysicalUnitsXDirection")
-            == region.get("PhysicalUnitsYDirection")
-            == ULTRASOUND_CENTIMETRES
-        ):
-            return _positive(10 * np.abs([region.PhysicalDeltaX, region.PhysicalDeltaY]))
-    return None
+def _ultrasound_spacing(tags: Tags) -> tuple[float, ...]:
+    """Return the main picture's scale. Two views side by side may have none in common."""
+    areas: dict[tuple[float, ...], float] = {}
+    for region in map(Tags.of, tags.get("SequenceOfUltrasoundRegions") or []):
+        units = {region.number(f"PhysicalUnits{axis}Direction") for axis in "XY"}
+        scale = _positive(tuple(round(10 * abs(region.number(f"PhysicalDelta{axis}")), 9) for axis in "XY"))
+        is_picture = region.number("RegionSpatialFormat", default=ULTRASOUND_PICTURE) == ULTRASOUND_PICTURE
+        if scale and is_picture and units == {ULTRASOUND_CENTIMETRES}:
+            sides = [
+                region.number(f"RegionLocationMax{a}1") - region.number(f"RegionLocationMin{a}0") + 1
+                for a in "XY"
+            ]
+            areas[scale] = max(areas.get(scale, 0), sides[0] * sides[1])
+    return next((scale for scale, area in areas.items() if area > 0.75 * sum(areas.values())), ())
 
 
-def _numbers(value: Any, count: int) -> Floats | None:
-    """Return a tag's numbers, or None where it is absent, empty or malformed."""
-    try:
-        numbers = np.array(value, float).reshape(count)
-    except (TypeError, ValueError):
-        return None
-    return numbers if np.isfinite(numbers).all() else None
+def _positive(numbers: tuple[float, ...]) -> tuple[float, ...]:
+    return numbers if all(number > 0 for number in numbers) else ()
 
 
-def _positive(numbers: Floats | None) -> Floats | None:
-    return numbers if numbers is not None and (numbers > 0).all() else None
-
-
-def _description(dataset: Dataset) -> str:
+@lru_cache(maxsize=64)
+def _unless_named(description: str, identity: str) -> str:
     """Return the series' description, unless someone typed the patient's name or ID into it."""
-    description = " ".join(str(dataset.get("SeriesDescription") or dataset.get("ViewPosition") or "").split())
-    identity = f"{dataset.get('PatientName', '')} {dataset.get('PatientID', '')}".casefold()
-    return (
-        ""
-        if any(word in description.casefold() for word in re.findall(r"[^\W_]{2,}", identity))
-        else description
-    )
+    words = re.findall(r"[^\W_]{2,}", identity.casefold())
+    return "" if any(word in description.casefold() for word in words) else " ".join(description.split())

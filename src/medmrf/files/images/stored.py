@@ -1,0 +1,80 @@
+"""What a format's reader is asked for, and what it gives back."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from medmrf.files.images.placement import Placement
+from medmrf.files.limits import check_voxel_count
+from medmrf.runtime.arrays import Array
+
+# `chosen_by` puts a command's own option in place of these words.
+HOW_TO_CHOOSE = "--series or a series column"
+
+
+class Request(NamedTuple):
+    """Labels keep their raw values and opacity. As frames, pages of no stated meaning are time points."""
+
+    purpose: Literal["image", "labels", "frames"] = "image"
+    series: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """A file whose headers have been read: one volume for each frame and channel, channels running fastest.
+
+    `read` takes rising numbers of volumes, and yields them one by one, in any shape that holds the voxels
+    in order. A volume in colour starts with an axis of red, green, blue and perhaps opacity. With a
+    `palette` of RGBA rows, the values are its indices. Frames that are not known to be time points
+    may be channels, as along the fourth axis of a NIfTI file.
+    """
+
+    placement: Placement
+    read: Callable[[Sequence[int]], Iterator[Array]]
+    channels: tuple[str, ...] = ()
+    frames: int = 1
+    frames_are_time: bool = False
+    times_s: tuple[float, ...] | None = None
+    is_colour: bool = False
+    palette: Array | None = None
+    is_lossy: bool = False
+    modality: str = ""
+    # The header's free text, by key.
+    fields: Mapping[str, str] = field(default_factory=dict)
+    # A format that has applied the request's series itself says here what is left to choose from.
+    choices: str | None = None
+
+    @property
+    def count(self) -> int:
+        return self.frames * max(len(self.channels), 1)
+
+    @cached_property
+    def voxels(self) -> Array:
+        """All volumes or colours, along a first axis."""
+        return self.stack(range(self.count))
+
+    def stack(self, numbers: Sequence[int]) -> Array:
+        if len(numbers) > 1:
+            check_voxel_count((*self.placement.shape[::-1], len(numbers)))
+        volumes = list(self.volumes(numbers))
+        return volumes[0] if len(volumes) == 1 else np.concatenate(volumes)
+
+    def volumes(self, numbers: Sequence[int]) -> Iterator[Array]:
+        """Yield volumes with a first axis, of colours or of length one."""
+        for volume in self.read(numbers):
+            # Numba takes neither half floats nor a foreign byte order.
+            usable = np.float32 if volume.dtype.str[1:] == "f2" else volume.dtype.newbyteorder("=")
+            yield np.ascontiguousarray(volume, usable).reshape(-1, *self.placement.shape)
+
+
+def numbered(count: int) -> tuple[str, ...]:
+    """Name channels that have no names, as `--series` counts them."""
+    return tuple(str(number) for number in range(1, count + 1)) if count > 1 else ()
+
+
+def named(names: Sequence[str], count: int) -> tuple[str, ...]:
+    """Take a file's names for its channels, if they tell them apart."""
+    return tuple(names) if len(names) == len(set(filter(None, names))) == count > 1 else numbered(count)
