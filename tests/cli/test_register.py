@@ -12,6 +12,7 @@ from medmrf.files.annotations.points import read_points, write_points
 from medmrf.files.images.image_files import read_image, write_image
 from medmrf.files.stored.transforms import load_transform
 from medmrf.files.tables.spreadsheets import write_table
+from medmrf.imaging.background import background
 from medmrf.imaging.image import Image, apply_affine
 from tests.cli.running import run
 from tests.registration.scenes import mean_distance, motion, moved, pair, restored, scene
@@ -89,7 +90,8 @@ def test_simpleitk_reproduces_the_warped_image_and_the_affine(folder):
     field = sitk.DisplacementFieldTransform(
         sitk.ReadImage(folder / "out" / "field.nrrd", sitk.sitkVectorFloat64)
     )
-    expected = sitk.GetArrayFromImage(sitk.Resample(moving, fixed, field))
+    (fill,) = background(read_image(folder / "moving.nii.gz"))
+    expected = sitk.GetArrayFromImage(sitk.Resample(moving, fixed, field, sitk.sitkLinear, fill))
     warped = sitk.GetArrayFromImage(sitk.ReadImage(folder / "out" / "warped.nii.gz"))
     assert np.quantile(np.abs(warped - expected), 0.9999) < 0.01
     point = [10.0, -20.0, 30.0][: warped.ndim]
@@ -201,6 +203,6 @@ def test_a_damaged_or_newer_transform_is_refused(folder, tmp_path):
 
     (out / "field.nrrd").write_bytes((out / "field.nrrd").read_bytes()[:5000])
     assert_refused(attempt(), "field.nrrd")
-    (out / "result.json").write_text(json.dumps({"format": "medmrf-transform", "format_version": 2}))
+    (out / "result.json").write_text(json.dumps({"format": "medmrf-transform", "format_version": 3}))
     assert_refused(attempt(), "newer medmrf")
     assert_refused(attempt(tmp_path), "give the results of one pair")

@@ -1,7 +1,7 @@
 """Registering one pair, or the pairs of a table, from files to files."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +16,7 @@ from medmrf.batch.results.rows import described, files_named, paths_in
 from medmrf.batch.running.jobs import Job, Run
 from medmrf.batch.running.runs import run_alone, run_jobs
 from medmrf.files.annotations.truth import read_mask
-from medmrf.files.images.image_files import output_suffix, read_grid, read_image
+from medmrf.files.images.image_files import chosen_by, is_picture, output_suffix, read_grid, read_image
 from medmrf.files.stored.registrations import REGISTRATION_FILES, write_registration
 from medmrf.files.stored.transforms import files_of_transform, read_start
 from medmrf.files.tables.pairs import PairFiles, read_pair_table
@@ -165,34 +165,42 @@ class PairJob(Job):
 
     def perform(self, folder: Path, progress: Progress) -> Mapping[str, Any]:
         pair, began = self.pair, time.perf_counter()
-        start = read_start(self.start) if isinstance(self.start, Path) else self.start
         grids = self._checked_grids()
+        start = read_start(self.start, grids) if isinstance(self.start, Path) else self.start
         with _naming(pair):
             check_memory(*grids, self.options)
-            fixed, moving = map_in_threads(partial(_read_side, pair), SIDES)
+            fixed, moving = map_in_threads(partial(_read_side, _read_scan, pair), SIDES)
             masks: dict[str, Any] = {
                 f"{side}_mask": read_mask(path, image.grid)
                 for side, image in zip(SIDES, (fixed, moving), strict=True)
                 if (path := getattr(pair, f"{side}_mask"))
             }
-            transform = register(fixed, moving, self.options, **masks, start=start, progress=progress)
+            transform = register(
+                fixed.grey(), moving.grey(), self.options, **masks, start=start, progress=progress
+            )
         progress("writing", 0, 1)
-        result = write_registration(folder, transform, fixed, moving, output_suffix(pair.fixed, fixed.ndim))
+        suffix = output_suffix(pair.fixed, fixed.ndim)
+        result = write_registration(folder, transform, fixed, moving, suffix, (pair.fixed, pair.moving))
         progress("writing", 1, 1)
         # The seconds stay out of result.json, so that every run writes the same.
         return pair_values(result | {"seconds": time.perf_counter() - began})
 
     def _checked_grids(self) -> tuple[Grid, Grid]:
         pair = self.pair
-        fixed = read_grid(pair.fixed, series=pair.fixed_series)
-        moving = read_grid(pair.moving, series=pair.moving_series)
+        fixed, moving = (_read_side(read_grid, pair, side) for side in SIDES)
         with _naming(pair):
             check_grids(fixed, moving, self.options)
         return fixed, moving
 
 
-def _read_side(pair: PairFiles, side: str) -> Image:
-    return read_image(getattr(pair, side), series=getattr(pair, f"{side}_series"))
+def _read_side(read: Callable[..., Any], pair: PairFiles, side: str) -> Any:
+    with chosen_by(f"a {side}_series column" if pair.id else f"--{side}-series"):
+        return read(getattr(pair, side), series=getattr(pair, f"{side}_series"))
+
+
+def _read_scan(path: Path, series: str | None) -> Image:
+    image = read_image(path, series=series, channels=is_picture(path))
+    return Image(image.voxels, image.grid, image.channels, image.modalities)
 
 
 @contextmanager

@@ -1,18 +1,16 @@
 """Carrying an image, a label map or points from one file to another through a stored transform."""
 
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from medmrf.batch.results.origins import digest_of_image
 from medmrf.files.annotations.points import is_points_file, read_point_columns, read_points, write_points
-from medmrf.files.images.image_files import is_picture, read_image, read_labels, write_image
+from medmrf.files.images.image_files import chosen_by, is_picture, read_image, write_image
 from medmrf.files.stored.transforms import files_of_transform, load_transform
 from medmrf.files.writing.gate import Gate
 from medmrf.files.writing.provenance import digest_of, read_record, stamped_digests
 from medmrf.imaging.image import Grid, Image
-from medmrf.registration.transform import looks_like_labels
 from medmrf.runtime.errors import InputError
 
 
@@ -23,7 +21,7 @@ def warp_file(
     target: Path,
     *,
     labels: bool | None = None,
-    fill: float = 0,
+    fill: float | None = None,
     series: str | None = None,
     overwrite: bool = False,
 ) -> None:
@@ -45,20 +43,15 @@ def warp_file(
         with gate.file(target) as partial:
             write_points(partial, other.to_index(carried), other, read_point_columns(source))
         return
-    image = read_image(source, series=series)
-    if labels is not False and is_picture(source):
-        # A palette's indices are the labels, not the brightness of its colours. A photograph has none.
-        with suppress(InputError):
-            indices = read_labels(source)
-            image = indices if labels or looks_like_labels(indices.voxels) else image
-    labels = looks_like_labels(image.voxels) if labels is None else labels
+    with chosen_by("--series"):
+        image = read_image(source, series=series, channels=True)
     try:
         warped = carry(_placed(image, own), labels=labels, fill=fill)
     except InputError as error:
         raise InputError(f"{source}: {error}") from error
     if is_picture(target) and image.voxels.dtype in (np.uint8, np.uint16):
         top = np.iinfo(image.voxels.dtype).max
-        warped = Image(np.rint(warped.voxels).clip(0, top).astype(image.voxels.dtype), warped.grid)
+        warped = warped.with_voxels(np.rint(warped.voxels).clip(0, top).astype(image.voxels.dtype))
     with gate.file(target) as partial:
         write_image(partial, warped)
 
@@ -84,4 +77,4 @@ def _placed(image: Image, grid: Grid) -> Image:
         raise InputError(
             f"its size is {sizes[0]}, but the image that was registered has {sizes[1]}; check --to"
         )
-    return Image(image.voxels, grid)
+    return image.with_voxels(image.voxels, grid)

@@ -17,7 +17,9 @@ def warp(
         bool | None,
         typer.Option("--labels/--no-labels", help="Never blend values. [default: for label maps]"),
     ] = None,
-    fill: Annotated[float, typer.Option(help="The value where the input does not reach.")] = 0,
+    fill: Annotated[
+        float | None, typer.Option(help="The value where the input does not reach. [default: its background]")
+    ] = None,
     series: Annotated[
         str | None, typer.Option(metavar="NAME", help="The series of a DICOM folder, or volume of a 4D file.")
     ] = None,

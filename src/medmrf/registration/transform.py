@@ -10,12 +10,11 @@ from numpy.typing import ArrayLike
 from medmrf.imaging.background import background
 from medmrf.imaging.image import Grid, Image, LabelMap
 from medmrf.imaging.resample import moved_points, resample
-from medmrf.imaging.separable import as_volume
 from medmrf.mrf.checks import as_numbers
 from medmrf.registration.discrete.lattice import LevelRecord
 from medmrf.registration.fields.jacobian import jacobian_determinants
 from medmrf.registration.fields.mapping import Residual, go_backwards, go_forwards, residual_of
-from medmrf.runtime.arrays import Array, Floats
+from medmrf.runtime.arrays import Floats
 from medmrf.runtime.errors import InputError
 
 
@@ -225,18 +224,3 @@ def checked_affine(matrix: ArrayLike, ndim: int, name: str) -> Floats:
     if not np.linalg.det(affine) > 0:
         raise InputError(f"{name} mirrors or flattens the image, so every voxel would count as folded")
     return affine
-
-
-def looks_like_labels(voxels: Array) -> bool:
-    """Tell a label map or a mask from a scan."""
-    if voxels.dtype.kind == "f" and not all(np.array_equal(part, np.rint(part)) for part in voxels):
-        return False
-    low, high = voxels.min(), voxels.max()
-    if float(high) - float(low) < 16:
-        return True
-    equal = pairs = 0
-    for part in as_volume(voxels):
-        both = (part[:, 1:] != low) & (part[:, :-1] != low)
-        pairs += int(np.count_nonzero(both))
-        equal += int(np.count_nonzero(both & (part[:, 1:] == part[:, :-1])))
-    return equal >= 0.5 * pairs

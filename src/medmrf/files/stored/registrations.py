@@ -1,7 +1,7 @@
 """The folder of one registration: its transform, the warped image, the maps and the pictures."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,8 @@ from medmrf.evaluation.pairs import jacobian_scores
 from medmrf.files.images.image_files import write_image
 from medmrf.files.overlays.drawing import write_registration_pictures
 from medmrf.files.stored.transforms import TRANSFORM_FILES, save_transform
+from medmrf.files.writing.burnt_text import without_burnt_text
+from medmrf.imaging.background import background
 from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import resample
 from medmrf.registration.transform import Transform
@@ -26,12 +28,16 @@ KEPT_BITS = 12
 
 
 def write_registration(
-    folder: Path, transform: Transform, fixed: Image, moving: Image, suffix: str
+    folder: Path, transform: Transform, fixed: Image, moving: Image, suffix: str, sources: Sequence[Path] = ()
 ) -> dict[str, Any]:
-    """Write all results, and return what `result.json` holds. The warped image gets `suffix` if it fits."""
+    """Write all results, and return what `result.json` holds. The warped image gets `suffix` if it fits.
+
+    `sources` are the two images' files, whose headers may warn of text in the pixels.
+    """
     warped = transform.to_fixed(moving, labels=False, grid=transform.field_grid)
-    if suffix == ".png" and moving.voxels.dtype.kind in "bu" and moving.voxels.itemsize <= 2:
-        warped = Image(np.rint(warped.voxels).astype(moving.voxels.dtype), warped.grid)
+    is_drawable = moving.channel_count == 1 or moving.is_colour
+    if suffix == ".png" and is_drawable and moving.voxels.dtype.kind in "bu" and moving.voxels.itemsize <= 2:
+        warped = warped.with_voxels(np.rint(warped.voxels).astype(moving.voxels.dtype))
     elif suffix == ".png":
         suffix = ".nii.gz"  # A PNG holds neither fractions nor negative values.
     jacobian, uncertainty = transform.jacobian(), transform.uncertainty()
@@ -45,9 +51,12 @@ def write_registration(
         bits &= 2**32 - 2 ** (23 - KEPT_BITS)
 
     def draw() -> None:
-        after, growth, doubt = map(_thinned, (warped, jacobian, uncertainty))
+        shown = list(map(without_burnt_text, (fixed, moving), sources)) or [fixed, moving]
+        moved = warped if shown[1] is moving else transform.to_fixed(shown[1], labels=False, grid=warped.grid)
+        after, growth, doubt = map(_thinned, (moved, jacobian, uncertainty))
         still, before = (
-            resample(_thinned(image), after.grid, fill=0, antialias=False) for image in (fixed, moving)
+            resample(image, after.grid, fill=background(image), antialias=False)
+            for image in map(_thinned, shown)
         )
         write_registration_pictures(folder, still, before, after, growth, doubt)
 
@@ -61,7 +70,11 @@ def write_registration(
 
 
 def _thinned(image: Image) -> Image:
+    """Return a small copy with one channel."""
+    image = image.grey().channel(0)
     step = math.ceil((image.voxels.size / PICTURED_VOXELS) ** (1 / image.ndim))
     voxels = image.voxels[(slice(None, None, step),) * image.ndim]
     affine = image.grid.affine @ np.diag([*[step] * image.ndim, 1])
-    return Image(voxels, Grid(voxels.shape, affine, image.grid.has_spacing, image.grid.plane))
+    return Image(
+        voxels, Grid(voxels.shape, affine, image.grid.has_spacing, image.grid.plane), (), image.modalities
+    )

@@ -1,4 +1,8 @@
-"""Transforms on disk: `field.nrrd` for any program built on ITK, and `result.json` with the rest."""
+"""Transforms on disk: `field.nrrd` for any program built on ITK, and `result.json` with the rest.
+
+The field and `affine.tfm` are in ITK's world. Where that is not ours, `result.json` has the `itk_frames` that
+lead there, and is of format 2.
+"""
 
 import json
 from collections.abc import Mapping
@@ -11,14 +15,17 @@ import numpy as np
 from medmrf.files.atomic import replacing_file
 from medmrf.files.images.placement import FileGrid, Placement
 from medmrf.files.jsontext import to_json
-from medmrf.files.limits import MAX_TEXT_BYTES, check_bytes, check_voxel_count
+from medmrf.files.limits import MAX_TEXT_BYTES, check_bytes
 from medmrf.files.reading import reading
+from medmrf.files.transforms.fields import read_field, write_field
+from medmrf.files.transforms.frames import affine_in_frames, itk_frame, reversed_frame
+from medmrf.files.writing.provenance import read_json
 from medmrf.imaging.image import Grid
 from medmrf.registration.transform import Transform, checked_affine
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.errors import InputError
 
-FORMAT, FORMAT_VERSION = "medmrf-transform", 1
+FORMAT, FORMAT_VERSION = "medmrf-transform", 2
 RESULT_FILE, FIELD_FILE, AFFINE_FILE = "result.json", "field.nrrd", "affine.tfm"
 TRANSFORM_FILES = (RESULT_FILE, FIELD_FILE, AFFINE_FILE)
 GRIDS = ("fixed_grid", "moving_grid", "field_grid")
@@ -28,9 +35,24 @@ ITK_TRANSFORM_ENDINGS = (".tfm", ".txt", ".mat", ".h5", ".hdf5")
 def save_transform(
     transform: Transform, folder: str | Path, more: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
-    """Write a transform into a folder, and return what `result.json` holds. `more` is added to that."""
-    folder = Path(folder)
-    result: dict[str, Any] = {"format": FORMAT, "format_version": FORMAT_VERSION}
+    """Write a transform's field, its affine and `result.json`.
+
+    Parameters
+    ----------
+    transform : Transform
+        What to write.
+    folder : str or Path
+        Where to write it. Files of these names are replaced.
+    more : mapping, optional
+        Further entries for `result.json`.
+
+    Returns
+    -------
+    dict
+        What `result.json` holds.
+    """
+    folder, frames = Path(folder), _frames(transform)
+    result: dict[str, Any] = {"format": FORMAT, "format_version": FORMAT_VERSION if frames else 1}
     if findings := transform.findings:
         result |= {
             "kind": findings.kind,
@@ -46,20 +68,33 @@ def save_transform(
         }
     result |= {**(more or {}), "affine": transform.affine}
     result |= {name: _describe(getattr(transform, name)) for name in GRIDS}
+    result |= {"itk_frames": frames} if frames else {}
     # The description lands last, and nothing lands unless all three could be written.
     with (
         replacing_file(folder / RESULT_FILE) as description,
         replacing_file(folder / AFFINE_FILE) as affine,
         replacing_file(folder / FIELD_FILE) as field,
     ):
-        _write_field(field, transform.field, transform.field_grid)
-        affine.write_text(_itk_affine(transform.affine))
+        write_field(field, transform.field, transform.field_grid, frames)
+        affine.write_text(
+            _itk_affine(affine_in_frames(transform.affine, *frames) if frames else transform.affine)
+        )
         description.write_text(to_json(result, indent=2))
     return result
 
 
 def load_transform(path: str | Path) -> Transform:
-    """Read the folder that `register` wrote, given by its name or by one of its files."""
+    """Read a transform that `save_transform` or `medmrf register` wrote.
+
+    Parameters
+    ----------
+    path : str or Path
+        Its folder, or the `result.json` or `field.nrrd` in it.
+
+    Returns
+    -------
+    Transform
+    """
     path = Path(path)
     folder = path.parent if path.name in (RESULT_FILE, FIELD_FILE) else path
     if folder.exists() and not (folder / RESULT_FILE).is_file():
@@ -73,8 +108,11 @@ def load_transform(path: str | Path) -> Transform:
             raise InputError(f"its format, version {result['format_version']}, needs a newer medmrf")
         fixed, moving, field_grid = (_grid_of(result[name]) for name in GRIDS)
         affine = checked_affine(result["affine"], fixed.ndim, "its affine")
+        frames = tuple(np.array(frame, float) for frame in result.get("itk_frames", ()))
     with reading(folder / FIELD_FILE, "a displacement field"):
-        return Transform(fixed, moving, affine, field_grid, _read_field(folder / FIELD_FILE, field_grid))
+        return Transform(
+            fixed, moving, affine, field_grid, read_field(folder / FIELD_FILE, field_grid, frames)
+        )
 
 
 def files_of_transform(path: Path) -> list[Path]:
@@ -85,8 +123,8 @@ def files_of_transform(path: Path) -> list[Path]:
     return [folder / name for name in TRANSFORM_FILES if (folder / name).exists()]
 
 
-def read_start(path: str | Path) -> Transform | Floats:
-    """Read a transform to start from: an earlier result, or a linear transform in one of ITK's formats."""
+def read_start(path: str | Path, grids: tuple[Grid, Grid] | None = None) -> Transform | Floats:
+    """Read an earlier result, or a linear transform of ITK's as it acts between a fixed and a moving grid."""
     path = Path(path)
     if path.is_dir() or path.name in (RESULT_FILE, FIELD_FILE):
         return load_transform(path)
@@ -106,11 +144,27 @@ def read_start(path: str | Path) -> Transform | Floats:
         )
         affine = np.eye(ndim + 1)
         affine[:-1, :-1], affine[:-1, -1] = (ends - origin).T, origin
-        return checked_affine(affine, ndim, "the transform")
+        # One that was stored without frames is in our own world.
+        described = read_json(path.with_name(RESULT_FILE)) if path.name == AFFINE_FILE else {}
+        is_ours = described.get("format") == FORMAT and "itk_frames" not in described
+        if grids and not is_ours and ndim in (grids[0].ndim, len(itk_frame(grids[0])) - 1):
+            affine = reversed_frame(itk_frame(grids[1], ndim)) @ affine @ itk_frame(grids[0], ndim)
+        return checked_affine(affine, len(affine) - 1, "the transform")
+
+
+def _frames(transform: Transform) -> tuple[Floats, ...]:
+    """Return both images' frames, unless they change nothing or ITK could not join the two anyway."""
+    fixed, moving = itk_frame(transform.fixed_grid), itk_frame(transform.moving_grid)
+    is_plain = all(np.array_equal(frame, np.eye(len(frame))) for frame in (fixed, moving))
+    return () if is_plain or fixed.shape != moving.shape else (fixed, moving)
 
 
 def _describe(grid: Grid) -> dict[str, Any]:
     """Give the grid in ITK's terms, and its file's header, so that warped images are stored as it was."""
+    placement = Placement.of(grid)
+    header = {name: getattr(placement, name) for name in ("shape", "affine", "has_spacing", "nifti_fields")}
+    if grid.ndim == 2:
+        header |= {"itk_spacing": placement.itk_spacing, "instances": placement.instances}
     return {
         "size": grid.shape[::-1],
         "spacing": grid.spacing[::-1],
@@ -118,7 +172,7 @@ def _describe(grid: Grid) -> dict[str, Any]:
         "direction": (grid.affine[:-1, :-1] / grid.spacing)[:, ::-1].ravel(),
         "has_spacing": grid.has_spacing,
         "plane": grid.plane,
-        "header": asdict(Placement.of(grid)),
+        "header": header,
     }
 
 
@@ -133,46 +187,10 @@ def _grid_of(described: Mapping[str, Any]) -> Grid:
         np.array(header["affine"], float),
         header["has_spacing"],
         header["nifti_fields"],
+        instances=tuple(map(tuple, header.get("instances", ()))),
+        itk_spacing=header.get("itk_spacing"),
     )
     return FileGrid(tuple(described["size"][::-1]), affine, bool(described["has_spacing"]), plane, placement)
-
-
-def _write_field(path: Path, field: Floats, grid: Grid) -> None:
-    """Write the field as it lies in memory: the libraries would first copy its gigabytes."""
-
-    def vector(values: Floats) -> str:
-        return f"({','.join(map(repr, values.tolist()))})"
-
-    header = [
-        "NRRD0004",
-        "type: float",
-        f"dimension: {grid.ndim + 1}",
-        "space: left-posterior-superior" if grid.ndim == 3 else "space dimension: 2",
-        f"sizes: {' '.join(map(str, field.shape[::-1]))}",
-        f"space directions: none {' '.join(map(vector, grid.affine[:-1, :-1].T[::-1]))}",
-        f"kinds: vector{' domain' * grid.ndim}",
-        "endian: little",
-        "encoding: raw",
-        f"space origin: {vector(grid.affine[:-1, -1])}",
-    ]
-    with path.open("wb") as file:
-        file.write("\n".join([*header, "", ""]).encode())
-        file.write(np.ascontiguousarray(field, "<f4").data)
-
-
-def _read_field(path: Path, grid: Grid) -> Floats:
-    import nrrd
-
-    with path.open("rb") as file:
-        header = nrrd.read_header(file)
-        check_voxel_count(grid.shape)
-        if (
-            tuple(header["sizes"]) != (grid.ndim, *grid.shape[::-1])
-            or "data file" in header
-            or "datafile" in header
-        ):
-            raise InputError(f"it is not the field that {RESULT_FILE} describes")
-        return np.ascontiguousarray(nrrd.read_data(header, file, index_order="C"), np.float32)
 
 
 def _itk_affine(affine: Floats) -> str:

@@ -1,0 +1,1 @@
+"""Other programs' transforms, and the world that they work in."""

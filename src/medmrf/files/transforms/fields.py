@@ -1,0 +1,62 @@
+"""Our displacement fields as NRRD files that ITK applies to the same place as we do."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from medmrf.files.limits import check_voxel_count
+from medmrf.files.transforms.frames import completed, field_from_frames, field_in_frames
+from medmrf.imaging.image import Grid
+from medmrf.runtime.arrays import Floats
+from medmrf.runtime.errors import InputError
+
+
+def write_field(path: Path, field: Floats, grid: Grid, frames: Sequence[Floats] = ()) -> None:
+    """Write the field as it lies in memory: the libraries would first copy its gigabytes."""
+    if frames:
+        field, grid = field_in_frames(field, grid, *frames), _in_frame(grid, frames[0])
+
+    def vector(values: Floats) -> str:
+        return f"({','.join(map(repr, values.tolist()))})"
+
+    header = [
+        "NRRD0004",
+        "type: float",
+        f"dimension: {grid.ndim + 1}",
+        "space: left-posterior-superior" if grid.ndim == 3 else "space dimension: 2",
+        f"sizes: {' '.join(map(str, (grid.ndim, *grid.shape[::-1])))}",
+        f"space directions: none {' '.join(map(vector, grid.affine[:-1, :-1].T[::-1]))}",
+        f"kinds: vector{' domain' * grid.ndim}",
+        "endian: little",
+        "encoding: raw",
+        f"space origin: {vector(grid.affine[:-1, -1])}",
+    ]
+    with path.open("wb") as file:
+        file.write("\n".join([*header, "", ""]).encode())
+        file.write(np.ascontiguousarray(field, "<f4").data)
+
+
+def read_field(path: Path, grid: Grid, frames: Sequence[Floats] = ()) -> Floats:
+    import nrrd
+
+    stored = _in_frame(grid, frames[0]) if frames else grid
+    with path.open("rb") as file:
+        header = nrrd.read_header(file)
+        check_voxel_count(grid.shape)
+        is_detached = "data file" in header or "datafile" in header
+        if tuple(header["sizes"]) != (stored.ndim, *stored.shape[::-1]) or is_detached:
+            raise InputError("it is not the field that result.json describes")
+        field = np.ascontiguousarray(nrrd.read_data(header, file, index_order="C"), np.float32)
+    return field_from_frames(field, grid, *frames) if frames else field
+
+
+def _in_frame(grid: Grid, frame: Floats) -> Grid:
+    """A slice becomes a volume of one slice."""
+    if frame.shape == (3, 3):
+        return Grid(grid.shape, frame @ grid.affine)
+    normal = completed(frame)[:, 2]
+    affine = np.column_stack([normal, frame @ grid.affine])
+    # ITK's tools expect x, y and z to turn as a right hand does.
+    affine[:, 0] *= -np.sign(np.linalg.det(affine))
+    return Grid((1, *grid.shape), affine)
