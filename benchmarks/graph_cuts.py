@@ -1,7 +1,11 @@
-"""FastPD against GCO and PyMaxflow, restarted against cold, and at ten times the nodes. One thread."""
+"""FastPD against GCO and PyMaxflow, restarted against cold, and at ten times the nodes. Times are CPU seconds
+on one thread, but for the part `threads`.
+"""
 
 import time
 import tracemalloc
+from functools import partial
+from itertools import chain
 from resource import RUSAGE_SELF, getrusage
 from statistics import geometric_mean
 
@@ -9,17 +13,20 @@ import gco
 import maxflow
 import numpy as np
 
-from benchmarks.measuring import parser, print_table, timed
+from benchmarks import cut_problems
+from benchmarks.measuring import parse_parts, parser, print_table, run_titled, timed
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.grids import Lattice
 from medmrf.mrf.pairwise import Table
 from medmrf.runtime.threads import limit_threads
+from medmrf.solvers.graphcut.fastpd import FastPD, FastPDSettings
 from medmrf.solvers.graphcut.maxflow import max_flow
 from medmrf.solvers.solve import solve
 
 METRICS = "tsukuba", "brain", "teddy_half"
 SEMI_METRICS = "venus", "penguin"
 CHANGED_SHARE = 0.01
+WITHOUT_SWEEPS = FastPD(settings=FastPDSettings(warm_up_sweeps=0))
 
 
 def cpu(function, repeats):
@@ -44,19 +51,29 @@ def pymaxflow_expansion(arrays):
     return maxflow.fastmin.aexpansion_grid(unary, float(arrays["weights"][0]) * arrays["pairwise"]).ravel()
 
 
-def cold_row(name, arrays, repeats):
-    """Return the row, and how many times as fast as GCO FastPD is."""
+def against_gco(problems, repeats, clock=time.process_time):
+    """Print FastPD with and without its head start from TRW-S, beside GCO's expansion."""
+    rows = []
+    for name, arrays in problems:
+        labels, gco_seconds = timed(partial(gco_expansion, arrays), min(repeats, 2), clock)
+        rows.append([name, gco_seconds])
+        for method in FastPD(), WITHOUT_SWEEPS:
+            solution, seconds = timed(partial(from_arrays, arrays, method), repeats, clock)
+            excess = solution.energy / energy_of(arrays)(labels) - 1
+            rows[-1] += [seconds, gco_seconds / seconds, f"{excess:+.2%}"]
+    columns = ["times as fast", "energy over GCO's"]
+    print_table(["problem", "GCO s", "FastPD s", *columns, "without sweeps, s", *columns], rows)
+    with_sweeps, without = (geometric_mean(row[column] for row in rows) for column in (3, 6))
+    print(f"\nGeometric mean: {with_sweeps:.1f} times as fast, and {without:.1f} without sweeps")
+
+
+def alone_row(name, arrays, repeats):
     solution, seconds = cpu(lambda: from_arrays(arrays), repeats)
-    row = [name, seconds, round(solution.energy), f"{solution.gap:.1%}"]
-    if name not in METRICS:  # GCO's expansion aborts on these.
-        return [*row, "", "", "", "", ""], None
-    _, plain_seconds = cpu(lambda: from_arrays(arrays, "expansion"), 1)
-    labels, gco_seconds = cpu(lambda: gco_expansion(arrays), min(repeats, 2))
-    excess = solution.energy / energy_of(arrays)(labels) - 1
-    is_uniform = np.ptp(arrays["weights"]) == 0
-    pymaxflow_seconds = cpu(lambda: pymaxflow_expansion(arrays), 1)[1] if is_uniform else ""
-    ratio = gco_seconds / seconds
-    return [*row, gco_seconds, ratio, f"{excess:+.2%}", pymaxflow_seconds, plain_seconds], ratio
+    row = [name, seconds, round(solution.energy), f"{solution.gap:.1%}", "", ""]
+    if name in METRICS:
+        row[-2] = cpu(lambda: from_arrays(arrays, "expansion"), 1)[1]
+        row[-1] = cpu(lambda: pymaxflow_expansion(arrays), 1)[1] if np.ptp(arrays["weights"]) == 0 else ""
+    return row
 
 
 def dynamic_row(name, arrays, repeats):
@@ -100,11 +117,7 @@ def scaling_row(arrays, copies, repeats):
     return [len(tiled["unary"]), seconds, user_seconds, peak / 1e6]
 
 
-def max_flow_row(name, arrays, repeats):
-    """Part the lower half of the labels from the upper half."""
-    lower, upper = (half.min(axis=1).astype(float) for half in np.array_split(arrays["unary"], 2, axis=1))
-    edges, weights = arrays["edges"], arrays["weights"].astype(float)
-
+def max_flow_row(name, edges, weights, lower, upper, repeats):
     def peer():
         graph = maxflow.Graph[float](len(lower), len(edges))
         nodes = graph.add_grid_nodes(len(lower))
@@ -114,44 +127,69 @@ def max_flow_row(name, arrays, repeats):
 
     cut, seconds = cpu(lambda: max_flow(edges, weights, lower, upper), repeats)
     value, peer_seconds = cpu(peer, repeats)
-    return [name, seconds, peer_seconds, peer_seconds / seconds, cut.value == value]
+    return [name, len(lower), seconds, peer_seconds, peer_seconds / seconds, np.isclose(cut.value, value)]
+
+
+def grids(options, names=METRICS + SEMI_METRICS):
+    return [(name, cut_problems.grid_energy(options.data, name)) for name in names if options.only in name]
+
+
+def cold(options):
+    against_gco(grids(options, METRICS), options.repeats)  # GCO's expansion aborts on semi-metrics.
+
+
+def threads(options):
+    with limit_threads(2):
+        against_gco(grids(options, METRICS), options.repeats, time.perf_counter)
+
+
+def graphs(options):
+    problems = cut_problems.other_graphs(options.data, options.seed)
+    against_gco((problem for problem in problems if options.only in problem[0]), options.repeats)
+
+
+def alone(options):
+    header = ["problem", "FastPD s", "energy", "gap to bound", "our expansion s", "PyMaxflow's expansion s"]
+    print_table(header, [alone_row(*problem, options.repeats) for problem in grids(options)])
+
+
+def dynamic(options):
+    rows = [dynamic_row(*problem, options.repeats) for problem in grids(options)]
+    print_table(["problem", "cold s", "restarted s", "times as fast", "energy over cold"], rows)
+    print(f"\nGeometric mean: {geometric_mean(row[3] for row in rows):.1f}")
+
+
+def scaling(options):
+    rows = []
+    for name, arrays in grids(options, METRICS):
+        small, large = (scaling_row(arrays, copies, min(options.repeats, 2)) for copies in (1, 10))
+        rows.append([name, *large, *np.divide(large, small)[1:]])
+    header = ["problem, ten times", "nodes", "s", "user s", "peak MB"]
+    print_table([*header, "time ratio", "user time ratio", "memory ratio"], rows)
+
+
+def flows(options):
+    halves = [(name, cut_problems.halves_network(arrays)) for name, arrays in grids(options)]
+    organs = (
+        cut_problems.organ_networks(options.data, name)
+        for name in cut_problems.SEEDED
+        if options.only in name
+    )
+    rows = [max_flow_row(name, *network, options.repeats) for name, network in chain(halves, *organs)]
+    print_table(["network", "nodes", "max_flow s", "PyMaxflow s", "times as fast", "same value"], rows)
 
 
 def main():
     arguments = parser(__doc__)
-    arguments.add_argument("--problems", nargs="+", default=METRICS + SEMI_METRICS)
-    arguments.add_argument("--repeats", type=int, default=3, help="the least time of so many runs counts")
-    options = arguments.parse_args()
-    problems = {name: dict(np.load(options.data / f"energies/grid/{name}.npz")) for name in options.problems}
-    metrics = {name: arrays for name, arrays in problems.items() if name in METRICS}
-    repeats = options.repeats
-
-    # Compiled code is loaded before any clock runs.
-    for arrays in metrics.values():
-        solve(energy_of(arrays), "fastpd", start=from_arrays(arrays))
-    solve(Energy([[0, 1], [1, 0]], Table([[0, 1]], 1 - np.eye(2))), "expansion")
-
-    rows, ratios = zip(*(cold_row(*problem, repeats) for problem in problems.items()), strict=True)
-    header = ["problem", "FastPD s", "energy", "gap to bound", "GCO s", "times as fast", "energy over GCO's"]
-    print_table([*header, "PyMaxflow s", "our expansion s"], rows)
-    print(f"\nFastPD against GCO, geometric mean: {geometric_mean(filter(None, ratios)):.1f}\n")
-
-    rows = [dynamic_row(*problem, repeats) for problem in problems.items()]
-    print_table(["problem", "cold s", "restarted s", "times as fast", "energy over cold"], rows)
-    print(f"\nRestarted against cold, geometric mean: {geometric_mean(row[3] for row in rows):.1f}\n")
-
-    rows = []
-    for name, arrays in metrics.items():
-        small, large = (scaling_row(arrays, copies, min(repeats, 2)) for copies in (1, 10))
-        rows.append([name, *large, *np.divide(large, small)[1:]])
-    header = ["problem, ten times", "nodes", "s", "user s", "peak MB"]
-    print_table([*header, "time ratio", "user time ratio", "memory ratio"], rows)
-    print()
-
-    rows = [max_flow_row(*problem, max(repeats, 2)) for problem in problems.items()]
-    print_table(["problem, two labels", "max_flow s", "PyMaxflow s", "times as fast", "same value"], rows)
+    arguments.add_argument("--only", default="", help="only the problems whose name holds this")
+    arguments.add_argument(
+        "--repeats", type=int, default=3, help="the least time counts, so loading does not"
+    )
+    arguments.add_argument("--seed", type=int, default=0, help="of the part `graphs`")
+    options, parts = parse_parts(arguments, [cold, threads, graphs, alone, dynamic, scaling, flows])
+    with limit_threads(1):
+        run_titled(options, parts)
 
 
 if __name__ == "__main__":
-    with limit_threads(1):
-        main()
+    main()
