@@ -21,6 +21,9 @@ from .files.images.image_files import read_grid as read_grid
 from .files.images.image_files import read_image as read_image
 from .files.images.image_files import read_labels as read_labels
 from .files.images.image_files import write_image as write_image
+from .files.images.time_series import Frames as Frames
+from .files.images.time_series import read_frames as read_frames
+from .files.images.time_series import write_frames as write_frames
 from .files.overlays.drawing import draw_overlay as draw_overlay
 from .files.stored.energies import read_energy as read_energy
 from .files.stored.models import CheckpointFile as CheckpointFile
