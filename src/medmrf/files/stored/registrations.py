@@ -10,7 +10,7 @@ import numpy as np
 
 from medmrf.evaluation.pairs import jacobian_scores
 from medmrf.files.images.image_files import write_image
-from medmrf.files.overlays.drawing import write_registration_pictures
+from medmrf.files.overlays.comparisons import write_registration_pictures
 from medmrf.files.stored.transforms import TRANSFORM_FILES, save_transform
 from medmrf.files.writing.burnt_text import without_burnt_text
 from medmrf.imaging.background import background
