@@ -3,7 +3,9 @@ import shutil
 
 import pytest
 
-from medmrf.batch.scoring import evaluate_files, saved_scores
+from medmrf.batch.results.records import read_run
+from medmrf.batch.results.scores import saved_scores
+from medmrf.batch.scoring import evaluate_files
 from medmrf.batch.segmenting import segment_files
 from tests.batch.fakes import write_box
 from tests.cli.running import run
@@ -65,7 +67,7 @@ def test_scores_lapse_when_a_case_is_redone(model, table, out):
     evaluate_files(out, table)
     write_box(table.parent / "1.png", 20)
     segment_files([table], model.path, out)
-    assert list(saved_scores(out)) == ["a", "c"]
+    assert list(saved_scores(out, read_run(out)[1])) == ["a", "c"]
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from medmrf.batch.results.records import read_run
+from medmrf.batch.results.records import Record, read_run, run_of
 from medmrf.batch.results.rows import described, files_named
+from medmrf.batch.results.scores import SCORES_FILE, SCORES_TABLE
 from medmrf.batch.results.summary import refresh_summary
 from medmrf.batch.running.failures import explain
 from medmrf.evaluation.outlines import Vocabulary, collect, score_case
@@ -25,8 +26,6 @@ from medmrf.imaging.case import Case
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
 from medmrf.runtime.threads import map_in_threads
-
-SCORES_FILE, SCORES_TABLE = "scores.json", "scores.csv"
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -66,30 +65,37 @@ def evaluate_files(
     if not out.is_dir():
         raise InputError(f"{out}: there is no such folder")
     kind, records = read_run(out)
-    errors = {record.id: record.error for record in records if record.status == "failed"}
     of_pairs = is_pair_table(table)
     if kind is not None and of_pairs != (kind == "register"):
         listed = "pairs" if of_pairs else "cases"
         raise InputError(f"{table}: it lists {listed}, but {out} holds the results of `medmrf {kind}`")
-    rows: Sequence[Any] = (
-        read_pair_table(table) if of_pairs else read_case_table(table, names, channel=channel)
-    )
+    rows = read_truth_rows(table, names, channel)
     inputs = files_named(table, rows)
-    gate = Gate(inputs, recognises=_is_saved_scores)
+    gate = Gate(inputs, recognises=is_saved_scores)
     for name in SCORES_FILE, SCORES_TABLE:
         gate.check_not_input(out / name)
-    if of_pairs:
-        scores = Scores.of(_each(lambda pair: _score_pair(pair, out, errors), rows, progress))
-    elif cases := [case for case in rows if case.has_truth]:
-        scores = _score_outlines(cases, out, errors, progress)
-    else:
+    if not of_pairs and not any(case.has_truth for case in rows):
         raise InputError(f"{table}: no case has landmarks, labels or a mask to score against")
+    scores = score_rows(out, rows, records, progress)
     try:
         save_scores(out, scores, gate, described({"table": Path(table), "names": names, "channel": channel}))
     except InputError as error:  # Results on a read-only disk can still be scored.
         logging.getLogger("medmrf").warning("The scores were not saved. %s", error)
     refresh_summary(out, inputs)
     return scores
+
+
+def read_truth_rows(
+    table: str | Path, names: Mapping[int, str] | str | None, channel: str | None
+) -> Sequence[Any]:
+    return read_pair_table(table) if is_pair_table(table) else read_case_table(table, names, channel=channel)
+
+
+def score_rows(out: Path, rows: Sequence[Any], records: Sequence[Record], progress: Progress) -> Scores:
+    errors = {record.id: record.error for record in records if record.status == "failed"}
+    if isinstance(rows[0], PairFiles):
+        return Scores.of(_each(lambda pair: _score_pair(pair, out, errors), rows, progress))
+    return _score_outlines([case for case in rows if case.has_truth], out, errors, progress)
 
 
 def save_scores(out: Path, scores: Scores, gate: Gate, recipe: object) -> None:
@@ -103,12 +109,12 @@ def save_scores(out: Path, scores: Scores, gate: Gate, recipe: object) -> None:
             rows[case.id, structure] = start | {"unit": case.unit, "failure": case.failure} | rounded
     with gate.file(out / SCORES_TABLE, set_aside=True) as partial:
         write_table(partial, rows.values())
-    runs = {case.id: read_record(case_folder(out, case.id)).get("run") for case in scores.cases}
+    runs = {case.id: run_of(read_record(case_folder(out, case.id))) for case in scores.cases}
     with gate.file(out / SCORES_FILE, set_aside=True) as partial:
         partial.write_text(to_json(scores.as_dict() | {"runs": runs, "recipe": recipe}))
 
 
-def _is_saved_scores(path: Path) -> bool:
+def is_saved_scores(path: Path) -> bool:
     """Release 0.1.0 kept the table's digest among the scores."""
     saved = read_json(path.with_name(SCORES_FILE))
     return (
@@ -116,17 +122,6 @@ def _is_saved_scores(path: Path) -> bool:
         and "runs" in saved
         and (path.name == SCORES_FILE or saved["table"] == digest_of(path))
     )
-
-
-def saved_scores(out: Path) -> dict[str, dict[str, Any]]:
-    """Return each case's saved scores, unless the case has been redone since."""
-    saved = read_json(out / SCORES_FILE)
-    current = {
-        name
-        for name, run in saved.get("runs", {}).items()
-        if read_record(case_folder(out, name)).get("run") == run
-    }
-    return {case["id"]: case for case in saved.get("cases", ()) if case["id"] in current}
 
 
 def _score_outlines(

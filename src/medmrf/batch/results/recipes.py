@@ -29,7 +29,7 @@ def read_recipe(folder: Path) -> dict[str, Any]:
         set(stored["origin"]["contents"]),
         "is not there; start from the folder where it was run",
     )
-    for base in Path(), *folder.absolute().parents, folder, *folder.resolve().parents:
+    for base in bases_of(folder):
         recipe = rebuilt(stored["recipe"], base)
         missing = set(wanted)
         for image in _images(recipe):
@@ -39,6 +39,11 @@ def read_recipe(folder: Path) -> dict[str, Any]:
         if not missing:
             return dict(recipe)
     raise InputError(f"{stored['source']}: the image {problem}")
+
+
+def bases_of(folder: Path) -> list[Path]:
+    """Return the folders in which the paths of a result's record may have been typed."""
+    return list(dict.fromkeys([Path(), *folder.absolute().parents, folder, *folder.resolve().parents]))
 
 
 def _images(recipe: dict[str, Any]) -> list[Path]:

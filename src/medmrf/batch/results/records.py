@@ -28,7 +28,8 @@ class Record:
 
     `done` was computed by this run, and `reused` was already up to date. `kept` is out of date, but
     holds what the user has `edited`. `values` are the result's cells in the summary, and
-    `columns` those carried along from the input table. `version` changes with the result as it was written.
+    `columns` those carried along from the input table. `version` changes with the result as the run wrote it,
+    and `run` with each run and each correction that writes it.
     """
 
     id: str
@@ -40,6 +41,7 @@ class Record:
     edited: tuple[str, ...] = ()
     finished: float = 0.0
     version: str = ""
+    run: str = ""
 
     @property
     def needs_review(self) -> bool:
@@ -48,9 +50,14 @@ class Record:
 
 def record_of(case_id: str, stored: Mapping[str, Any], status: Status = "done") -> Record:
     """Describe a case by the record in its folder."""
-    files = sorted(item for item in stored["files"].items() if not item[0].startswith(INCIDENTAL_FILES))
+    written = stored.get("original_files", stored["files"])
+    files = sorted(item for item in written.items() if not item[0].startswith(INCIDENTAL_FILES))
     found = Record(case_id, status, stored["source"], stored["values"])
-    return replace(found, finished=stored["finished"], version=digest_of_values(files))
+    return replace(found, finished=stored["finished"], version=digest_of_values(files), run=run_of(stored))
+
+
+def run_of(stored: Mapping[str, Any]) -> str:
+    return f"{stored.get('run', '')}{stored.get('correction', '')}"
 
 
 def pair_values(result: Mapping[str, Any]) -> dict[str, Any]:
@@ -87,7 +94,7 @@ def read_run(out: Path) -> tuple[Kind | None, list[Record]]:
             if earlier is None or found.finished > earlier.finished:
                 records[case_id] = replace(found, columns=earlier.columns if earlier else {})
             else:
-                records[case_id] = replace(earlier, version=found.version)
+                records[case_id] = replace(earlier, version=found.version, run=found.run)
     return kind, list(records.values())
 
 

@@ -1,6 +1,7 @@
 """`summary.csv`: a row for each case of every run into a folder, with the sizes that its masks have now."""
 
 import json
+import logging
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from medmrf.batch.results.records import LEDGER_FILE, Kind, Record, read_run
+from medmrf.batch.results.reviews import Review, read_reviews
 from medmrf.files.atomic import replacing_file
 from medmrf.files.names import case_folder
 from medmrf.files.stored.outlines import corrected_sizes
@@ -25,6 +27,11 @@ def write_run(out: Path, kind: Kind, records: Iterable[Record] = ()) -> None:
     """Add these cases to the ledger and to the summary. Call it within `locked(out)`."""
     latest = {case.id: case for case in records}
     _write(out, kind, [*(case for case in read_run(out)[1] if case.id not in latest), *latest.values()])
+    if outdated := [
+        name for name, review in read_reviews(out, latest.values()).items() if review.is_outdated
+    ]:
+        more = f" and {len(outdated) - 1} more" if outdated[1:] else ""
+        logging.getLogger("medmrf").warning("The verdict on %s%s is now out of date.", outdated[0], more)
 
 
 def follow_edits(out: Path, settled: Iterable[Record] = ()) -> None:
@@ -59,7 +66,9 @@ def _as_edited(out: Path, case: Record) -> Record:
 def _write(out: Path, kind: Kind, cases: Sequence[Record]) -> None:
     written = read_json(out / LEDGER_FILE).get("summary")
     gate = Gate(recognises=lambda path: digest_of(path) == written)
-    own = ["id", "status", *dict.fromkeys(name for case in cases for name in case.values)]
+    reviews = read_reviews(out, cases)
+    judged = list(Review().cells) if reviews else []
+    own = ["id", "status", *judged, *dict.fromkeys(name for case in cases for name in case.values)]
     names = (name for case in cases for name in case.columns)
     carried = {
         name: f"input_{name}" if name in (*own, *LAST_COLUMNS) else name for name in dict.fromkeys(names)
@@ -68,6 +77,7 @@ def _write(out: Path, kind: Kind, cases: Sequence[Record]) -> None:
     def row(case: Record) -> dict[str, Any]:
         first = {"id": case.id, "status": "done" if case.status == "reused" else case.status, **case.values}
         last = {"error": case.error, "edited": "; ".join(case.edited), "source": case.source}
+        first |= reviews.get(case.id, Review()).cells if reviews else {}
         return first | {carried[name]: cell for name, cell in case.columns.items()} | last
 
     with gate.file(out / SUMMARY_FILE, set_aside=True) as partial:

@@ -13,6 +13,7 @@ from typing import Any
 import medmrf
 from medmrf.batch.results.origins import Origin, contents_of
 from medmrf.batch.results.records import Kind, Record, Status, record_of
+from medmrf.batch.results.reviews import read_history
 from medmrf.batch.running.failures import explain
 from medmrf.files.atomic import replacing_file
 from medmrf.files.names import case_folder
@@ -101,7 +102,9 @@ class Run:
                 current = earlier | now | {"values": earlier["values"] | dict(job.cells)}
                 _keep(folder, earlier, current)
                 return _record(job, folder, current, "reused", edited_files(folder))
-            if "key" in earlier and (edited := (*edited_files(folder), *job.would_undo(folder))):
+            is_corrected = earlier.get("correction") or read_history(self.out, job.id).get("head")
+            work = ("the corrections",) if is_corrected else job.would_undo(folder)
+            if "key" in earlier and (edited := (*edited_files(folder), *work)):
                 return _record(job, folder, earlier, "kept", edited)
         try:
             self.gate.check_folder(folder)
