@@ -15,7 +15,8 @@ def report(
 ) -> None:
     """Write a page for reviewing results, worst first.
 
-    OUT/report.html works offline. Run `medmrf evaluate` first to have scores and true outlines in it.
+    OUT/report.html works offline, and can be sent to a colleague. Run `medmrf evaluate` first to have
+    scores and true outlines in it.
     """
     with working(threads) as progress:
         from medmrf.review.page import write_report

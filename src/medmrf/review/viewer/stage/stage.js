@@ -1,0 +1,71 @@
+// The panes of the chosen case: one plane, or three and the surfaces.
+import { byId, html, show } from "viewer/elements.js";
+import { listenTo } from "viewer/stage/gestures.js";
+import { Plane } from "viewer/stage/plane.js";
+import { Surfaces } from "viewer/stage/surfaces.js";
+import { shownComparison } from "viewer/stage/tools.js";
+import { state, update, watch } from "viewer/state.js";
+
+const FLICKER_MS = 450;
+const NUDGE_PIXELS = 4;
+const stage = byId("stage");
+export let planes = [];
+let surfaces = null;
+
+const each = (method) => () => planes.forEach((plane) => plane[method]());
+
+export function enlarge(number) {
+  if (planes.length > 1) update({ enlarged: state.enlarged === number ? null : number });
+}
+
+export const stepSlice = (by) => planes[state.plane]?.goTo(planes[state.plane].index + by);
+
+/** Zoom all planes about the crosshair. A factor of 0 fits them. */
+export function zoom(factor) {
+  for (const plane of planes) plane.zoomAbout(state.cursor ? plane.pointAt(state.cursor) : plane.camera, factor);
+}
+
+export function moveCursor([right, down]) {
+  const plane = planes[state.plane];
+  if (!plane) return;
+  const [{ x, y }, length] = [plane.pointAt(state.cursor), NUDGE_PIXELS / plane.scale];
+  update({ cursor: plane.placeOf({ x: x + right * length, y: y + down * length }) });
+}
+
+function build() {
+  const { details, entry } = state;
+  if (details?.views && planes[0]?.key === details.key) return;
+  const views = details?.views ?? [];
+  planes = views.map((_, number) => new Plane(number, views.length > 1 && (() => enlarge(number))));
+  planes.forEach(listenTo);
+  surfaces = details?.hasSurfaces ? new Surfaces(() => enlarge(planes.length)) : null;
+  const waiting = !views.length && html("p", { class: details || !entry ? "empty" : "empty waiting" }, entry && !details ? "Opening…" : "Nothing to show");
+  show(stage, planes.map((plane) => plane.element), surfaces?.element, waiting);
+}
+
+function arrange() {
+  const panes = [...stage.querySelectorAll(".plane")];
+  const alone = panes[state.enlarged] ?? null;
+  stage.dataset.panes = alone ? 1 : panes.length;
+  stage.classList.toggle("pixelated", !state.smooth);
+  panes.forEach((pane, number) => {
+    pane.hidden = alone !== null && pane !== alone;
+    pane.classList.toggle("active", panes.length > 1 && number === state.plane);
+  });
+}
+
+watch(["details"], build);
+watch(["plane"], () => state.enlarged !== null && state.enlarged < planes.length && (state.enlarged = state.plane));
+watch(["details", "enlarged", "plane", "smooth"], arrange);
+watch(["details", "cursor", "channel", "comparison", "moved", "tool", "firstPoint"], each("load"));
+watch(["window", "share"], each("paint"));
+watch(["outlines", "truth", "landmarks", "hidden", "structure", "share", "firstPoint"], each("draw"));
+watch(["cursor"], each("drawCursor"));
+watch(["details"], () => surfaces?.load());
+watch(["hidden"], () => surfaces?.draw());
+
+setInterval(() => {
+  if (!state.details || shownComparison() !== "flicker") return;
+  for (const plane of planes) plane.blink = !plane.blink;
+  each("paint")();
+}, FLICKER_MS);

@@ -1,0 +1,28 @@
+import shutil
+
+import pytest
+
+from tests.batch.fakes import install_model
+from tests.review.browser import Viewer, chromium
+
+
+@pytest.fixture(scope="package")
+def browser():
+    if shutil.which("chromium") is None:
+        pytest.skip("needs chromium on the PATH")
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def viewer(browser):
+    """A window of 1280 × 720. Any error in its scripts, and any request to a network, fails the test."""
+    opened = Viewer(browser)
+    yield opened
+    opened.page.context.close()
+    assert opened.faults == []
+
+
+@pytest.fixture
+def model(monkeypatch, tmp_path):
+    return install_model(monkeypatch, tmp_path)[1]
