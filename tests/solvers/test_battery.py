@@ -1,5 +1,6 @@
 """Every method on every kind of small energy, against brute force."""
 
+import itertools
 import zlib
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from medmrf.solvers.message_passing.trees import is_forest
 from medmrf.solvers.portfolio.auto import Auto
 from medmrf.solvers.portfolio.cycles import Cycles
 from medmrf.solvers.portfolio.settings import PortfolioSettings
+from medmrf.solvers.run import Run
 from medmrf.solvers.solve import METHODS, solve
 from tests.solvers import small_models
 from tests.solvers.oracles import min_marginals
@@ -87,3 +89,22 @@ def test_the_optimum_lies_between_bound_and_energy(method, kind):
         except AssertionError as error:
             failures.append(f"{name}: {error}")
     assert not failures, "\n".join(failures)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_time_may_run_out_at_any_look_at_the_clock(method, monkeypatch):
+    graph = GRAPHS["tree" if method == "tree" else "dense"]
+    model = small_models.with_springs(np.random.default_rng(3), graph, COSTS["negative"])
+    for looks in range(16):
+        clock = itertools.count(looks, -1)
+        monkeypatch.setattr(Run, "seconds_left", property(lambda _, clock=clock: next(clock)))
+        solution = solve(model.energy, method)
+        assert len(solution.energy_curve) <= looks + 2
+        monkeypatch.undo()
+        check(model, method if method not in EXACT and solution.duals else "hurried", solution)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_with_no_time_the_labels_are_not_arbitrary(method):
+    model = small_models.with_springs(np.random.default_rng(3), GRAPHS["no edges"], COSTS["negative"])
+    assert solve(model.energy, method, seconds=0).energy == pytest.approx(model.energies.min())

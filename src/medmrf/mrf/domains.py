@@ -24,6 +24,15 @@ def no_positions(ndim: int = 0) -> Positions:
     return Positions(nothing, nothing, np.empty((0, ndim), np.int64), nothing)
 
 
+def _strides(shape: Ints) -> Ints:
+    return shape.prod(axis=1, keepdims=True) // np.cumprod(shape, axis=1)
+
+
+def cells_of(labels: Ints, shape: Ints) -> Ints:
+    """Return the index of each node's label along each axis of its grid."""
+    return labels[:, None] // _strides(shape) % shape
+
+
 class LabelGrids:
     """A domain in which each node's labels are the points of its own regular grid, numbered in C order.
 
@@ -57,8 +66,7 @@ class LabelGrids:
         labels : array_like of int, (nodes,)
             Each node's label.
         """
-        strides = self.label_counts[:, None] // np.cumprod(self.shape, axis=1)
-        return self.origin + self.step * (np.asarray(labels)[:, None] // strides % self.shape)
+        return self.origin + self.step * cells_of(np.asarray(labels), self.shape)
 
     def nearest_labels(self, positions: Floats) -> Ints:
         """Return each node's label that lies nearest to a position.
@@ -68,9 +76,8 @@ class LabelGrids:
         positions : array_like, (nodes, D)
             One for each node.
         """
-        strides = self.label_counts[:, None] // np.cumprod(self.shape, axis=1)
         cells = np.clip(np.rint((positions - self.origin) / self.step), 0, self.shape - 1)
-        return (cells.astype(np.int64) * strides).sum(axis=1)
+        return (cells.astype(np.int64) * _strides(self.shape)).sum(axis=1)
 
     def packed(self) -> Positions:
         return no_positions(self.ndim)._replace(origin=self.origin, step=self.step, shape=self.shape)

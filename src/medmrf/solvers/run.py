@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from medmrf.mrf.energy import Energy
+from medmrf.mrf.ragged import least_labels
 from medmrf.mrf.solution import Duals, Solution, StopReason, relative_gap
 from medmrf.runtime.arrays import Ints
 from medmrf.runtime.clock import working_time
@@ -111,6 +112,8 @@ class Run:
 
     def solution(self, method: str, otherwise: StopReason, duals: Duals | None = None) -> Solution:
         """Return the best found. `otherwise` is why the method stopped, if this run did not stop it."""
+        if self.best_energy == math.inf and self.lower_bound < math.inf:  # Perhaps there was no time for any.
+            self.offer_labels(least_labels(self.energy.unary, self.energy.offsets))
         labels = self.labels.copy()
         labels.flags.writeable = False
         energy = self.energy(labels) if self.best_energy == math.inf else self.best_energy

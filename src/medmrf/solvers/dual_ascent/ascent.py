@@ -90,7 +90,7 @@ class SmoothedAscent:
         self._first_bound = self._relaxation.bound
         self._largest_stake = 0.0
         self._offer_bound()
-        return ENTRY_WORK * len(tables.costs) + self.propose_rounding()
+        return ENTRY_WORK * len(tables.costs) + (self.propose_rounding() if self._stage.has_time() else 0)
 
     def _gap(self) -> float:
         if self._stage.best_energy < math.inf:

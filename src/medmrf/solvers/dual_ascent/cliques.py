@@ -51,7 +51,8 @@ def follow_subgradient(run: Run, method: str, iterations: int, gap: float) -> So
         bound, subgradient = relaxation.bound, _subgradient(relaxation)
         stage.offer_bound(math.inf if bound > relaxation.ceiling else bound)
         slaves_agree = not subgradient.any()
-        if iteration >= min(settings.labelling_growth * labelled_at, iterations) or slaves_agree:
+        is_due = iteration >= min(settings.labelling_growth * labelled_at, iterations) or slaves_agree
+        if is_due and stage.has_time():
             search.polish_and_fuse(relaxation.tables.energy_labels(relaxation.rounded(random)))
             labelled_at = iteration
         if stage.end_iteration(gap) or slaves_agree:

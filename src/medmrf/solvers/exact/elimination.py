@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from medmrf.mrf.ragged import least_labels
 from medmrf.mrf.solution import Solution
 from medmrf.runtime.errors import InputError
 from medmrf.solvers.exact.buckets import PlanningSettings, cheapest_plan, eliminate
@@ -53,9 +52,7 @@ class Exact(Method):
             )
         tables = tabulate(energy, scopes, np.arange(len(energy.unary)))
         labels = eliminate(tables, plan, run.has_time)
-        if labels is None:
-            stage.offer_labels(least_labels(energy.unary, energy.offsets))
-        else:
+        if labels is not None:
             stage.offer_bound(stage.offer_labels(labels))
         stage.end_iteration()
         return run.solution(self.name, "time")

@@ -21,6 +21,8 @@ from medmrf.solvers.local_search.annealing import chain_at, change_costs, sample
 
 # Nanoseconds: for a move's calls, for each slot that it passes over, and the most for a piece of annealing.
 CALL_WORK, SLOT_WORK, PIECE_WORK = 6e5, 40, 5e7
+# And for each free node of a move.
+NODE_WORK = 5e3
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class SearchSettings:
     quick_bits: int = 9  # the largest table of a quick move has 2**quick_bits entries
     widest_bits: int = 17  # wider moves are tried, up to this, while those fail
     most_move_entries: int = 2**26  # in all tables of a move: a fraction of a second, and some 100 MB
-    most_free_nodes: int = 50_000  # planning cannot be interrupted, and takes 0.25 s for so many
+    most_free_nodes: int = 50_000  # in a move, whose plan then takes about a quarter of a second
     few_labels: int = 8  # up to so many, a move may offer a node all its live labels
     most_annealed_entries: float = 1e7  # annealing needs the whole energy as tables
     first_sweeps: int = 2  # annealing begins as a quench, which is all that a large energy may have time for
@@ -75,13 +77,17 @@ class NeighbourhoodSearch:
     def _move(self, labels: Ints, offered: Ints, bits: float) -> Ints:
         """Return a best labelling of a block. `offered` holds indices into `Energy.unary`."""
         energy, scopes, random = self._energy, self.live.scopes, self._random
+        # Planning cannot be interrupted, so it must fit into the time that is left.
+        most_free = int(np.clip(1e9 * self._stage.seconds_left / NODE_WORK, 0, self.settings.most_free_nodes))
+        if most_free == 0:
+            return labels
         is_offered = np.zeros(len(energy.unary), bool)
         is_offered[offered] = is_offered[self._starts + labels] = True
         kept = np.flatnonzero(is_offered)
         kept_counts = np.diff(np.searchsorted(kept, energy.offsets))
         free = np.flatnonzero(kept_counts > 1)
-        if len(free) > self.settings.most_free_nodes:
-            free = np.roll(free, random.integers(len(free)))[: self.settings.most_free_nodes]
+        if len(free) > most_free:
+            free = np.roll(free, random.integers(len(free)))[:most_free]
         counts = np.ones_like(kept_counts)
         counts[free] = kept_counts[free]
         self._work += CALL_WORK + SLOT_WORK * (len(scopes.nodes) + len(labels)) + 3 * len(is_offered)

@@ -59,19 +59,19 @@ class ADMM(Method):
         require_springs(run.energy, "the method admm")
         self.require_pairwise(run.energy)
         slaves = Slaves(run.energy)
-        multipliers: Floats = np.zeros((len(slaves.shared), slaves.shared_positions.shape[1]))
+        multipliers = slaves.no_slopes()
         penalty = self.penalty or PENALTY_SHARE * _median_stiffness(run.energy)
         consensus: Floats | None = None
         duals: SlaveDuals | None = None
         reason: StopReason = "iterations"
         for iteration in range(1, self.iterations + 1):
-            linear = slaves.linear_costs(multipliers)
-            bound = slaves.minimise(linear, run)
+            linear = slaves.position_costs(multipliers)
+            bound = slaves.minimise(linear, run.has_time)
             if bound is not None and bound > run.lower_bound:
                 run.offer_bound(bound)
                 duals = SlaveDuals(slaves, linear)
             if bound is not None and consensus is not None:
-                bound = slaves.minimise(linear + penalty * _squared_distances(slaves, consensus), run)
+                bound = slaves.minimise(slaves.position_costs(multipliers, penalty, consensus), run.has_time)
             if bound is None:
                 reason = "time"
                 break
@@ -87,11 +87,6 @@ class ADMM(Method):
             step = 2 * penalty / math.sqrt(iteration)
             multipliers = slaves.centred_by_copy(multipliers + step * disagreement)
         return run.solution(self.name, reason, duals)
-
-
-def _squared_distances(slaves: Slaves, consensus: Floats) -> Floats:
-    away = slaves.shared_positions - slaves.by_label(consensus)
-    return np.einsum("ld,ld->l", away, away)
 
 
 def _median_stiffness(energy: Energy) -> float:

@@ -44,7 +44,9 @@ def _continuations(ends: Ints, node_count: int) -> Ints:
     follows[others[jumps == 1]] = True
     runs = np.cumsum(~follows)
     groups = 2 * owners + (runs[owners] != runs[others])
-    links = np.lexsort((jumps, np.abs(jumps), groups))
+    links = np.argsort(
+        groups.view(np.uint64) << 32 | (2 * np.abs(jumps) - (jumps < 0)).view(np.uint64), kind="stable"
+    )
     partners = np.full(len(links), -1)
     is_straight = (np.diff(groups[links]) == 0) & (jumps[links[:-1]] == -jumps[links[1:]])
     _pair(partners, links, is_straight)

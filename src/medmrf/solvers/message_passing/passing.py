@@ -1,7 +1,6 @@
 """Messages on a graph whose nodes are visited in a fixed order: the engine of all message passing."""
 
 import copy
-import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -38,6 +37,10 @@ MESSAGE_WORK = 200
 HALVING_LABELS = 100_000
 
 Stages = Sequence[Sequence[Ints]]
+
+
+def always() -> bool:
+    return True
 
 
 def largest_cost(energy: Energy) -> float:
@@ -111,8 +114,7 @@ class Passing:
         self.set_unary(energy.unary)
 
     def set_unary(self, unary: Floats) -> None:
-        least = np.minimum.reduceat(unary, self.energy.offsets[:-1])
-        least[least == math.inf] = 0
+        least = np.empty(self.energy.node_count)
         lay_out_unary(unary, self.energy.offsets, least, self.graph.rows, self.unary)
         self._constant = self._edge_constant + float(least.sum())
 
@@ -136,7 +138,7 @@ class Passing:
         self.sweep(False)
         return self.raised_beliefs(self.belief_bases())
 
-    def sweep(self, is_forward: bool, may_go_on: Callable[[], bool] = lambda: True) -> bool:
+    def sweep(self, is_forward: bool, may_go_on: Callable[[], bool] = always) -> bool:
         """Visit all nodes, unless told to stop, and tell whether that was done."""
         minima = self.forward_minima if is_forward else self.backward_minima
         state = self.graph, self.costs, self.unary, self.messages, minima, self.beliefs
@@ -174,7 +176,7 @@ class Passing:
         """Choose labels one after another, each conditioned on those before it."""
         labels = np.zeros(len(self.order), np.int32)
         state = self.graph, self.costs, self.unary, self.messages, labels
-        self._visit(lambda nodes, room: choose_labels(nodes, *state, room), True, lambda: True)
+        self._visit(lambda nodes, room: choose_labels(nodes, *state, room), True, always)
         return labels
 
     def _visit(

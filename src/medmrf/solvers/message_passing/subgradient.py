@@ -9,6 +9,7 @@ Paper: Komodakis, Paragios and Tziritas, ICCV 2007.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -91,7 +92,7 @@ class Subgradient(Method):
         highest = 2 * (largest_cost(run.energy) or 1) * (run.energy.node_count + run.energy.edge_count)
         labelled_at = 0
         for iteration in range(1, self.iterations + 1):
-            bound = slaves.minimise(form.costs(ascent.multipliers), run)
+            bound = slaves.minimise(form.costs(ascent.multipliers), run.has_time)
             if bound is None:
                 return "time"
             run.offer_bound(math.inf if bound > highest else bound)
@@ -99,12 +100,12 @@ class Subgradient(Method):
             labels = slaves.passing.labels()
             run.offer_labels(slaves.of_first_copies(labels))
             if iteration >= labelled_at * self.settings.labelling_growth or ascent.has_ended:
-                run.offer_labels(slaves.conditioned_labels())
+                if (conditioned := slaves.conditioned_labels(run.has_time)) is not None:
+                    run.offer_labels(conditioned)
                 labelled_at = iteration
             if run.end_iteration(self.gap) or slaves.agree(labels) or ascent.has_ended:
                 return "converged"
-            ascent.step(form.subgradient(labels), min(run.best_energy, 2 * highest))
-            ascent.multipliers = form.projected(ascent.multipliers)
+            ascent.step(form.subgradient(labels), min(run.best_energy, 2 * highest), form.projected)
         return "iterations"
 
 
@@ -114,7 +115,7 @@ class _PolyakSteps:
     def __init__(self, multipliers: Floats, settings: SubgradientSettings) -> None:
         self.multipliers = self.best_multipliers = multipliers
         self._settings, self.has_ended = settings, False
-        self._direction = np.zeros_like(multipliers)
+        self._direction = np.zeros(multipliers.shape)
         self._bound = self._best = self._best_at_level = self._best_before_round = -math.inf
         self._rise, self._idle, self._patience = math.inf, 0, settings.patience
 
@@ -135,19 +136,22 @@ class _PolyakSteps:
             self._best_before_round, self._rise = self._best, math.inf
             self._patience *= self._settings.patience_growth
 
-    def step(self, subgradient: Floats, energy: float) -> None:
+    def step(self, subgradient: Floats, energy: float, project: Callable[[Floats], Floats]) -> None:
+        """Move on. The subgradient's array becomes the new multipliers."""
         gap = energy - self._best
         if self._rise == math.inf:
             self._rise = gap * (
                 self._settings.warm_rise if self.multipliers.any() else self._settings.cold_rise
             )
         self._rise = min(self._rise, gap)
-        self._direction = subgradient + self._settings.deflection * self._direction
+        self._direction *= self._settings.deflection
+        self._direction += subgradient
         # Not a BLAS dot product, whose rounding depends on the number of threads.
-        length = float(np.square(self._direction).sum())
+        length = float(np.square(self._direction, out=subgradient).sum())
         if length:
             step = (self._best + self._rise - self._bound) / length
-            self.multipliers = self.multipliers + step * self._direction
+            np.multiply(self._direction, step, out=subgradient)
+            self.multipliers = project(np.add(self.multipliers, subgradient, out=subgradient))
 
 
 class _ByLabel:
@@ -162,14 +166,14 @@ class _ByLabel:
             return duals.extra
         if isinstance(duals, MessageDuals) and have_same_graph(duals.windows[0].passing.energy, run.energy):
             return self._slaves.extra_from_messages(duals.fork(duals.windows[0].passing))
-        return np.zeros(len(self._slaves.shared_labels))
+        return np.zeros(len(self._slaves.split.unary))
 
     def costs(self, multipliers: Floats) -> Floats:
         return multipliers
 
     def subgradient(self, labels: Ints) -> Floats:
-        is_chosen = np.zeros(len(self._slaves.shared_labels))
-        is_chosen[self._slaves.shared_starts + labels[self._slaves.shared]] = 1
+        is_chosen = np.zeros(len(self._slaves.split.unary))
+        is_chosen[self._slaves.split.offsets[:-1] + labels] = 1
         return self.projected(is_chosen)
 
 
@@ -177,10 +181,10 @@ class _ByPosition:
     """The multipliers are the slopes of extra costs that are linear in position."""
 
     def __init__(self, slaves: Slaves) -> None:
-        self._slaves, self.projected, self.costs = slaves, slaves.centred_by_copy, slaves.linear_costs
+        self._slaves, self.projected, self.costs = slaves, slaves.centred_by_copy, slaves.position_costs
 
     def start(self, run: Run) -> Floats:
-        return np.zeros((len(self._slaves.shared), self._slaves.shared_positions.shape[1]))
+        return self._slaves.no_slopes()
 
     def subgradient(self, labels: Ints) -> Floats:
         return self.projected(self._slaves.positions_of(labels))

@@ -56,11 +56,19 @@ def sort_links(ends: Ints, ranks: Ints, bounds: Ints, links: Ints) -> None:
 
 @borrowing_kernel
 def lay_out_unary(unary: Floats, offsets: Ints, minima: Floats, rows: Ints, out: Floats) -> None:
-    """Copy each node's costs, less their minimum, into a row that is padded with infinity."""
+    """Write each node's minimum, and its costs less that into a row that is padded with infinity."""
     for node in range(len(minima)):
-        costs, row, least = at(unary, offsets[node]), at(out, rows[node]), minima[node]
+        costs, row = at(unary, offsets[node]), at(out, rows[node])
+        count = offsets[node + 1] - offsets[node]
+        whole, lanes = count - count % width(unary), broadcast(unary, math.inf)
+        for label in range(0, whole, width(unary)):
+            lanes = simd_min(lanes, load(costs, label))
+        least = reduce_min(lanes)
+        for label in range(whole, count):
+            least = min(least, costs[label])
+        minima[node] = least = least if least < math.inf else 0.0
         store(out, rows[node + 1] - width(out), math.inf)
-        for label in range(offsets[node + 1] - offsets[node]):
+        for label in range(count):
             row[label] = costs[label] - least
 
 
