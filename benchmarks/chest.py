@@ -16,8 +16,8 @@ from benchmarks.measuring import RESULTS, print_table, run_medmrf, run_parts, ti
 from benchmarks.outlines import broken, load_cases, outline_all, print_scores, segment_by_command
 from medmrf.imaging.descriptors import daisy
 from medmrf.runtime.threads import limit_threads, map_in_threads
-from medmrf.segmentation.appearance.network.layout import Layout, aligned_zeros
-from medmrf.segmentation.appearance.network.matrix_multiplication import convolve
+from medmrf.segmentation.appearance.network.layers.layout import Layout, aligned_zeros
+from medmrf.segmentation.appearance.network.layers.matrix_multiplication import convolve
 from medmrf.segmentation.appearance.network.unet import aligned_copy
 
 MODEL = RESULTS / "chest.medmrf"
@@ -93,7 +93,9 @@ def convolution(options):
     result, runs = aligned_zeros(layout.size, width), layout.runs((3, 3))
     unfolded = random.random((layout.last - layout.first, 9 * width), np.float32)
     with limit_threads(1):
-        _, ours = timed(lambda: convolve(source, runs, weights, bias, result, layout.first, layout.last), 200)
+        _, ours = timed(
+            lambda: convolve(source, runs, weights, bias, 1.0, result, layout.first, layout.last), 200
+        )
         _, theirs = timed(lambda: unfolded @ weights.reshape(-1, width), 200)
     gigaflops = 2e-9 * unfolded.size * width
     print_table(

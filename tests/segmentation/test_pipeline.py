@@ -26,7 +26,7 @@ class Brightness:
 
 
 def learn(task):
-    inside = [sample.image.voxels[sample.coverage[0] > 127].mean() for sample in task.samples]
+    inside = [sample.image.voxels[sample.mask(0)].mean() for sample in task.samples[0]]
     return (Learnt(Brightness(0.55 * float(np.mean(inside)))),) * 2
 
 

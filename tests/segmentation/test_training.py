@@ -5,7 +5,8 @@ import pytest
 
 import medmrf
 from medmrf import Image, InputError, TrainingOptions
-from medmrf.segmentation.appearance.network import learning, optimiser
+from medmrf.segmentation.appearance.network import learning
+from medmrf.segmentation.appearance.network.training import optimiser
 from medmrf.segmentation.training import hold_out
 
 SHORT = TrainingOptions(steps=8)
@@ -26,7 +27,12 @@ def test_training_depends_on_the_seed_and_not_on_the_threads(chests):
 
 @pytest.mark.parametrize("last_step", [3, 7])
 def test_an_interrupted_run_resumes_to_the_same_model(chests, tmp_path, monkeypatch, last_step):
-    monkeypatch.setattr(learning, "STEPS_BETWEEN_SAVES", 1)
+    planned = learning.plan_training
+    monkeypatch.setattr(
+        learning,
+        "plan_training",
+        lambda *given: [replace(one, steps_between_saves=1) for one in planned(*given)],
+    )
     checkpoint, steps = medmrf.CheckpointFile(tmp_path / "state"), []
 
     def interrupt(task, done, total):

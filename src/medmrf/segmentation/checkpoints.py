@@ -1,6 +1,6 @@
 """What a training run saves, so that it can go on after an interruption."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from medmrf.runtime.arrays import Floats
@@ -11,11 +11,13 @@ class TrainingState:
     """`fingerprint` is a digest of the cases and options, so that no other run can pick this state up."""
 
     fingerprint: str
-    step: int
-    weights: dict[str, Floats]
-    momentum: dict[str, Floats]
-    power: dict[str, Floats]
-    validation_weights: dict[str, Floats]  # from before the held-out cases joined
+    # Of the network that is being trained:
+    step: int = 0
+    weights: dict[str, Floats] = field(default_factory=dict)
+    momentum: dict[str, Floats] = field(default_factory=dict)
+    power: dict[str, Floats] = field(default_factory=dict)
+    validation_weights: dict[str, Floats] = field(default_factory=dict)  # from before held-out cases joined
+    learnt: tuple[tuple[dict[str, Floats], dict[str, Floats]], ...] = ()  # each finished one's, and its final
 
 
 class Checkpoint(Protocol):

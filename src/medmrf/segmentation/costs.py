@@ -19,6 +19,7 @@ class View:
 
     image: Image
     focus: Box
+    is_fine: bool = False  # whether it is a tile of a cascade's second pass
 
 
 class LandmarkCosts(Protocol):

@@ -1,7 +1,7 @@
 """The one pipeline: preprocess → appearance → a prior for each structure → masks → quality."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
@@ -12,8 +12,8 @@ from medmrf.runtime.arrays import Floats
 from medmrf.runtime.errors import InputError
 from medmrf.segmentation.costs import Appearance
 from medmrf.segmentation.masks import fit_without_prior, whole_masks
+from medmrf.segmentation.normalisation import Normalisation
 from medmrf.segmentation.outline import Outline
-from medmrf.segmentation.preprocessing import Normalisation
 from medmrf.segmentation.quality.assessment import Quality
 from medmrf.segmentation.stages import Fit, Prediction, Predictor, Prior, Query
 from medmrf.solvers.run import Method
@@ -46,6 +46,8 @@ class Model:
         The Markov random fields that decide the structures.
     quality
         What a normal fit is, from held-out training cases.
+    plan
+        What training chose for its data set, in words, as `medmrf info` shows it.
     """
 
     structures: tuple[str, ...]
@@ -56,6 +58,7 @@ class Model:
     appearance: Appearance
     priors: tuple[Prior, ...]
     quality: Quality
+    plan: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         fits = getattr(self.appearance, "fits", None)

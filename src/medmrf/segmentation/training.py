@@ -1,6 +1,6 @@
 """From labelled cases to a model: learn the priors, then the appearance, then what a normal fit is."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from importlib import import_module
 
@@ -11,8 +11,9 @@ from medmrf.runtime.arrays import Bools
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
 from medmrf.runtime.threads import map_in_threads
-from medmrf.segmentation.appearance.learning import Learnt, TrainingTask, patient_groups, training_sample
-from medmrf.segmentation.appearance.planning import plan_around_contours, plan_sliding_window
+from medmrf.segmentation.appearance.learning import Learnt, TrainingTask, patient_groups
+from medmrf.segmentation.appearance.planning.configurations import plan_sampling
+from medmrf.segmentation.appearance.samples import prepare_samples
 from medmrf.segmentation.checkpoints import Checkpoint
 from medmrf.segmentation.contours.learning import learn_contours, with_springs
 from medmrf.segmentation.model import Model
@@ -30,6 +31,7 @@ def train(
     *,
     progress: Progress = unwatched,
     checkpoint: Checkpoint | None = None,
+    on_plan: Callable[[dict[str, str]], object] | None = None,
 ) -> Model:
     """Learn a model from landmarks where the cases have them, and else from their masks.
 
@@ -43,6 +45,8 @@ def train(
         Gets a task's name, the steps done and the steps in all.
     checkpoint
         With a `CheckpointFile`, an interrupted run goes on from its last saved step.
+    on_plan
+        Gets the plan before the appearance is learnt, with estimates of time and memory, as lines by name.
 
     Returns
     -------
@@ -67,22 +71,27 @@ def train(
     if cases[0].image.ndim == 2:
         contours = learn_contours(cases, options, progress)
         prior, quality, is_complete = contours.prior, Quality(landmark_exponent=0.15), contours.is_shown
-        plan = plan_around_contours(cases, contours)
+        plan = plan_sampling(cases, contours.prior.regions, contours=contours, progress=progress)
     else:
         surfaces = learn_surface_model(cases, progress)
         prior = replace(surfaces.prior, data_term="regions" if options.appearance == "regions" else "network")
         is_complete = np.array([all(mask.any() for mask in case.masks.values()) for case in cases])
         quality, is_complete = surfaces.quality, is_complete | ~is_complete.any()
-        plan = plan_sliding_window(cases, tuple(prior.landmark_counts))
+        plan = plan_sampling(cases, tuple(prior.landmark_counts), progress=progress)
     structures, is_held_out = tuple(prior.landmark_counts), hold_out(cases, is_complete, options.seed)
-    label_values = {} if plan.regions_from_landmarks else _label_values(cases, structures)
+    label_values = {} if plan.contour_regions else _label_values(cases, structures)
 
-    samples = []
-    for sample in map_in_threads(lambda n: training_sample(cases, n, plan, is_held_out), range(len(cases))):
-        samples.append(sample)
-        progress("Preparing cases", len(samples), len(cases))
+    learner, described = (
+        import_module(APPEARANCES[options.appearance].module),
+        {"values": plan.normalisation.describe()},
+    )
+    chosen, costs = learner.describe(plan, options) if hasattr(learner, "describe") else ({}, {})
+    described |= chosen
+    if on_plan:
+        on_plan(described | costs)
+    samples = prepare_samples(cases, plan, is_held_out, progress)
     task = TrainingTask(samples, plan, prior, options, progress, checkpoint)
-    validation, final = import_module(APPEARANCES[options.appearance].module).learn(task)
+    validation, final = learner.learn(task)
 
     def model_with(learnt: Learnt, quality: Quality) -> Model:
         predictor, own = with_springs(plan.predictor, prior, learnt.parts, quality.thresholds)
@@ -95,6 +104,7 @@ def train(
             learnt.appearance,
             (own,),
             quality,
+            described,
         )
 
     unseen = [cases[number].image for number in np.flatnonzero(is_held_out & is_complete).tolist()]

@@ -45,7 +45,7 @@ def _volume_model(old: Any, thresholds: dict[str, float], arrays: dict[str, Arra
     return {
         "structures": names,
         "regions": names,
-        "normalisation": {"window": frames.get("window_hu")},
+        "normalisation": {"windows": [frames.get("window_hu")]},
         "predictor": {
             "frames": {"axes": frames["axes"], "spacing_mm": frames["spacing_mm"]},
             "patch_shape": (-(np.negative(frames["patch_shape"]) // cell) * cell).tolist(),

@@ -15,6 +15,7 @@ from medmrf.files.stored.migration import from_format_1
 from medmrf.files.stored.schema import decoded, encoded
 from medmrf.runtime.arrays import Array
 from medmrf.runtime.errors import InputError
+from medmrf.segmentation.appearance.coarse_to_fine import CoarseToFine
 from medmrf.segmentation.appearance.sliding_window import SlidingWindow
 from medmrf.segmentation.checkpoints import TrainingState
 from medmrf.segmentation.contours.pose_search import PoseSearch
@@ -32,7 +33,7 @@ MODEL_FORMAT, STATE_FORMAT = "medmrf model", "medmrf training state"
 def _slots() -> dict[Any, list[Any]]:
     """Return the only classes that a file can choose between."""
     return {
-        Predictor: [PoseSearch, SlidingWindow],
+        Predictor: [PoseSearch, SlidingWindow, CoarseToFine],
         Appearance: [getattr(import_module(one.module), one.stored_class) for one in APPEARANCES.values()],
         Prior: [ContourPrior, SurfacePrior],
     }

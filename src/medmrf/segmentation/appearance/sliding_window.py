@@ -14,7 +14,7 @@ from medmrf.imaging.resample import block_means, resample
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.threads import map_in_threads
 from medmrf.segmentation.appearance.frames import Frames
-from medmrf.segmentation.costs import Appearance, View, costs_of
+from medmrf.segmentation.costs import Appearance, Costs, View, costs_of
 from medmrf.segmentation.preprocessing import box_around, subgrid
 from medmrf.segmentation.stages import Prediction
 
@@ -45,33 +45,48 @@ class SlidingWindow:
         self, image: Image, normalised: Image, appearance: Appearance, regions: Sequence[str]
     ) -> Prediction:
         frame = self.finest_frame(image.grid)
-        whole = resample(normalised, frame, antialias=False).voxels
+        whole = resample(normalised, frame, antialias=False).stacked
         size, patch = np.array(frame.shape), np.array(self.patch_shape)
         tile = np.minimum(np.rint(self.tile_over_patch * patch).astype(int), size)
 
-        def look(corner: Ints, centre: Floats, shift: tuple[int, ...] = (0, 0, 0)) -> Floats:
-            voxels = np.pad(whole[*map(slice, corner, corner + tile)], [(n, 0) for n in shift], "edge")
+        def look(corner: Ints, centre: Floats, shift: tuple[int, ...] = (0, 0, 0)) -> Costs:
+            voxels = np.pad(
+                whole[:, *map(slice, corner, corner + tile)], [(n, 0) for n in (0, *shift)], "edge"
+            )
             reach = np.outer([-1, 1], self.focus_share / 2 * patch)
-            seen = Image(voxels, subgrid(frame, corner - shift, corner + tile))
-            view = View(seen, box_around(centre - corner + shift + reach, voxels.shape))
-            log_odds = costs_of(appearance, view, len(regions), self.surest_log_odds).regions
-            assert log_odds is not None
-            return log_odds[:, *(slice(n, None) for n in shift)]
+            seen = normalised.with_voxels(voxels, subgrid(frame, corner - shift, corner + tile))
+            view = View(seen, box_around(centre - corner + shift + reach, seen.grid.shape))
+            log_odds, landmarks = costs_of(appearance, view, len(regions), self.surest_log_odds)
+            return Costs(
+                None if log_odds is None else log_odds[:, *(slice(n, None) for n in shift)], landmarks
+            )
+
+        def presence(corner: Ints) -> Floats:
+            """Say how surely each voxel of a tile is in the organ, or else is some landmark."""
+            log_odds, landmarks = look(corner, corner + tile / 2)
+            if log_odds is not None:
+                return np.minimum(log_odds.max(axis=0), 4)
+            assert landmarks is not None
+            (cells, costs), peaks = landmarks.coarse_costs(), np.zeros(tile, np.float32)
+            found = np.minimum(cells.positions_of(costs.argmin(axis=1)).astype(int), tile - 1)
+            np.add.at(peaks, tuple(found.T), np.exp(-costs.min(axis=1)))
+            return peaks
 
         counts = 1 + np.ceil((size - tile) / np.maximum(tile - patch / 2, 1)).astype(int)
         corners = np.rint(list(product(*map(np.linspace, (0, 0, 0), size - tile, counts)))).astype(int)
         organ = np.zeros(frame.shape, np.float32)
-        looks = map_in_threads(lambda corner: look(corner, corner + tile / 2).max(axis=0), corners)
-        for corner, log_odds in zip(corners, looks, strict=True):
+        for corner, found in zip(corners, map_in_threads(presence, corners), strict=True):
             part = organ[*map(slice, corner, corner + tile)]
-            np.maximum(part, np.minimum(log_odds, 4), out=part)
+            np.maximum(part, found, out=part)
         centre = self._densest(Image(organ, frame), patch)
         corner = np.clip(np.rint(centre - tile / 2), 0, size - tile).astype(int)
         grid = subgrid(frame, corner, corner + tile)
-        mean = np.mean(list(map_in_threads(partial(look, corner, centre), self.shifts)), axis=0)
-        return Prediction(
-            image, {name: Image(one, grid) for name, one in zip(regions, mean, strict=True)}, grid
+        looks = list(
+            map_in_threads(partial(look, corner, centre), self.shifts if regions else self.shifts[:1])
         )
+        means = np.mean([one.regions for one in looks], axis=0) if regions else ()  # type: ignore[arg-type]
+        log_odds = {name: Image(mean, grid) for name, mean in zip(regions, means, strict=True)}
+        return Prediction(image, log_odds, grid, looks[0].landmarks)
 
     def _densest(self, organ: Image, patch: Ints) -> Floats:
         """Return the index around which a patch would hold the most of the organ."""

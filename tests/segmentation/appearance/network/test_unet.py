@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,16 +7,15 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from medmrf.segmentation.appearance.network.architecture import plan_architecture
-from medmrf.segmentation.appearance.network.layout import Layout
-from medmrf.segmentation.appearance.network.matrix_multiplication import add_weight_gradient, convolve
-from medmrf.segmentation.appearance.network.optimiser import orthogonalised
-from medmrf.segmentation.appearance.network.unet import (
-    Maps,
-    UNet,
-    aligned_copy,
-    initial_weights,
-    transpose_convolution,
+from medmrf.segmentation.appearance.network.layers.layout import Layout
+from medmrf.segmentation.appearance.network.layers.matrix_multiplication import (
+    HAS_FAST_BFLOAT16,
+    add_weight_gradient,
+    convolve,
 )
+from medmrf.segmentation.appearance.network.layers.precision import weight_operands
+from medmrf.segmentation.appearance.network.training.optimiser import orthogonalised
+from medmrf.segmentation.appearance.network.unet import HEADS, UNet, aligned_copy, initial_weights
 
 
 @given(st.lists(st.integers(1, 6), min_size=2, max_size=3), st.sampled_from([16, 32, 48]), st.data())
@@ -30,7 +31,7 @@ def test_convolution_and_its_weight_gradient_match_scipy(shape, outputs, data):
     weights = taps.reshape(len(runs), -1, outputs)
     result, gradient = np.zeros_like(gradients), np.zeros_like(weights)
 
-    convolve(source, runs, weights, bias, result, layout.first, layout.last)
+    convolve(source, runs, weights, bias, 1.0, result, layout.first, layout.last)
     add_weight_gradient(source, runs, gradients, gradient, layout.first, layout.last)
 
     for output in range(outputs):
@@ -46,38 +47,64 @@ def test_convolution_and_its_weight_gradient_match_scipy(shape, outputs, data):
         np.testing.assert_allclose(gradient.reshape(taps.shape)[tap], expected, atol=1e-3)
 
 
-@pytest.mark.parametrize(
-    ("shape", "spacing", "landmarks"),
-    [((32, 48), (1, 1), 5), ((4, 16, 24), (8, 1, 1), 0), ((8, 16, 8), (1, 1, 1), 3)],
-)
-def test_gradient_matches_finite_differences(shape, spacing, landmarks):
-    random = np.random.default_rng(1)
-    architecture = plan_architecture(shape, np.array(spacing, float), 3, landmarks)
-    shape = architecture.fitting_shape(shape)
-    network, weights = UNet(architecture, shape), initial_weights(architecture, random)
-    channels = random.normal(size=(2, *shape)).astype(np.float32)
-    gradients = Maps(
-        *(random.normal(size=maps.shape).astype(np.float32) for maps in network.forward(weights, channels))
-    )
-    transposed = {}
-    for name, layer in architecture.convolutions().items():
-        transposed[name] = np.zeros(
-            layer._replace(inputs=layer.outputs, outputs=layer.inputs).weight_shape, np.float32
+class Probe:
+    """A network, whose loss is a fixed random sum of its heads' features."""
+
+    def __init__(self, shape, spacing, regions, landmarks):
+        random = np.random.default_rng(1)
+        self.architecture = plan_architecture(shape, np.array(spacing, float), regions, landmarks, 3)
+        self.shape, self.weights = (
+            self.architecture.fitting_shape(shape),
+            initial_weights(self.architecture, random),
         )
-        transpose_convolution(weights[name], layer.inputs, transposed[name])
-    gradient = {name: np.zeros_like(values) for name, values in weights.items()}
-    # An earlier pass must leave nothing behind in the buffers.
-    network.backward(transposed, Maps(*(9 - maps for maps in gradients)), aligned_copy(gradient))
-    network.backward(transposed, gradients, gradient)
+        self.channels = random.normal(size=(3, *self.shape)).astype(np.float32)
+        self.network = UNet(self.architecture, self.shape)
+        self.network.forward(self.weights, self.channels)
+        self.factors = {
+            name: random.normal(size=one.shape) for name, one in self.network.values.items() if name in HEADS
+        }
 
-    def loss(name, change):
-        maps = network.forward(aligned_copy(weights | {name: weights[name] + change}), channels)
-        return sum((found.astype(float) * slope).sum() for found, slope in zip(maps, gradients, strict=True))
+    def loss(self, weights):
+        self.network.forward(aligned_copy(weights), self.channels)
+        return sum((self.network.values[name] * factor).sum() for name, factor in self.factors.items())
 
-    for name in weights:
-        size = np.linalg.norm(gradient[name])
-        change = 2e-3 * gradient[name] / size
-        assert (loss(name, change) - loss(name, -change)) / 4e-3 == pytest.approx(size, rel=0.05), name
+    def gradient(self, is_bfloat16):
+        network, forward, backward = UNet(self.architecture, self.shape, is_bfloat16), dict(self.weights), {}
+        for name, layer in self.architecture.convolutions().items():
+            forward[name], backward[name] = weight_operands(self.weights[name], layer.inputs, is_bfloat16)
+        network.forward(forward, self.channels)
+        for scale in (9, 1):  # An earlier pass must leave nothing behind in the buffers.
+            gradient = aligned_copy({name: 0 * values for name, values in self.weights.items()})
+            for name, factor in self.factors.items():
+                layout = network.layouts[0 if name == "regions" else self.architecture.landmark_level]
+                network.gradients[name][layout.cells] = scale * factor[layout.cells]
+            network.backward(backward, gradient)
+        return gradient
+
+
+NETWORKS = [((32, 48), (1, 1), 3, 5), ((4, 16, 24), (8, 1, 1), 3, 0), ((8, 16, 8), (1, 1, 1), 0, 3)]
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+def test_gradient_matches_finite_differences(network):
+    probe = Probe(*network)
+    for name, gradient in probe.gradient(False).items():
+        size = np.linalg.norm(gradient)
+        higher, lower = (
+            probe.weights | {name: probe.weights[name] + step * gradient / size} for step in (2e-3, -2e-3)
+        )
+        assert (probe.loss(higher) - probe.loss(lower)) / 4e-3 == pytest.approx(size, rel=0.05), name
+
+
+@pytest.mark.skipif(not HAS_FAST_BFLOAT16, reason="this processor trains in float32")
+@pytest.mark.parametrize("network", NETWORKS)
+def test_bfloat16_gives_the_gradient_of_float32_up_to_rounding(network):
+    # With no kink, rounding flips no unit from one slope to the other.
+    probe = Probe(*network)
+    probe.architecture = replace(probe.architecture, negative_slope=1.0)
+    exact, rounded = probe.gradient(False), probe.gradient(True)
+    for name in exact:
+        assert np.linalg.norm(rounded[name] - exact[name]) <= 0.02 * np.linalg.norm(exact[name]), name
 
 
 @pytest.mark.parametrize("shape", [(90, 16), (16, 40)])

@@ -11,7 +11,7 @@ from medmrf.imaging.descriptors import DenseDescriptors, daisy, sift
 from medmrf.imaging.resample import resample
 from medmrf.mrf.domains import LabelGrids
 from medmrf.runtime.arrays import Floats, Ints
-from medmrf.segmentation.appearance.learning import TrainingSample
+from medmrf.segmentation.appearance.samples import TrainingSample
 from medmrf.segmentation.costs import Costs, View, window_pixels
 
 DESCRIPTORS: dict[str, Callable[[Floats], DenseDescriptors]] = {

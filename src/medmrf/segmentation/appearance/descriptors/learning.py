@@ -15,7 +15,8 @@ from medmrf.segmentation.appearance.descriptors.appearance import (
     whitening,
 )
 from medmrf.segmentation.appearance.descriptors.svm.learning import learn_jointly
-from medmrf.segmentation.appearance.learning import Learnt, TrainingSample, TrainingTask
+from medmrf.segmentation.appearance.learning import Learnt, TrainingTask
+from medmrf.segmentation.appearance.samples import TrainingSample
 from medmrf.segmentation.contours.prior import ContourPrior
 from medmrf.solvers.adam import Adam
 
@@ -37,7 +38,7 @@ class _Described(NamedTuple):
 
 
 def learn(task: TrainingTask, settings: SoftmaxSettings = SoftmaxSettings()) -> tuple[Learnt, Learnt]:
-    samples, name, described = task.samples, task.options.appearance, []
+    samples, name, described = task.samples[0], task.options.appearance, []
     if task.options.learner == "svm":
         assert isinstance(task.prior, ContourPrior)
         return learn_jointly(samples, task.prior.parts, task.options, task.progress)

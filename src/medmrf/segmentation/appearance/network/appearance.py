@@ -1,18 +1,16 @@
-"""The network as an appearance model."""
+"""The network as an appearance."""
 
-import math
 import threading
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import ClassVar
 
 import numpy as np
 
 from medmrf.imaging.filters import smooth
-from medmrf.mrf.domains import LabelGrids
-from medmrf.runtime.arrays import Floats, Ints
-from medmrf.runtime.kernels import finite_kernel, inline_kernel
-from medmrf.segmentation.appearance.network.architecture import LANDMARK_LEVEL, Architecture
+from medmrf.runtime.arrays import Floats
+from medmrf.segmentation.appearance.network.architecture import Architecture
+from medmrf.segmentation.appearance.network.heatmaps import Heatmaps
 from medmrf.segmentation.appearance.network.unet import UNet, aligned_copy
 from medmrf.segmentation.costs import Costs, View
 from medmrf.segmentation.preprocessing import Box
@@ -26,6 +24,10 @@ _recent = threading.local()
 class PredictionSettings:
     """The numbers, other than weights, that a trained network's answers depend on."""
 
+    # For each channel, whether its values mean the same in all views, as those of CT and z-scores do.
+    is_absolute: tuple[bool, ...] = (False,)
+    absolute_deviation: float = 0.2  # of such values from the middle of their range
+    has_contrast: bool = True
     # Local contrast: detail finer than this, in the finest voxels, over its strength within twice as far.
     detail_sigma: float = 3.0
     faintest_detail: float = 0.05  # in deviations of brightness; anything fainter is noise, and stays faint
@@ -35,120 +37,67 @@ class PredictionSettings:
     # The maps are trained to be blurred by a cell, so they know a position better than their width says.
     sharpening: float = 3.0
 
+    @property
+    def input_count(self) -> int:
+        return len(self.is_absolute) * (1 + self.has_contrast)
+
 
 def input_channels(voxels: Floats, focus: Box, spacing: Floats, settings: PredictionSettings) -> Floats:
-    """Return standardised brightness and local contrast, (2, *shape)."""
-    channels = np.empty((2, *voxels.shape), np.float32)
-    brightness, contrast = channels
-    sample = voxels[focus][..., ::2]
-    np.subtract(voxels, sample.mean(), out=brightness)
-    brightness /= sample.std() + np.float32(settings.faintest_image)
-    sigmas = settings.detail_sigma * spacing.min() / spacing
-    np.subtract(brightness, smooth(brightness, sigmas), out=contrast)
-    contrast /= np.sqrt(smooth(contrast * contrast, 2 * sigmas) + np.float32(settings.faintest_detail**2))
-    return channels
+    """Return the standardised brightness of each channel of `voxels`, and then each one's local contrast."""
+    inputs = np.empty((settings.input_count, *voxels.shape[1:]), np.float32)
+    for channel, (values, is_absolute) in enumerate(zip(voxels, settings.is_absolute, strict=True)):
+        brightness, sample = inputs[channel], values[focus][..., ::2]
+        np.subtract(values, 0.5 if is_absolute else sample.mean(), out=brightness)
+        brightness /= settings.absolute_deviation if is_absolute else sample.std() + settings.faintest_image
+        if settings.has_contrast:
+            contrast, sigmas = inputs[len(voxels) + channel], settings.detail_sigma * spacing.min() / spacing
+            np.subtract(brightness, smooth(brightness, sigmas), out=contrast)
+            contrast /= np.sqrt(smooth(contrast * contrast, 2 * sigmas) + settings.faintest_detail**2)
+    return inputs
 
 
-def thread_network(architecture: Architecture, shape: tuple[int, ...]) -> UNet:
+def thread_network(architecture: Architecture, shape: tuple[int, ...], is_bfloat16: bool = False) -> UNet:
     """Return buffers of the calling thread's own, reusing its last ones where they fit."""
     if not hasattr(_recent, "network"):
         _recent.network = lru_cache(NETWORKS_KEPT)(UNet)
-    return _recent.network(architecture, shape)
+    return _recent.network(architecture, shape, is_bfloat16)
 
 
 @dataclass(frozen=True, eq=False)
 class NetworkAppearance:
+    """A U-Net, and perhaps a second one for the `fine` views of a cascade. Predictions are in float32."""
+
     stored_as: ClassVar[str] = "network"
 
     architecture: Architecture
     spacing: Floats  # of the training patches
     weights: dict[str, Floats]
     settings: PredictionSettings = PredictionSettings()
+    fine: "NetworkAppearance | None" = None
 
     def __post_init__(self) -> None:
-        self.architecture.check(self.weights)
+        self.architecture.check(self.weights, self.settings.input_count)
         object.__setattr__(self, "weights", aligned_copy(self.weights))
 
     def fits(self, landmark_count: int, region_count: int) -> bool:
         architecture = self.architecture
-        return (architecture.landmark_count, architecture.region_count) == (landmark_count, region_count)
-
-    def __call__(self, view: View) -> Costs:
-        shape = view.image.grid.shape
-        padded_shape = self.architecture.fitting_shape(shape)
-        voxels = np.pad(view.image.voxels, [(0, spare) for spare in np.subtract(padded_shape, shape)], "edge")
-        network = thread_network(self.architecture, padded_shape)
-        maps = network.forward(self.weights, input_channels(voxels, view.focus, self.spacing, self.settings))
-        regions, cell = maps.regions[:, *map(slice, shape)], np.array(self.architecture.cell(LANDMARK_LEVEL))
-        if not self.architecture.landmark_count:
-            return Costs(regions)
-        scores = maps.landmarks[*map(slice, np.ceil(shape / cell).astype(int))]
-        return Costs(regions, Heatmaps(scores, cell, self.settings))
-
-
-@dataclass(frozen=True, eq=False)
-class Heatmaps:
-    scores: Floats  # (*cells, landmarks)
-    cell: Ints  # in voxels
-    settings: PredictionSettings = PredictionSettings()
-
-    @cached_property
-    def _costs(self) -> Floats:
-        """Minus the log-probability of each cell, (landmarks, *cells)."""
-        scores = np.moveaxis(self.scores, -1, 0).reshape(self.scores.shape[-1], -1)
-        costs = np.ascontiguousarray(scores.max(axis=1, keepdims=True) - scores)
-        costs += np.log(np.exp(-np.minimum(costs, 30)).sum(axis=1, keepdims=True))
-        trusted = self.settings.trusted_cost
-        costs = np.minimum(costs, trusted) + np.log1p(np.maximum(costs - trusted, 0))
-        return costs.reshape(-1, *self.scores.shape[:-1])
-
-    @property
-    def chance_cost(self) -> float:
-        return math.log(self._costs[0].size)
-
-    def coarse_costs(self) -> tuple[LabelGrids, Floats]:
-        count, *cells = self._costs.shape
-        return LabelGrids(np.tile((self.cell - 1) / 2, (count, 1)), cells, self.cell), self._costs.reshape(
-            count, -1
+        return architecture.region_count == region_count and architecture.landmark_count in (
+            0,
+            landmark_count,
         )
 
-    def landmark_costs(self, windows: LabelGrids) -> Floats:
-        costs = np.empty(windows.label_counts.sum(), np.float32)
-        first = (windows.origin - (self.cell - 1) / 2) / self.cell
-        _interpolate_windows(self._costs, first, windows.step / self.cell, windows.shape, costs)
-        return self.settings.sharpening * costs
-
-
-@inline_kernel
-def _cubic_weight(distance: float) -> float:
-    """Catmull-Rom's, which reproduces the parabola that a Gaussian peak's cost is."""
-    d = abs(distance)
-    return (1.5 * d - 2.5) * d * d + 1 if d < 1 else ((2.5 - 0.5 * d) * d - 4) * d + 2
-
-
-@finite_kernel
-def _interpolate_windows(maps: Floats, first: Floats, step: Floats, shape: Ints, costs: Floats) -> None:
-    _, height, width = maps.shape
-    written = 0
-    for landmark in range(len(maps)):
-        rows, columns = shape[landmark]
-        top = int(np.floor(first[landmark, 0])) - 1
-        bottom = int(np.floor(first[landmark, 0] + (rows - 1) * step[landmark, 0])) + 3
-        lines = np.zeros((bottom + 1 - top, columns), np.float32)
-        for column in range(columns):
-            x = first[landmark, 1] + column * step[landmark, 1]
-            for tap in range(int(np.floor(x)) - 1, int(np.floor(x)) + 3):
-                weight, source = np.float32(_cubic_weight(x - tap)), min(max(tap, 0), width - 1)
-                for line in range(len(lines)):
-                    lines[line, column] += (
-                        weight * maps[landmark, min(max(top + line, 0), height - 1), source]
-                    )
-        for row in range(rows):
-            y, total = first[landmark, 0] + row * step[landmark, 0], costs[written : written + columns]
-            for column in range(columns):
-                total[column] = 0
-            for tap in range(int(np.floor(y)) - 1, int(np.floor(y)) + 3):
-                weight, line = np.float32(_cubic_weight(y - tap)), min(max(tap - top, 0), len(lines) - 1)
-                for column in range(columns):
-                    total[column] += weight * lines[line, column]
-            written += columns
+    def __call__(self, view: View) -> Costs:
+        if view.is_fine and self.fine:
+            return self.fine(view)
+        architecture, settings, shape = self.architecture, self.settings, view.image.grid.shape
+        padded_shape = architecture.fitting_shape(shape)
+        voxels = np.pad(view.image.stacked, [(0, n) for n in (0, *np.subtract(padded_shape, shape))], "edge")
+        network = thread_network(architecture, padded_shape)
+        network.forward(self.weights, input_channels(voxels, view.focus, self.spacing, settings))
+        regions, scores = network.maps()
+        heatmaps = None
+        if architecture.landmark_count:
+            cell = np.array(architecture.cell(architecture.landmark_level))
+            scores = scores[*map(slice, -(-np.array(shape) // cell))]
+            heatmaps = Heatmaps(scores, cell, settings.trusted_cost, settings.sharpening)
+        return Costs(regions[:, *map(slice, shape)], heatmaps)

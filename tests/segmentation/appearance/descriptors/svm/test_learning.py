@@ -13,7 +13,8 @@ from medmrf.segmentation.appearance.descriptors.svm.learning import learn_jointl
 from medmrf.segmentation.appearance.descriptors.svm.samples import svm_samples
 from medmrf.segmentation.appearance.descriptors.svm.settings import SvmSettings
 from medmrf.segmentation.appearance.descriptors.svm.weights import weight_space
-from medmrf.segmentation.appearance.learning import TrainingSample
+from medmrf.segmentation.appearance.plan import Framing
+from medmrf.segmentation.appearance.samples import VALUE_STEP, TrainingSample
 from medmrf.segmentation.contours.parts import Curve, learn_parts
 from medmrf.segmentation.options import TrainingOptions
 from medmrf.segmentation.training import train
@@ -31,15 +32,15 @@ def box_example(seed, is_held_out=False):
     picture[top:bottom, left:right] += 0.3
     image = Image.from_array(picture)
     corners = image.grid.to_world(np.array([[top, left], [top, right], [bottom, right], [bottom, left]]))
-    return TrainingSample(
-        image, image.grid, np.empty((0, *SHAPE)), np.empty(0, bool), corners, corners[0], is_held_out
-    )
+    voxels, grid = (picture[None].clip(0) / VALUE_STEP).astype(np.uint16), image.grid
+    framing = Framing(grid, grid, corners, [corners])
+    return TrainingSample(lambda: voxels, grid, None, grid, None, np.empty(0, bool), framing, is_held_out)
 
 
 def without(example, landmarks):
     points = example.landmarks.copy()
     points[landmarks] = np.nan
-    return replace(example, landmarks=points)
+    return replace(example, framing=example.framing._replace(landmarks=points))
 
 
 def parts_of(examples):

@@ -16,7 +16,8 @@ from medmrf.segmentation.appearance.descriptors.svm.samples import svm_samples
 from medmrf.segmentation.appearance.descriptors.svm.settings import SvmSettings
 from medmrf.segmentation.appearance.descriptors.svm.validation import choose_c
 from medmrf.segmentation.appearance.descriptors.svm.weights import weight_space
-from medmrf.segmentation.appearance.learning import Learnt, TrainingSample
+from medmrf.segmentation.appearance.learning import Learnt
+from medmrf.segmentation.appearance.samples import TrainingSample
 from medmrf.segmentation.contours.parts import Parts
 from medmrf.segmentation.options import TrainingOptions
 

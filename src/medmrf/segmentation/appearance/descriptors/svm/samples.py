@@ -16,7 +16,7 @@ from medmrf.segmentation.appearance.descriptors.appearance import (
     descriptors_of,
 )
 from medmrf.segmentation.appearance.descriptors.svm.settings import SvmSettings
-from medmrf.segmentation.appearance.learning import TrainingSample
+from medmrf.segmentation.appearance.samples import TrainingSample
 from medmrf.segmentation.contours.parts import Parts
 
 

@@ -1,5 +1,6 @@
 """Intensity augmentation: values as another scanner, another export or a disease would make them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from medmrf.imaging.filters import smooth
 from medmrf.runtime.arrays import Floats
-from medmrf.segmentation.appearance.network.spatial_augmentation import KNOTS, smooth_field
+from medmrf.segmentation.appearance.network.training.spatial_augmentation import KNOTS, smooth_field
 from medmrf.segmentation.preprocessing import Box
 
 
@@ -25,41 +26,69 @@ class IntensityAugmentation:
     s_curve: float = 0.05
     bias_field: float = 0.1
     most_noise: float = 0.04
+    most_blur: float = 1.5  # in voxels
+    most_sharpening: float = 1.5
     shadow_depth: float = 0.3
     widest_border: float = 0.2  # as a share of the patch's side
+    brightest: float = 1.0
+
+
+# Hounsfield units and z-scores mean the same in every scan, and small structures would not survive more.
+OF_ABSOLUTE_VALUES = IntensityAugmentation(
+    blur_share=0.15,
+    sharpen_share=0.1,
+    noise_share=0.2,
+    shadow_share=0.0,
+    cutout_share=0.0,
+    border_share=0.0,
+    log_gamma=0.15,
+    s_curve=0.025,
+    bias_field=0.05,
+    most_blur=0.9,
+    most_sharpening=0.7,
+    brightest=np.inf,
+)
 
 
 def augment_intensities(
-    voxels: Floats, spacing: Floats, settings: IntensityAugmentation, random: np.random.Generator
+    voxels: Floats, spacing: Floats, channels: Sequence[IntensityAugmentation], random: np.random.Generator
 ) -> Floats:
-    """Return a patch with other contrast, sharpness, noise, shadows and borders. May overwrite the input."""
-    shape, per_axis = voxels.shape, spacing.min() / spacing
+    """Change a patch (channels, *shape) in place: each channel by itself, but for what hides them all."""
+    for values, settings in zip(voxels, channels, strict=True):
+        _change_channel(values, spacing.min() / spacing, settings, random)
+    settings, shape = channels[0], voxels.shape[1:]
+    if random.random() < settings.cutout_share:
+        sides = np.maximum(random.uniform(0.03, 0.2, len(shape)) * shape, 1)
+        corner = random.uniform(0, shape - sides)
+        voxels[:, *map(slice, corner.astype(int), (corner + sides).astype(int))] = random.random()
+    if random.random() < settings.border_share:
+        voxels = _with_borders(voxels, settings.widest_border, random)
+    return voxels
+
+
+def _change_channel(
+    values: Floats, per_axis: Floats, settings: IntensityAugmentation, random: np.random.Generator
+) -> None:
+    shape = values.shape
     if random.random() < settings.shadow_share:
         for _ in range(random.integers(1, 4)):
-            voxels += _blob(shape, random) * np.float32(settings.shadow_depth * random.normal())
-    voxels = np.clip(voxels, 1e-6, 1) ** np.float32(np.exp(settings.log_gamma * random.normal()))
-    voxels += np.float32(settings.s_curve * random.normal()) * np.sin(np.float32(2 * np.pi) * voxels)
-    voxels += smooth_field(
+            values += _blob(shape, random) * np.float32(settings.shadow_depth * random.normal())
+    np.clip(values, 1e-6, settings.brightest, out=values)
+    values **= np.float32(np.exp(settings.log_gamma * random.normal()))
+    values += np.float32(settings.s_curve * random.normal()) * np.sin(np.float32(2 * np.pi) * values)
+    values += smooth_field(
         random.normal(0, settings.bias_field * random.random(), (KNOTS,) * len(shape)), shape
     )
     focus = random.random()
     if focus < settings.blur_share:
-        voxels = smooth(voxels, random.uniform(0.4, 1.5) * per_axis)
+        values[...] = smooth(values, random.uniform(0.4, settings.most_blur) * per_axis)
     elif focus < settings.blur_share + settings.sharpen_share:
-        voxels += np.float32(random.uniform(0, 1.5)) * (
-            voxels - smooth(voxels, random.uniform(1, 6) * per_axis)
-        )
+        detail = values - smooth(values, random.uniform(1, 6) * per_axis)
+        values += np.float32(random.uniform(0, settings.most_sharpening)) * detail
     if random.random() < settings.noise_share:
-        voxels += np.float32(random.uniform(0, settings.most_noise)) * random.standard_normal(
+        values += np.float32(random.uniform(0, settings.most_noise)) * random.standard_normal(
             shape, np.float32
         )
-    if random.random() < settings.cutout_share:
-        sides = np.maximum(random.uniform(0.03, 0.2, len(shape)) * shape, 1)
-        corner = random.uniform(0, shape - sides)
-        voxels[*map(slice, corner.astype(int), (corner + sides).astype(int))] = random.random()
-    if random.random() < settings.border_share:
-        voxels = _with_borders(voxels, settings.widest_border, random)
-    return voxels
 
 
 def random_focus(shape: tuple[int, ...], random: np.random.Generator) -> Box:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from medmrf.runtime.arrays import Floats
+from medmrf.runtime.kernels import kernel
 
 MOMENTUM = 0.9
 # A quintic whose repetition pushes all singular values in (0, 1] to about 1.
@@ -46,9 +47,26 @@ def orthogonalised(matrix: Floats) -> Floats:
     return matrix @ mixing
 
 
-def muon_step(weights: Floats, gradient: Floats, momentum: Floats, rate: float, decay: float) -> None:
-    momentum *= MOMENTUM
-    momentum += gradient
-    direction = orthogonalised((gradient + MOMENTUM * momentum).reshape(-1, weights.shape[-1]))
-    weights *= 1 - rate * decay
-    weights -= rate * direction.reshape(weights.shape)
+def muon_step(weights: Floats, gradients: Floats, momentum: Floats, rate: float, decay: float) -> None:
+    """Step along the sum of `gradients`, which has one for each patch, and clear them."""
+    ahead = np.empty((weights.size // weights.shape[-1], weights.shape[-1]), np.float32)
+    _nesterov(gradients.reshape(len(gradients), -1), momentum.reshape(-1), ahead.reshape(-1))
+    _descend(weights.reshape(-1), orthogonalised(ahead).ravel(), 1 - rate * decay, rate)
+
+
+@kernel
+def _nesterov(gradients: Floats, momentum: Floats, ahead: Floats) -> None:
+    ahead[:] = 0
+    for gradient in gradients:
+        for i in range(len(ahead)):
+            ahead[i] += gradient[i]
+            gradient[i] = 0
+    for i in range(len(ahead)):
+        momentum[i] = np.float32(MOMENTUM) * momentum[i] + ahead[i]
+        ahead[i] += np.float32(MOMENTUM) * momentum[i]
+
+
+@kernel
+def _descend(weights: Floats, direction: Floats, kept: float, rate: float) -> None:
+    for i in range(len(weights)):
+        weights[i] = np.float32(kept) * weights[i] - np.float32(rate) * direction[i]

@@ -1,0 +1,1 @@
+"""Training the network: its plan, augmentation, losses and optimiser."""

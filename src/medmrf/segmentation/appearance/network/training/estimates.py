@@ -1,0 +1,45 @@
+"""What a training run will cost on this computer, known before it starts."""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from medmrf.runtime.threads import thread_count
+from medmrf.segmentation.appearance.network.layers.layout import Layout, aligned_zeros
+from medmrf.segmentation.appearance.network.layers.matrix_multiplication import HAS_FAST_BFLOAT16, convolve
+from medmrf.segmentation.appearance.network.layers.precision import Operands, weight_operands
+from medmrf.segmentation.appearance.network.training.plan import TrainingPlan
+
+# A step takes this many times the multiplications of its forward passes, at the speed of one layer: three
+# for the two gradients, and the rest for augmentation, the losses and the optimiser.
+STEP_OVER_FORWARD = 5.5
+BYTES_A_PATCH_VOXEL = 500  # of a thread's features, gradients and augmentation
+PROGRAM_BYTES = 2**29
+
+
+def training_seconds(plans: Sequence[TrainingPlan]) -> float:
+    forward = sum(
+        plan.steps
+        * -(-plan.patches_a_step // thread_count())
+        * plan.architecture.multiplications(plan.patch_shape)
+        for plan in plans
+    )
+    return STEP_OVER_FORWARD * forward / _multiplications_a_second()
+
+
+def training_bytes(plans: Sequence[TrainingPlan]) -> int:
+    voxels = sum(int(np.prod(plan.patch_shape)) for plan in plans)
+    return PROGRAM_BYTES + thread_count() * BYTES_A_PATCH_VOXEL * voxels
+
+
+def _multiplications_a_second() -> float:
+    layout, width, seconds = Layout((32, 32)), 64, []
+    source = Operands(HAS_FAST_BFLOAT16).summed_over_channels(aligned_zeros(layout.size, width))
+    weights, _ = weight_operands(aligned_zeros(3, 3 * width, width), width, HAS_FAST_BFLOAT16)
+    arguments = layout.runs((3, 3)), weights, aligned_zeros(width), 1.0, aligned_zeros(layout.size, width)
+    for _ in range(10):
+        start = time.perf_counter()
+        convolve(source, *arguments, layout.first, layout.last)
+        seconds.append(time.perf_counter() - start)
+    return 9 * width * width * (layout.last - layout.first) / min(seconds)

@@ -1,0 +1,109 @@
+"""The training plan of each network: its layers, its augmentation and its effort."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from medmrf.segmentation.appearance.network.appearance import PredictionSettings
+from medmrf.segmentation.appearance.network.architecture import Architecture, plan_architecture
+from medmrf.segmentation.appearance.network.training.intensity_augmentation import (
+    OF_ABSOLUTE_VALUES,
+    IntensityAugmentation,
+)
+from medmrf.segmentation.appearance.network.training.losses import LossSettings
+from medmrf.segmentation.appearance.network.training.optimiser import OptimiserSettings
+from medmrf.segmentation.appearance.network.training.spatial_augmentation import SpatialAugmentation
+from medmrf.segmentation.appearance.plan import Configuration, SamplingPlan
+from medmrf.segmentation.options import TrainingOptions
+
+EFFORTS = {"quick": 1 / 8, "normal": 1.0, "thorough": 4.0}
+
+
+@dataclass(frozen=True)
+class EffortSettings:
+    """Effort is counted in multiplications, so a slower computer takes longer and learns the same."""
+
+    multiplications: float = 4.8e12  # of all forward passes, from which the steps follow
+    most_steps: int = 3200  # worth taking with that effort
+    ample_cases: int = 60  # fewer are learnt sooner: with none, half of those steps would do
+    coarse_share: float = 0.4  # of the effort, for a network that has only to find boxes
+    share_a_region: float = 0.3  # that each further region adds to a fine network's effort,
+    most_shares: float = 5.0  # up to this many in all
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingPlan:
+    """What one network's training will do."""
+
+    configuration: Configuration
+    architecture: Architecture
+    patch_shape: tuple[int, ...]
+    steps: int
+    seed: int
+    prediction: PredictionSettings
+    spatial: SpatialAugmentation
+    intensity: tuple[IntensityAugmentation, ...]  # by channel
+    loss: LossSettings = field(default_factory=LossSettings)
+    optimiser: OptimiserSettings = field(default_factory=OptimiserSettings)
+    patches_a_step: int = 4
+    steps_between_saves: int = 250
+    # The held-out cases join after the first share of the steps, or after the second where they are many.
+    validation_shares: tuple[float, float] = (0.75, 0.4)
+    many_held_out: float = 0.3  # as a share of the cases
+
+    def validation_share(self, held_out_share: float) -> float:
+        return self.validation_shares[held_out_share > self.many_held_out]
+
+    def describe(self) -> str:
+        """Sizes are in the order x, y, z."""
+        configuration, spatial = self.configuration, self.spatial
+        spacing = " × ".join(f"{step:.3g}" for step in configuration.spacing[::-1])
+        parts = [
+            f"{'voxels' if len(self.patch_shape) == 3 else 'pixels'} of {spacing} {configuration.unit}",
+            f"patches of {' × '.join(map(str, self.patch_shape[::-1]))}",
+            f"{self.steps} steps",
+        ]
+        if axes := sorted("xyz"[len(self.patch_shape) - 1 - axis] for axis in spatial.mirror_axes):
+            parts.append(f"mirrored along {' and '.join(axes)}")
+        return ", ".join(parts + ["turned freely"] * spatial.turns_freely)
+
+
+def plan_training(
+    sampling: SamplingPlan, options: TrainingOptions, effort: EffortSettings | None = None
+) -> list[TrainingPlan]:
+    """Return a plan for each configuration. `options.steps` are those of the last."""
+    plans = [_plan(sampling, one, options, effort or EffortSettings()) for one in sampling.configurations]
+    scale = options.steps / plans[-1].steps if options.steps else 1
+    return [replace(plan, steps=max(round(scale * plan.steps), 1)) for plan in plans]
+
+
+def _plan(
+    sampling: SamplingPlan, configuration: Configuration, options: TrainingOptions, effort: EffortSettings
+) -> TrainingPlan:
+    least, is_fine = configuration.least_patch_shape, configuration.is_fine
+    is_absolute = tuple(is_fine or window is not None for window in sampling.normalisation.windows)
+    prediction = PredictionSettings(is_absolute, has_contrast=len(least) == 2 or is_absolute == (False,))
+    counts = len(sampling.regions), len(configuration.framings[0].landmarks), prediction.input_count
+    architecture = plan_architecture(least, configuration.spacing, *counts, is_fine=is_fine)
+    patch_shape, share = architecture.fitting_shape(least), EFFORTS[options.effort]
+    symmetry, spatial = configuration.symmetry, SpatialAugmentation()
+    if is_fine:
+        share *= min(1 + effort.share_a_region * (len(sampling.regions) - 1), effort.most_shares)
+        spatial = spatial.of_small_patches(configuration.is_everywhere)
+    elif getattr(sampling.predictor, "boxed", None) and not architecture.landmark_count:
+        share *= effort.coarse_share
+    affordable = (
+        effort.multiplications / TrainingPlan.patches_a_step / architecture.multiplications(patch_shape)
+    )
+    useful = effort.most_steps * (1 + min(len(configuration.framings) / effort.ample_cases, 1)) / 2
+    return TrainingPlan(
+        configuration,
+        architecture,
+        patch_shape,
+        math.ceil(share * float(np.minimum(affordable, useful))),
+        options.seed,
+        prediction,
+        replace(spatial, mirror_axes=symmetry.mirror_axes, turns_freely=symmetry.turns_freely),
+        tuple(OF_ABSOLUTE_VALUES if absolute else IntensityAugmentation() for absolute in is_absolute),
+    )

@@ -1,0 +1,1 @@
+"""Choosing, from the training cases, how images are shown to the appearance."""
