@@ -14,12 +14,12 @@ from .files.annotations.points import read_pins as read_pins
 from .files.annotations.points import read_points as read_points
 from .files.annotations.points import write_landmarks as write_landmarks
 from .files.annotations.points import write_points as write_points
+from .files.annotations.truth import read_labels as read_labels
 from .files.annotations.truth import read_mask as read_mask
 from .files.annotations.truth import read_structures as read_structures
 from .files.describing import describe as describe
 from .files.images.image_files import read_grid as read_grid
 from .files.images.image_files import read_image as read_image
-from .files.images.image_files import read_labels as read_labels
 from .files.images.image_files import write_image as write_image
 from .files.images.time_series import Frames as Frames
 from .files.images.time_series import read_frames as read_frames
@@ -31,9 +31,9 @@ from .files.stored.models import load_model as load_model
 from .files.stored.models import save_model as save_model
 from .files.stored.transforms import load_transform as load_transform
 from .files.stored.transforms import save_transform as save_transform
-from .files.tables.cases import load_for_training as load_for_training
 from .files.tables.cases import read_case_table as read_case_table
 from .files.tables.pairs import read_pair_table as read_pair_table
+from .files.tables.training_sets import load_for_training as load_for_training
 from .imaging.case import Case as Case
 from .imaging.image import Grid as Grid
 from .imaging.image import Image as Image

@@ -11,7 +11,8 @@ from pydicom.data import get_testdata_file
 
 from medmrf.batch import segmenting
 from medmrf.batch.segmenting import segment_files
-from medmrf.files.images.image_files import read_image, read_labels, write_image
+from medmrf.files.annotations.truth import read_labels
+from medmrf.files.images.image_files import read_image, write_image
 from medmrf.files.stored.outlines import EXPORTS
 from medmrf.imaging.image import Image
 from medmrf.runtime.errors import InputError

@@ -11,6 +11,7 @@ from medmrf.runtime.errors import InputError
 from medmrf.shapes.phantoms import chest_phantom
 from tests.batch.fakes import BrightestBox
 from tests.cli.running import run
+from tests.files.drawings import DISC, SPOT, TWO, rows_of
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +57,7 @@ def test_an_interrupted_run_keeps_its_checkpoint_and_the_earlier_model(chests, t
 
     monkeypatch.setattr(training, "train", train)
     (tmp_path / "chest.medmrf").write_text("earlier")
-    assert run("train", chests, "-o", tmp_path / "chest.medmrf").status == 130
+    assert run("train", chests, "-o", tmp_path / "chest.medmrf", "--overwrite").status == 130
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {
         "chest.medmrf": "earlier",
         "chest.medmrf.checkpoint": "state",
@@ -77,11 +78,34 @@ def test_an_interrupted_run_keeps_its_checkpoint_and_the_earlier_model(chests, t
 def test_bad_input_is_refused_before_training(chests, monkeypatch, arguments, cause):
     monkeypatch.chdir(chests.parent)
     monkeypatch.setattr(training, "train", None)
-    finished = run("train", chests, "-o", "model.medmrf", *arguments)
+    finished = run("train", chests, *arguments, *([] if "-o" in arguments else ["-o", "model.medmrf"]))
     assert (finished.status, finished.err.count("\n")) == (2, 1) and cause in finished.err
 
 
 def test_the_demo_stays_out_of_a_folder_that_it_did_not_make(tmp_path):
-    (tmp_path / "hearts").mkdir()
+    (tmp_path / "hearts" / "mine").mkdir(parents=True)
     finished = run("demo", "-o", tmp_path)
-    assert finished.status == 2 and [path.name for path in tmp_path.rglob("*")] == ["hearts"]
+    assert finished.status == 2 and [path.name for path in tmp_path.rglob("*")] == ["hearts", "mine"]
+
+
+def test_train_says_what_it_found_before_it_learns(tmp_path, monkeypatch):
+    def train(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(training, "train", train)
+    rows_of(tmp_path, [TWO, TWO * DISC, TWO])
+    lines = run(
+        "train", tmp_path / "cases.csv", "-o", tmp_path / "m.medmrf", "--names", "1=organ"
+    ).out.splitlines()
+    assert [line.split() for line in lines[2:4]] == [
+        ["organ", "3", "of", "3", f"{DISC.sum()}.0", "px"],
+        ["label_2", "2", "of", "3", f"{SPOT.sum()}.0", "px"],
+    ]
+    assert "3 labelled cases in 2D" in lines[0] and "GB of memory" in lines[-1]
+
+
+def test_too_little_memory_is_refused_from_the_headers(chests, tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "free_bytes", lambda: 10**8)
+    monkeypatch.setattr(training, "open_for_training", None)
+    finished = run("train", chests, "-o", tmp_path / "m.medmrf")
+    assert finished.status == 2 and "GB of memory, but 0.1 GB are free" in finished.err

@@ -30,7 +30,7 @@ def test_damage_is_noticed(archive, damage):
 def test_a_pickle_is_refused(archive):
     with zipfile.ZipFile(archive, "a") as opened, opened.open("objects.npy", "w") as member:
         np.save(member, np.array([{}]))
-    with pytest.raises(InputError, match="allow_pickle"):
+    with pytest.raises(InputError, match="real numbers, not object"):
         read_archive(archive)
 
 

@@ -14,7 +14,8 @@ from medmrf.batch.running.runs import RESERVED_NAMES
 from medmrf.files.images.folders import has_dicom_mark
 from medmrf.files.images.image_files import format_of, stem_of
 from medmrf.files.names import case_folder, check_ids, folded, safe_name
-from medmrf.files.tables.cases import CaseFiles, read_case_table
+from medmrf.files.tables.case_files import CaseFiles
+from medmrf.files.tables.cases import read_case_table
 from medmrf.files.tables.datasets import is_dataset
 from medmrf.files.tables.spreadsheets import is_table
 from medmrf.files.writing.provenance import read_record

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from medmrf.evaluation.pairs import jacobian_scores, landmark_scores, overlap_scores
 from medmrf.files.annotations.points import read_points
-from medmrf.files.annotations.truth import read_labels_on
+from medmrf.files.annotations.truth import read_label_maps
 from medmrf.files.stored.transforms import load_transform
 from medmrf.files.tables.pairs import PairFiles
 from medmrf.registration.transform import Transform
@@ -24,8 +24,8 @@ def score_pair(pair: PairFiles, folder: Path) -> dict[str, float]:
         moving = moving_grid.to_world(read_points(pair.moving_points, moving_grid))
         scores |= landmark_scores(fixed, transform.to_moving(fixed), moving)
     if pair.fixed_labels and pair.moving_labels:
-        truth = read_labels_on(pair.fixed_labels, fixed_grid).voxels
-        labels = read_labels_on(pair.moving_labels, moving_grid)
+        drawn, labels = read_label_maps([(pair.fixed_labels, fixed_grid), (pair.moving_labels, moving_grid)])
+        truth = drawn.voxels
         unmoved = Transform.identity(fixed_grid, moving_grid).to_fixed(labels, labels=True)
         scores["dice_before"] = overlap_scores(truth, unmoved.voxels)["dice"]
         scores |= overlap_scores(truth, transform.to_fixed(labels, labels=True).voxels)

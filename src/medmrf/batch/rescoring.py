@@ -42,7 +42,7 @@ def refresh_scores(out: Path) -> None:
         if not (found := scored_table(out)):
             raise InputError("Its table is not where it was; run `medmrf evaluate` again.")
         table, rows = found
-        fresh = score_rows(out, [row for row in rows if row.id in stale], records, unwatched).cases
+        fresh = score_rows(out, rows, records, unwatched, only=stale).cases
         cases = {case["id"]: _case_scores(case) for case in saved["cases"]} | {
             case.id: case for case in fresh
         }

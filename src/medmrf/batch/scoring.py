@@ -1,7 +1,7 @@
 """Scoring an output folder against the truth in its table."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,12 +17,13 @@ from medmrf.files.jsontext import to_json
 from medmrf.files.names import case_folder
 from medmrf.files.overlays.drawing import write_truth_paths
 from medmrf.files.stored.outlines import OutlineFiles, read_result
-from medmrf.files.tables.cases import CaseFiles, read_case_table
+from medmrf.files.tables.case_files import CaseFiles
+from medmrf.files.tables.cases import read_case_table
+from medmrf.files.tables.judging import judged
 from medmrf.files.tables.pairs import PairFiles, is_pair_table, read_pair_table
 from medmrf.files.tables.spreadsheets import write_table
 from medmrf.files.writing.gate import Gate
 from medmrf.files.writing.provenance import digest_of, edited_files, read_json, read_record
-from medmrf.imaging.case import Case
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
 from medmrf.runtime.threads import map_in_threads
@@ -37,6 +38,7 @@ def evaluate_files(
     *,
     names: Mapping[int, str] | str | None = None,
     channel: str | None = None,
+    use_image_geometry: bool = False,
     progress: Progress = unwatched,
 ) -> Scores:
     """Score the results in a folder against a table's truth, as `medmrf evaluate` does.
@@ -53,6 +55,8 @@ def evaluate_files(
         Names for the label maps' values, as a mapping or as in `1=rv,2=myo`.
     channel : str, optional
         The one channel to use from an nnU-Net or Decathlon folder.
+    use_image_geometry : bool
+        Lay truth whose header disagrees with its image on that image all the same, voxel for voxel.
     progress : callable
         Gets a task's name, the steps done and the steps in all.
 
@@ -69,7 +73,8 @@ def evaluate_files(
     if kind is not None and of_pairs != (kind == "register"):
         listed = "pairs" if of_pairs else "cases"
         raise InputError(f"{table}: it lists {listed}, but {out} holds the results of `medmrf {kind}`")
-    rows = read_truth_rows(table, names, channel)
+    options: dict[str, Any] = {"names": names, "channel": channel, "use_image_geometry": use_image_geometry}
+    rows = read_truth_rows(table, **options)
     inputs = files_named(table, rows)
     gate = Gate(inputs, recognises=is_saved_scores)
     for name in SCORES_FILE, SCORES_TABLE:
@@ -78,24 +83,33 @@ def evaluate_files(
         raise InputError(f"{table}: no case has landmarks, labels or a mask to score against")
     scores = score_rows(out, rows, records, progress)
     try:
-        save_scores(out, scores, gate, described({"table": Path(table), "names": names, "channel": channel}))
+        save_scores(out, scores, gate, described({"table": Path(table), **options}))
     except InputError as error:  # Results on a read-only disk can still be scored.
         logging.getLogger("medmrf").warning("The scores were not saved. %s", error)
     refresh_summary(out, inputs)
     return scores
 
 
-def read_truth_rows(
-    table: str | Path, names: Mapping[int, str] | str | None, channel: str | None
-) -> Sequence[Any]:
-    return read_pair_table(table) if is_pair_table(table) else read_case_table(table, names, channel=channel)
+def read_truth_rows(table: str | Path, **options: Any) -> Sequence[Any]:
+    return read_pair_table(table) if is_pair_table(table) else read_case_table(table, **options)
 
 
-def score_rows(out: Path, rows: Sequence[Any], records: Sequence[Record], progress: Progress) -> Scores:
+def score_rows(
+    out: Path,
+    rows: Sequence[Any],
+    records: Sequence[Record],
+    progress: Progress,
+    only: Collection[str] | None = None,
+) -> Scores:
+    """Score all rows, or those with some IDs. What the truth's values mean is judged on all of them."""
     errors = {record.id: record.error for record in records if record.status == "failed"}
     if isinstance(rows[0], PairFiles):
-        return Scores.of(_each(lambda pair: _score_pair(pair, out, errors), rows, progress))
-    return _score_outlines([case for case in rows if case.has_truth], out, errors, progress)
+        pairs = [pair for pair in rows if only is None or pair.id in only]
+        return Scores.of(_each(lambda pair: _score_pair(pair, out, errors), pairs, progress))
+    cases, notes = judged([case for case in rows if case.has_truth], progress)
+    for note in notes if only is None else ():
+        logging.getLogger("medmrf").warning("Note: %s", note)
+    return _score_outlines([case for case in cases if only is None or case.id in only], out, errors, progress)
 
 
 def save_scores(out: Path, scores: Scores, gate: Gate, recipe: object) -> None:
@@ -135,7 +149,10 @@ def _score_outlines(
             except InputError as error:
                 errors[case.id] = explain(error)
     results = {name: files for name, files in results.items() if files.masks or files.landmarks}
-    vocabulary = Vocabulary.of(results.values()).labelled_in(_readable(case for case in cases if case.labels))
+    values = (
+        {name: label for label, name in case.names_by_label.items()} for case in cases if not case.masks
+    )
+    vocabulary = Vocabulary.of(results.values()).labelled_in(values)
 
     def score(listed: CaseFiles) -> tuple[CaseScores, list[str]]:
         try:
@@ -153,12 +170,6 @@ def _score_outlines(
         return score_case(found, truth, vocabulary)
 
     return collect(_each(score, cases, progress), vocabulary)
-
-
-def _readable(cases: Iterator[CaseFiles]) -> Iterator[Case]:
-    for case in cases:
-        with suppress(InputError):  # It is counted as a failure when its turn comes.
-            yield case.load()
 
 
 def _score_pair(pair: PairFiles, out: Path, errors: Mapping[str, str]) -> CaseScores:

@@ -20,7 +20,7 @@ from medmrf.files.images.image_files import read_grid
 from medmrf.files.names import folded
 from medmrf.files.overlays.drawing import write_outline_pictures
 from medmrf.files.stored.outlines import EXPORTS, RESULT_FILE, write_outline, write_result
-from medmrf.files.tables.cases import CaseFiles
+from medmrf.files.tables.case_files import CaseFiles
 from medmrf.files.writing.burnt_text import without_burnt_text
 from medmrf.files.writing.gate import Gate
 from medmrf.files.writing.locks import locked

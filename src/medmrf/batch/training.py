@@ -1,22 +1,42 @@
 """Training from a table to a model file."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from medmrf.batch.folds import cross_validate, split_folds
 from medmrf.batch.results.rows import files_named
 from medmrf.evaluation.scores import Scores
-from medmrf.files.images.image_files import format_of
+from medmrf.files.annotations.values.drawings import Names
+from medmrf.files.images.image_files import format_of, read_grid
 from medmrf.files.stored.archives import read_archive
 from medmrf.files.stored.models import CheckpointFile, save_model
-from medmrf.files.tables.cases import load_for_training, read_case_table
+from medmrf.files.tables.case_files import CaseFiles
+from medmrf.files.tables.cases import read_case_table
 from medmrf.files.tables.spreadsheets import is_table
+from medmrf.files.tables.training_sets import Findings, open_for_training
 from medmrf.files.writing.gate import Gate
 from medmrf.runtime.errors import InputError
+from medmrf.runtime.memory import free_bytes
 from medmrf.runtime.progress import Progress, unwatched
 from medmrf.segmentation.model import Model
 from medmrf.segmentation.options import TrainingOptions
 from medmrf.segmentation.training import train
+
+
+@dataclass(frozen=True)
+class MemorySettings:
+    """What training takes, as measured on phantoms and rounded up."""
+
+    # Bytes for the libraries, the network and its batches.
+    base_bytes: int = 1_200_000_000
+    # Bytes a voxel of each channel that a case holds once read, beside one for each file of truth.
+    stored_bytes: int = 4
+    # Bytes a voxel of each channel while the largest case is prepared: copies as floats, and masks.
+    working_bytes: int = 16
+    # Share of the free memory up to which the cases stay in it, rather than being read again.
+    kept_share: float = 0.2
 
 
 def train_files(
@@ -24,30 +44,66 @@ def train_files(
     out: str | Path,
     options: TrainingOptions | None = None,
     *,
-    names: Mapping[int, str] | str | None = None,
+    names: Names | str | None = None,
     channel: str | None = None,
+    use_image_geometry: bool = False,
     folds: int | None = None,
     overwrite: bool = False,
     progress: Progress = unwatched,
+    announce: Callable[[Findings], None] | None = None,
 ) -> tuple[Model, Scores | None]:
-    """Learn from a table's labelled cases and save the model; with `folds`, cross-validate as well.
+    """Learn from a table's cases and save the model, as `medmrf train` does.
 
     Checkpoints lie beside `out` until all is done, so the same call resumes after an interruption.
+
+    Parameters
+    ----------
+    table : str or Path
+        A case table, or an nnU-Net or Decathlon folder.
+    out : str or Path
+        The model to write.
+    options : TrainingOptions, optional
+        As for `train`.
+    names : mapping or str, optional
+        Names for the label maps' values, as a mapping or as in `1=rv,2=myo`.
+    channel : str, optional
+        The one channel to learn from. By default all are used.
+    use_image_geometry : bool
+        Lay truth whose header disagrees with its image on that image all the same, voxel for voxel.
+    folds : int, optional
+        Also cross-validate, with this many folds.
+    overwrite : bool
+        Replace a file at `out` that is not a model. No input is ever replaced.
+    progress : callable
+        Gets a task's name, the steps done and the steps in all.
+    announce : callable, optional
+        Gets what was found before learning starts: `cases`, `structures`, `notes` and `memory_bytes`.
+
+    Returns
+    -------
+    model : Model
+        What was saved.
+    scores : Scores or None
+        Those of the folds.
     """
     out, options = Path(out), options or TrainingOptions()
     if is_table(out) or format_of(out) != "DICOM":
         raise InputError(f"{out}: this is the name of a table or an image; end a model's in .medmrf")
-    rows = read_case_table(table, names, channel=channel)
+    rows = read_case_table(table, names, channel=channel, use_image_geometry=use_image_geometry)
     gate = Gate(files_named(table, rows), overwrite=overwrite, recognises=_is_training_output)
     gate.check(out)
     labelled = [case for case in rows if case.has_truth]
     if not labelled:
         raise InputError(f"{table}: no case has landmarks, labels or a mask:NAME to learn from")
-    cases = load_for_training(labelled)
+    needed, is_kept = plan_memory(labelled, free_bytes())
+    unlabelled = [case for case in rows if not case.has_truth]
+    cases, findings = open_for_training(labelled, is_kept, unlabelled, progress)
     parts = [f".fold-{n + 1}-of-{folds}" for n, _ in enumerate(split_folds(cases, folds))] if folds else []
     checkpoints = [CheckpointFile(out.with_name(f"{out.name}{part}.checkpoint")) for part in [*parts, ""]]
     for checkpoint in checkpoints:
         gate.check(Path(checkpoint.path))
+    if announce:
+        announce(replace(findings, memory_bytes=needed))
     # The folds come first: they have the fewest cases, so they are the first to find too few.
     scores = (
         cross_validate(cases, folds, options, progress=progress, checkpoints=checkpoints) if folds else None
@@ -58,6 +114,27 @@ def train_files(
     for checkpoint in checkpoints:
         checkpoint.remove()
     return model, scores
+
+
+def plan_memory(
+    cases: Sequence[CaseFiles], free: int, settings: MemorySettings = MemorySettings()
+) -> tuple[int, bool]:
+    """Return the bytes that training needs, from the headers alone, and whether the cases stay in memory."""
+    stored, working = 0, (0, "")
+    for case in cases:
+        with case.named_in_errors():
+            voxels = math.prod(read_grid(case.image, series=case.series).shape)
+        channels = max(len(case.channels), len(case.channel_names), 1)
+        stored += voxels * (channels * settings.stored_bytes + 1 + len(case.masks))
+        working = max(working, (voxels * channels * settings.working_bytes, case.id))
+    is_kept = stored <= settings.kept_share * free
+    needed = settings.base_bytes + working[0] + stored
+    if needed > free:
+        raise InputError(
+            f"training needs about {needed / 1e9:.1f} GB of memory, but {free / 1e9:.1f} GB are free; "
+            f"crop or shrink the images, of which case {working[1]}'s is the largest"
+        )
+    return needed, is_kept
 
 
 def _is_training_output(path: Path) -> bool:

@@ -37,11 +37,20 @@ Replace = Annotated[
     bool, typer.Option("--overwrite", help="Replace files that medmrf did not write, or that you edited.")
 ]
 Names = Annotated[
-    str | None, typer.Option("--names", metavar="1=rv,2=myo", help="Name the values of the label maps.")
+    str | None,
+    typer.Option(
+        "--names", metavar="1=rv,2=myo", help="Name the values, or #ff0000 colours, of the label maps."
+    ),
 ]
 Channel = Annotated[
     str | None,
-    typer.Option("--channel", metavar="NAME", help="The channel to use from an nnU-Net or Decathlon folder."),
+    typer.Option("--channel", metavar="NAME", help="Use only this one of a table's or data set's channels."),
+]
+UseImageGeometry = Annotated[
+    bool,
+    typer.Option(
+        "--use-image-geometry", help="Lay truth whose header is wrong on its image, voxel for voxel."
+    ),
 ]
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run the cases on this Dask scheduler's workers.")

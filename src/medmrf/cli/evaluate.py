@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from medmrf.cli.conventions import AsJson, Channel, Names, Threads, print_json, working
+from medmrf.cli.conventions import AsJson, Channel, Names, Threads, UseImageGeometry, print_json, working
 from medmrf.cli.outcomes import finish_scores, print_case_scores, print_scores
 
 
@@ -16,6 +16,7 @@ def evaluate(
     as_json: AsJson = False,
     names: Names = None,
     channel: Channel = None,
+    use_image_geometry: UseImageGeometry = False,
     threads: Threads = None,
 ) -> None:
     """Score results against the truth.
@@ -26,7 +27,9 @@ def evaluate(
     with working(threads) as progress:
         from medmrf.batch.scoring import evaluate_files
 
-        scores = evaluate_files(out, table, names=names, channel=channel, progress=progress)
+        scores = evaluate_files(
+            out, table, names=names, channel=channel, use_image_geometry=use_image_geometry, progress=progress
+        )
     if as_json:
         print_json(scores.as_dict())
     else:

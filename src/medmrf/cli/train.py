@@ -1,12 +1,27 @@
 """`medmrf train`."""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from medmrf.cli.conventions import AsJson, Channel, Names, Replace, Threads, print_json, working
+from medmrf.cli.conventions import (
+    AsJson,
+    Channel,
+    Names,
+    Replace,
+    Threads,
+    UseImageGeometry,
+    print_json,
+    print_table,
+    working,
+)
 from medmrf.cli.outcomes import finish_scores, print_scores
+
+if TYPE_CHECKING:
+    from medmrf.files.tables.training_sets import Findings
 
 
 def train(
@@ -16,6 +31,7 @@ def train(
     out: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL.medmrf", help="The model to write.")],
     names: Names = None,
     channel: Channel = None,
+    use_image_geometry: UseImageGeometry = False,
     effort: Annotated[
         str | None, typer.Option(metavar="quick|normal|thorough", help="How long to learn. [default: normal]")
     ] = None,
@@ -57,6 +73,13 @@ def train(
     curves = tuple(name.strip() for given in open_structures or () for name in given.split(","))
     chosen = {"effort": effort, "appearance": appearance, "learner": learner, "loss": loss, "graph": graph}
     given: dict[str, Any] = {name: value for name, value in chosen.items() if value is not None}
+    found: dict[str, Any] = {}
+
+    def announce(findings: "Findings") -> None:
+        found.update(findings.as_dict())
+        with redirect_stdout(sys.stderr if as_json else sys.stdout):
+            _print_findings(found)
+
     with working(threads) as progress:
         from medmrf.batch.training import train_files
         from medmrf.segmentation.options import TrainingOptions
@@ -68,16 +91,40 @@ def train(
             options,
             names=names,
             channel=channel,
+            use_image_geometry=use_image_geometry,
             folds=folds,
             overwrite=overwrite,
             progress=progress,
+            announce=announce,
         )
     if as_json:
         validated = scores.as_dict() if scores else {}
-        print_json({"model": str(out), "structures": list(model.structures), **validated})
+        print_json({"model": str(out), "structures": list(model.structures), "found": found, **validated})
     else:
         print(f"{out}: a {model.ndim}D model of {', '.join(model.structures)}")
         if scores:
             print_scores(scores)
     if scores:
         finish_scores(scores)
+
+
+def _print_findings(found: dict[str, Any]) -> None:
+    channels = f", with the channels {', '.join(found['channels'])}" if found["channels"] else ""
+    others = f", and {found['unlabelled']} without truth" if found["unlabelled"] else ""
+    print(f"Found {found['cases']} labelled cases in {found['ndim']}D{channels}{others}")
+    rows = [
+        [
+            name,
+            f"{each['cases']} of {each['labelled']}",
+            f"{each['median_size']:.{1 if each['median_size'] >= 1 else 3}f} {found['unit']}"
+            if each["median_size"]
+            else "",
+            each["landmarks"] or "",
+        ]
+        for name, each in found["structures"].items()
+    ]
+    width = 4 if any(row[3] for row in rows) else 3
+    print_table(["structure", "in cases", "median size", "landmarks"][:width], [row[:width] for row in rows])
+    for note in found["notes"]:
+        print(f"Note: {note}")
+    print(f"Training needs about {found['memory_bytes'] / 1e9:.1f} GB of memory", flush=True)

@@ -99,14 +99,10 @@ class Vocabulary:
             return dict(zip(label_values, self.label_values, strict=True))
         return {name: self.own_name(name, value) for name, value in label_values.items()}
 
-    def labelled_in(self, truths: Iterable[Case]) -> Self:
-        """Keep the label values that the truth uses, reading no further than it takes to tell."""
-        unused = set(self.label_values)
-        for truth in truths if unused else ():
-            unused -= set(self._own_names(truth.label_values).values())
-            if not unused:
-                break
-        return replace(self, label_values={n: v for n, v in self.label_values.items() if n not in unused})
+    def labelled_in(self, truths: Iterable[Mapping[str, int]]) -> Self:
+        """Keep the label values that the truth's label maps use."""
+        used = {name for label_values in truths for name in self._own_names(label_values).values()}
+        return replace(self, label_values={n: v for n, v in self.label_values.items() if n in used})
 
     def translate(self, truth: Case) -> Case:
         """Return the truth under the results' names, with a mask for each closed contour."""
@@ -148,7 +144,9 @@ def evaluate(results: Sequence[Found | None], cases: Sequence[Case]) -> Scores:
     """
     if len(results) != len(cases):
         raise InputError(f"there are {len(results)} outlines for {len(cases)} cases")
-    vocabulary = Vocabulary.of(found for found in results if found is not None).labelled_in(cases)
+    vocabulary = Vocabulary.of(found for found in results if found is not None).labelled_in(
+        case.label_values for case in cases
+    )
     scored = map_in_threads(lambda n: score_case(results[n], cases[n], vocabulary), range(len(cases)))
     return collect(scored, vocabulary)
 

@@ -44,6 +44,11 @@ def case_folder(out: Path, case_id: str) -> Path:
     return out / (case_id if safe != case_id and (out / case_id).is_dir() else safe)
 
 
+def name_key(structure: str) -> str:
+    """Return what is equal for all spellings of a structure, such as `Lung L` and `lung_l`."""
+    return folded(unicodedata.normalize("NFKC", safe_name(structure))).replace(" ", "_")
+
+
 def check_ids(ids: Iterable[tuple[str, str]]) -> None:
     """Refuse IDs that cannot each have a folder. Each comes with the place that gave it."""
     seen: dict[str, tuple[str, str]] = {}

@@ -1,6 +1,8 @@
+import json
 import pickle
 
 import numpy as np
+import PIL.Image
 import pytest
 
 from medmrf.files.annotations.points import (
@@ -11,11 +13,11 @@ from medmrf.files.annotations.points import (
     write_landmarks,
     write_points,
 )
-from medmrf.files.images.image_files import read_grid
+from medmrf.files.images.image_files import read_grid, read_image
 from medmrf.files.tables.spreadsheets import read_table, write_table
 from medmrf.imaging.image import Grid
 from medmrf.runtime.errors import InputError
-from tests.files.scans import CORONAL, oblique_grid, ramp, write_series
+from tests.files.scans import CORONAL, oblique_grid, ramp, write_radiograph, write_series
 
 PICTURE = Grid.upright((20, 30))
 SCAN = Grid.upright((20, 30), (2, 0.5), (100, 0))
@@ -105,3 +107,61 @@ def test_pins_belong_to_their_case_and_lie_inside_it(tmp_path):
     moved_down = read_pins(saved(tmp_path, "id,structure,index,x,y\n\na,heart,3,4,5\n"))
     assert repr(moved_down.only("a")) == repr(pins.only("a"))
     assert len(read_pins(saved(tmp_path, "structure,index,x,y\nheart,3,4,5\n")).for_case("any", SCAN)) == 1
+
+
+def test_an_ants_table_is_in_millimetres_and_is_written_back_as_one(tmp_path):
+    grid = Grid.upright((10, 20, 30), (3, 2, 2), (-10, -10, 0))
+    path = saved(tmp_path, "x,y,z,t,label\n-6,20,18,0,a\n40,-4,12,0,b\n")
+    indices = read_points(path, grid)
+    assert indices.tolist() == [[6, 15, 2], [4, 3, 25]]
+    write_points(path, indices + 1, grid, read_point_columns(path))
+    assert path.read_text().splitlines()[:2] == [
+        "x,y,z,t,label,x_mm,y_mm,z_mm",
+        "-4.0,22.0,21.0,0,a,-4.0,22.0,21.0",
+    ]
+    assert read_points(path, grid).tolist() == (indices + 1).tolist()
+    assert read_points(saved(tmp_path, "x,y,z,t\n1,2,3,4\n"), grid).tolist() == [[3, 2, 1]]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("x,y,z,t\n4,3,0,0\n", "remove the column t"), ("x,y\n102,6\n", "name the columns x_mm")],
+)
+def test_points_that_fit_only_in_the_other_unit_are_refused(tmp_path, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read_points(saved(tmp_path, text), SCAN)
+
+
+def test_a_row_with_only_an_id_is_a_case_without_pins(tmp_path):
+    pins = read_pins(saved(tmp_path, "id,structure,index,x,y\na,,,,\nb,lung,0,1,2\n"))
+    assert pins.ids == ["a", "b"] and pins.for_case("a", PICTURE) == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "spacing_mm", "slicer_mm"),
+    [("a.jpg", None, 25.4 / 72), ("a.png", None, 1), ("a.dcm", None, 0.2), ("a.jpg", 0.1, 0.1)],
+)
+def test_slicers_points_are_in_the_spacing_that_slicer_gave_the_picture(
+    tmp_path, name, spacing_mm, slicer_mm
+):
+    pixels = np.zeros((40, 40), np.uint8)
+    if name == "a.dcm":
+        write_radiograph(
+            tmp_path / name, ramp((40, 40)), PixelSpacing=[0.18] * 2, ImagerPixelSpacing=[0.2] * 2
+        )
+    else:
+        PIL.Image.fromarray(pixels).save(tmp_path / name, **{"dpi": (72, 72)} if name == "a.jpg" else {})
+    grid, path = read_image(tmp_path / name, spacing_mm=spacing_mm).grid, tmp_path / "a.mrk.json"
+    path.write_text(
+        json.dumps({"markups": [{"controlPoints": [{"position": [30 * slicer_mm, 10 * slicer_mm, 0]}]}]})
+    )
+    np.testing.assert_allclose(read_points(path, grid), [[10, 30]])
+    write_points(path, np.array([[10, 30]]), grid)
+    written = json.loads(path.read_text())["markups"][0]["controlPoints"][0]["position"]
+    assert written[0] == pytest.approx(30 * (spacing_mm or slicer_mm))
+
+
+def test_wide_letters_and_digits_are_the_plain_ones(tmp_path):
+    path = saved(tmp_path, "")
+    path.write_text("structure,x,y\nrib,1,2\nｒｉｂ,３．５,4\n", encoding="utf-8")
+    np.testing.assert_equal(read_landmarks(path, PICTURE), {"rib": [[2, 1], [4, 3.5]]})

@@ -1,5 +1,6 @@
 import itertools
 
+import nibabel
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -89,3 +90,17 @@ def test_slicer_segments_may_overlap_and_be_cropped(tmp_path):
     masks = read_structures(tmp_path / "a.seg.nrrd", grid).masks
     np.testing.assert_equal(masks, {name: mask & box for name, mask in expected.items()})
     np.testing.assert_array_equal(read_mask(tmp_path / "a.seg.nrrd", grid, "liver"), masks["liver"])
+
+
+@pytest.mark.parametrize("shear", [0.002, 0.05])
+def test_labels_fit_the_rotation_that_a_program_made_of_a_sheared_image(tmp_path, shear):
+    affine = np.diag([-1.0, -1, 3, 1])
+    affine[1, 0] = shear
+    labels = ramp((256, 200, 2), np.uint8) % 2
+    image = nibabel.Nifti1Image(labels, affine)
+    image.set_qform(affine)
+    nibabel.save(image, tmp_path / "image.nii")
+    nibabel.save(nibabel.Nifti1Image(labels, image.get_qform()), tmp_path / "labels.nii")
+    np.testing.assert_array_equal(
+        read_mask(tmp_path / "labels.nii", read_grid(tmp_path / "image.nii")), labels.T
+    )

@@ -6,8 +6,9 @@ import pytest
 import SimpleITK as sitk
 
 from medmrf.files.annotations.coordinates import to_lps
+from medmrf.files.annotations.truth import read_labels
 from medmrf.files.images.folders import input_files
-from medmrf.files.images.image_files import read_grid, read_image, read_labels, stem_of, write_image
+from medmrf.files.images.image_files import read_grid, read_image, stem_of, write_image
 from medmrf.imaging.image import Grid, Image
 from medmrf.runtime.errors import InputError
 from tests.files.scans import oblique_grid, ramp

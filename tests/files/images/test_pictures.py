@@ -3,8 +3,8 @@ import PIL.Image
 import pytest
 import tifffile
 
-from medmrf.files.annotations.truth import read_mask
-from medmrf.files.images.image_files import output_suffix, read_grid, read_image, read_labels, write_image
+from medmrf.files.annotations.truth import read_labels, read_mask
+from medmrf.files.images.image_files import output_suffix, read_grid, read_image, write_image
 from medmrf.imaging.image import Grid, Image
 from medmrf.runtime.errors import InputError
 from tests.files.scans import ramp
@@ -19,9 +19,6 @@ def test_a_palette_gives_labels_their_indices_and_images_their_brightness(tmp_pa
     picture.save(tmp_path / "a.png")
     np.testing.assert_array_equal(read_labels(tmp_path / "a.png").voxels, GREY % 3)
     np.testing.assert_allclose(read_image(tmp_path / "a.png").voxels[0, :3], [0, 76.2, 149.7], atol=0.1)
-    picture.convert("RGB").save(tmp_path / "a.png")
-    with pytest.raises(InputError, match="RGB colours"):
-        read_labels(tmp_path / "a.png")
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.tif", "a.png"])

@@ -3,14 +3,16 @@ import json
 import numpy as np
 import pytest
 import SimpleITK as sitk
+import tifffile
 
 from medmrf.files.images.image_files import write_image
 from medmrf.files.names import distinct_names
-from medmrf.files.tables.cases import load_for_training, parse_names, read_case_table
+from medmrf.files.tables.cases import parse_names, read_case_table
 from medmrf.files.tables.pairs import is_pair_table, read_pair_table
-from medmrf.imaging.image import Image
+from medmrf.files.tables.training_sets import load_for_training
+from medmrf.imaging.image import Grid, Image
 from medmrf.runtime.errors import InputError
-from tests.files.scans import ramp
+from tests.files.scans import ORIGIN, ramp, write_series, write_structure_set
 
 VOLUME = ramp((2, 5, 6), np.uint8)
 
@@ -117,12 +119,10 @@ def test_dataset_folders_are_taken_as_they_are(tmp_path, layout, count):
             "labels": {"background": 0, "all": [1, 2], "PZ": 1, "TZ": [2]},
         }
     (tmp_path / "dataset.json").write_text(json.dumps(description))
-    if count > 1:
-        with pytest.raises(InputError, match=r"--channel: 0 \(T2\), 1 \(ADC\)"):
-            read_case_table(tmp_path)
     for channel in ["adc", 1] if count > 1 else [None]:
         (case,) = load_for_training(read_case_table(tmp_path, channel=channel))
-        assert (case.id, case.label_values) == ("p_0001", {"PZ": 1, "TZ": 2})
+        assert case.id == "p_0001" and (case.masks["TZ"] == (VOLUME % 3 == 2)).all()
+        assert case.label_values == ({} if layout == "nnunet2" else {"PZ": 1, "TZ": 2})
         np.testing.assert_array_equal(case.image.voxels, VOLUME + count - 1)
 
 
@@ -135,3 +135,78 @@ def test_pairs_are_listed(study):
     assert not listed(study, "image\na.png\n", is_pair_table)
     with pytest.raises(InputError, match="line 2: the moving image is not given"):
         listed(study, "fixed,moving\na.png,\n", read_pair_table)
+
+
+def dataset(folder, label_maps, labels, ending=".nii.gz"):
+    for number, values in enumerate(label_maps):
+        for name, voxels in (f"imagesTr/c{number}_0000", VOLUME), (f"labelsTr/c{number}", values):
+            if ending == ".tif":
+                (folder / name).parent.mkdir(exist_ok=True)
+                tifffile.imwrite(folder / f"{name}.tif", voxels, photometric="minisblack")
+                (folder / name).with_name(f"c{number}.json").write_text('{"spacing": [3, 2, 1]}')
+            else:
+                write_image(folder / f"{name}{ending}", Image.from_array(voxels, 1.0))
+    (folder / "dataset.json").write_text(json.dumps({"channel_names": {"0": "CT"}, "labels": labels}))
+    return read_case_table(folder)
+
+
+def test_a_value_that_the_data_set_does_not_declare_is_named(tmp_path):
+    rows = dataset(tmp_path, [VOLUME % 2, np.where(VOLUME == 9, 7, VOLUME % 2)], {"background": 0, "a": 1})
+    with pytest.raises(InputError, match=r"case c1: .* the value 7"):
+        load_for_training(rows)
+
+
+def test_an_nnunet_tiff_has_the_spacing_in_its_json(tmp_path):
+    (case,) = load_for_training(dataset(tmp_path, [VOLUME % 2], {"background": 0, "a": 1}, ".tif"))
+    assert case.image.grid.spacing.tolist() == [3, 2, 1] and case.image.modalities == ("CT",)
+
+
+def test_regions_overlap_and_ignored_voxels_belong_to_none(tmp_path):
+    values = VOLUME % 4
+    labels = {"background": 0, "organ": [1, 2], "tumour": 2, "ignore": 3}
+    partial, whole = load_for_training(dataset(tmp_path, [values, VOLUME % 3], labels))
+    np.testing.assert_equal(dict(partial.masks), {"organ": np.isin(values, [1, 2]), "tumour": values == 2})
+    assert (partial.ignored == (values == 3)).all() and whole.ignored is None
+
+
+@pytest.mark.parametrize("ending", [".nrrd", ".mha"])
+def test_a_volume_that_states_no_spacing_takes_the_tables(study, ending):
+    header = {
+        ".nrrd": "NRRD0004\ntype: uchar\ndimension: 3\nsizes: 6 5 2\nencoding: raw\n\n",
+        ".mha": "NDims = 3\nDimSize = 6 5 2\nElementType = MET_UCHAR\nElementDataFile = LOCAL\n",
+    }
+    (study / f"a{ending}").write_bytes(header[ending].encode() + (VOLUME % 2).tobytes())
+    (files,) = listed(study, f"image,labels,spacing_mm\na{ending},a{ending},0.5 x 0.5 x 3\n")
+    assert files.load().image.grid.spacing.tolist() == [3, 0.5, 0.5]
+
+
+def test_labels_whose_header_is_lost_need_the_users_word(study):
+    write_image(study / "lost.nii", Image(VOLUME % 2, Grid.upright(VOLUME.shape, 1.0, (30, 0, 0))))
+    write_image(study / "scan.nii", Image.from_array(VOLUME, 2.0))
+    with pytest.raises(InputError, match=r"another grid .* --use-image-geometry"):
+        listed(study, "image,labels\nscan.nii,lost.nii\n")[0].load()
+    (files,) = read_case_table(study / "table.csv", use_image_geometry=True)
+    np.testing.assert_array_equal(files.load().masks["label_1"], VOLUME % 2)
+
+
+@pytest.mark.parametrize(
+    ("image", "expected"), [("film.nii", {"label_1": 30}), ("volume.nii", {"label_1": 15, "label_2": 30})]
+)
+def test_4d_truth_follows_a_4d_images_series_and_is_otherwise_a_layer_a_structure(study, image, expected):
+    for name, volumes in ("film", [VOLUME, VOLUME]), ("truth", [VOLUME % 4 == 0, VOLUME % 2 == 0]):
+        sitk.WriteImage(
+            sitk.GetImageFromArray(np.array(volumes, np.uint8), isVector=False), study / f"{name}.nii"
+        )
+    case = listed(study, f"image,labels,series\n{image},truth.nii,{2 if image == 'film.nii' else 1}\n")[
+        0
+    ].load()
+    assert {name: mask.sum() for name, mask in case.masks.items()} == expected
+
+
+def test_structures_keep_one_spelling_and_those_never_drawn_are_left_out(tmp_path):
+    write_series(tmp_path / "ct", VOLUME.astype(np.uint16))
+    loop = ORIGIN + np.array([(1, 0.2, 0), (3, 0.2, 0), (3, 2, 0)])
+    for number, name in enumerate(["Lung L", "lung_l"]):
+        write_structure_set(tmp_path / f"{number}.dcm", {name: [loop], "brain": []})
+    cases = load_for_training(listed(tmp_path, "id,image,labels\na,ct,0.dcm\nb,ct,1.dcm\n"))
+    assert [list(case.masks) for case in cases] == [["Lung L"]] * 2

@@ -1,17 +1,42 @@
 """Lay stored voxels on an image's grid by flips, transposes and whole-voxel shifts, never by resampling."""
 
 import itertools
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from medmrf.files.images.placement import Placement
 from medmrf.imaging.image import SAME_GRID_VOXELS, Grid, apply_affine
-from medmrf.runtime.arrays import Array
+from medmrf.runtime.arrays import Array, Bools, Floats
 from medmrf.runtime.errors import InputError
 
+# Makes a structure's mask on a grid. The flag says that the user vouches for the two belonging together.
+MaskMaker = Callable[[Grid, bool], Bools]
 
-def laid_on(grid: Grid, voxels: Array, placement: Placement, may_be_cropped: bool = False) -> Array:
-    """Return the voxels on `grid`, with zeros around them if they `may_be_cropped`."""
+# Rounded spacings and directions add up towards the far corner. Below a half, each voxel is still nearest.
+DRIFT_VOXELS = 0.45
+
+
+class Mismatch(InputError):
+    """Truth that would fit its image, were it not for what its header says."""
+
+
+def laid_on(
+    grid: Grid, voxels: Array, placement: Placement, may_be_cropped: bool = False, is_trusted: bool = False
+) -> Array:
+    """Return the voxels on `grid`, with zeros around them if they `may_be_cropped`.
+
+    Where the header does not fit, voxels that are trusted lie on the image's in the order of storage.
+    """
+    try:
+        return _by_header(grid, voxels, placement, may_be_cropped)
+    except Mismatch:
+        if not is_trusted:
+            raise
+        return voxels.reshape(grid.shape)
+
+
+def _by_header(grid: Grid, voxels: Array, placement: Placement, may_be_cropped: bool) -> Array:
     target = Placement.of(grid)
     where, block = block_on(grid, voxels, placement)
     if block.shape == target.volume_shape and block.size == voxels.size:
@@ -34,8 +59,7 @@ def block_on(
             raise _another_grid(placement, target)
         return (slice(None),) * 3, voxels.reshape(target.volume_shape)
     corners = np.array(list(itertools.product(*[(0, side - 1) for side in placement.volume_shape])))
-    # Labels drawn in an ITK program lie on the grid that it made of a tilted series.
-    for affine in target.affine, target.without_shear().affine:
+    for affine in _as_programs_see(target):
         to_target = np.linalg.inv(affine) @ placement.affine
         if target.flat_axis is not None and 2 in (len(placement.shape), len(target.shape)):
             # A 2D file cannot say how far along the normal it lies.
@@ -46,11 +70,22 @@ def block_on(
         for order in itertools.permutations(range(3)):
             flipped = to_target[range(3), order] < 0
             expected = np.where(flipped, last - corners[:, order], first + corners[:, order])
-            if np.abs(landed - expected).max() < SAME_GRID_VOXELS and (start < stop).all():
+            off = np.abs(landed - expected).max(axis=1)
+            if off.min() < SAME_GRID_VOXELS and off.max() < DRIFT_VOXELS and (start < stop).all():
                 turned = voxels.reshape(placement.volume_shape).transpose(order)
                 turned = np.flip(turned, tuple(np.flatnonzero(flipped)))
                 return tuple(map(slice, start, stop)), turned[tuple(map(slice, start - first, stop - first))]
     raise _another_grid(placement, target)
+
+
+def _as_programs_see(image: Placement) -> Iterator[Floats]:
+    """Labels lie on the grid that the drawing program made of the image, and few programs keep a shear."""
+    yield image.affine
+    yield image.without_shear().affine
+    # A NIfTI qform holds the nearest rotation.
+    spacing = np.linalg.norm(image.steps, axis=0)
+    left, _, right = np.linalg.svd(image.steps / spacing)
+    yield Placement.from_steps(image.shape, left @ right * spacing, image.affine[:3, 3]).affine
 
 
 def _another_grid(own: Placement, image: Placement) -> InputError:
@@ -68,4 +103,5 @@ def _another_grid(own: Placement, image: Placement) -> InputError:
         )
     else:
         cause = "their axes or origins differ"
-    return InputError(f"it is on another grid than its image: {cause}")
+    error = Mismatch if grids[0].shape == grids[1].shape else InputError
+    return error(f"it is on another grid than its image: {cause}")

@@ -85,31 +85,6 @@ def read_image(
         return LabelMap(image.voxels, grid, image.channels, image.modalities) if is_labels else image
 
 
-def read_labels(path: str | Path) -> LabelMap:
-    """Read a label map: whole numbers from 0 up, in the narrowest type. A palette gives its indices."""
-    path = Path(path)
-    stored = read_stored(path, as_labels=True)
-    with reading(path, "a label map"):
-        chosen_volumes(stored, None, False)
-        grid = stored.placement.grid()
-        if stored.is_colour and (stored.voxels[1:3] != stored.voxels[0]).any():
-            raise InputError("a label map must be grey or have a palette, but this one has RGB colours")
-        image = Image(stored.voxels[0].reshape(grid.shape), grid)
-        values = image.voxels
-        if values.dtype.kind == "f":
-            # Scaled integers and float32 arithmetic leave whole numbers off by less than this.
-            fractional = ~(np.abs(values - np.rint(values)) < 1e-3)
-            if fractional.any():
-                raise InputError(
-                    f"a label map must hold whole numbers, but this one has {values[fractional][0]:g}; "
-                    "resample labels by nearest neighbour"
-                )
-            values = np.rint(values)
-        if values.min() < 0:
-            raise InputError(f"a label map must not be negative, but this one has {values.min():g}")
-        return LabelMap(values.astype(np.min_scalar_type(int(values.max())), copy=False), image.grid)
-
-
 def read_grid(path: str | Path, *, series: str | int | None = None) -> Grid:
     """Find where an image's voxels lie, from its headers alone.
 

@@ -1,6 +1,7 @@
 """A zip of one JSON description and named arrays. It holds no pickle, so opening one runs no code."""
 
 import json
+import math
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 
 from medmrf.files.atomic import replacing_file
 from medmrf.files.limits import MAX_UNPACKED_BYTES, check_bytes
+from medmrf.files.npy import declared_shape
 from medmrf.files.reading import reading
 from medmrf.runtime.arrays import Array
 
@@ -34,6 +36,8 @@ def read_archive(path: str | Path) -> tuple[dict[str, Any], dict[str, Array]]:
         arrays = {}
         for name in archive.namelist():
             if name.endswith(".npy"):
+                if math.prod(declared_shape(archive, name)) > archive.getinfo(name).file_size:
+                    raise EOFError(f"{name} ends early")
                 with archive.open(name) as member:
                     arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
     return description, arrays

@@ -1,98 +1,117 @@
 """nnU-Net and Medical Segmentation Decathlon folders, as they are."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from medmrf.files.images.folders import files_below
 from medmrf.files.images.image_files import is_picture, stem_of
+from medmrf.files.names import distinct_names
 from medmrf.files.reading import read_text, reading
+from medmrf.files.tables.case_files import CaseFiles
 from medmrf.runtime.errors import InputError
 
 DESCRIPTION = "dataset.json"
-
-
-class Labelled(NamedTuple):
-    """One training case. `volume` counts from 1, in an image that holds all channels."""
-
-    id: str
-    image: Path
-    volume: str | None
-    labels: Path
 
 
 def is_dataset(path: str | Path) -> bool:
     return (Path(path) / DESCRIPTION).is_file() or Path(path).name == DESCRIPTION
 
 
-def read_dataset_folder(path: Path, channel: str | int | None) -> tuple[list[Labelled], dict[int, str]]:
-    """Return the training cases in one channel, and the names of the label values."""
+def read_dataset_folder(path: Path) -> list[CaseFiles]:
+    """List the training cases."""
     file = path / DESCRIPTION if path.is_dir() else path
     text = read_text(file)
     with reading(file, "an nnU-Net or Decathlon description"):
         description = json.loads(text)
-        named = description.get("channel_names") or description.get("modality") or {"0": "image"}
-        channels = {int(number): str(name) for number, name in named.items()}
-        cases = [_case(*files, channels, channel) for files in _files(file.parent, description)]
+        channels, naming = _channel_names(description), _naming(description["labels"])
+        cases = [
+            replace(case_of_channels(name, images, channels), labels=labels, **naming)
+            for name, images, labels in _files(file.parent, description)
+        ]
         if not cases:
             raise InputError("there are no label maps in labelsTr")
-        return cases, _label_names(description["labels"])
+        return cases
 
 
-def _files(folder: Path, description: Mapping[str, Any]) -> list[tuple[str, list[Path], Path]]:
-    """List each case's ID, its images (one a channel, or one for all) and its label map."""
+def by_case(images: Iterable[Path]) -> dict[str, dict[int, Path]]:
+    """Group the files that are named as nnU-Net's channels, NAME_0000 and on."""
+    cases: dict[str, dict[int, Path]] = {}
+    for image in images:
+        name, _, number = stem_of(image).rpartition("_")
+        if name and len(number) == 4 and number.isdecimal():
+            cases.setdefault(name, {})[int(number)] = image
+    return cases
+
+
+def case_of_channels(name: str, images: Mapping[int, Path], channels: Sequence[str]) -> CaseFiles:
+    """Name a case's files by their numbers. One file numbered -1 holds all the channels."""
+    first = images[min(images)]
+    # nnU-Net counts the colours of one picture as channels.
+    if len(images) == 1 and (
+        min(images) < 0 or (min(images) == 0 and (is_picture(first) or not channels[1:]))
+    ):
+        return CaseFiles(name, first, channel_names=tuple(channels))
+    if missing := [channel for number, channel in enumerate(channels) if number not in images]:
+        raise InputError(f"case {name} lacks the channel {missing[0]}")
+    if max(images) >= len(channels):
+        raise InputError(
+            f"case {name} has an extra channel, {images[max(images)].name}, beyond {', '.join(channels)}"
+        )
+    return CaseFiles(
+        name, first, channels={channel: images[number] for number, channel in enumerate(channels)}
+    )
+
+
+def _channel_names(description: Mapping[str, Any]) -> list[str]:
+    """Channels may share a name, because nnU-Net takes it for the way to normalise them."""
+    named = description.get("channel_names") or description.get("modality") or {"0": "image"}
+    return distinct_names(str(named[number]) for number in sorted(named, key=int))
+
+
+def _files(folder: Path, description: Mapping[str, Any]) -> list[tuple[str, dict[int, Path], Path]]:
+    """List each case's ID, its images by channel and its label map."""
+
+    def images_in(name: str) -> list[Path]:
+        return [path for path in files_below(folder / name) if stem_of(path) != path.name]
+
     if listed := description.get("dataset"):
         return [
-            (name, [folder / p for p in case["images"]], folder / case["label"])
+            (name, {n: folder / path for n, path in enumerate(case["images"])}, folder / case["label"])
             for name, case in listed.items()
         ]
-    images: dict[str, list[Path]] = {}
-    for image in files_below(folder / "imagesTr"):
-        if stem_of(image) != image.name:
-            images.setdefault(stem_of(image), []).append(image)
-            name, _, number = stem_of(image).rpartition("_")
-            if len(number) == 4 and number.isdecimal():
-                images.setdefault(name, []).append(image)
+    files = images_in("imagesTr")
+    images = {stem_of(path): {-1: path} for path in files} | by_case(files)
     if training := description.get("training"):
         pairs = [(stem_of(case["image"]), folder / case["label"]) for case in training]
     else:
-        pairs = [
-            (stem_of(path), path) for path in files_below(folder / "labelsTr") if stem_of(path) != path.name
-        ]
+        pairs = [(stem_of(path), path) for path in images_in("labelsTr")]
     for name, labels in pairs:
         if name not in images:
             raise InputError(f"{labels.name} has no image in imagesTr")
     return [(name, images[name], labels) for name, labels in pairs]
 
 
-def _case(
-    name: str, images: list[Path], labels: Path, channels: Mapping[int, str], channel: str | int | None
-) -> Labelled:
-    # nnU-Net counts the colours of one picture as channels.
-    if channel is None and (len(channels) == 1 or (len(images) == 1 and is_picture(images[0]))):
-        return Labelled(name, images[0], None, labels)
-    wanted = str(channel).casefold()
-    chosen = [number for number in channels if str(number) == wanted] or [
-        number for number, called in channels.items() if called.casefold() == wanted
-    ]
-    if len(chosen) != 1:
-        listing = ", ".join(f"{number} ({called})" for number, called in channels.items())
-        raise InputError(f"a model learns from one channel; choose it with --channel: {listing}")
-    if len(images) == 1 and stem_of(images[0]) == name:
-        return Labelled(name, images[0], str(chosen[0] + 1), labels)
-    if len(images) != len(channels):
-        raise InputError(f"{name} has {len(images)} of its {len(channels)} channels as files")
-    return Labelled(name, images[sorted(channels).index(chosen[0])], None, labels)
-
-
-def _label_names(labels: Mapping[str, Any]) -> dict[int, str]:
+def _naming(labels: Mapping[str, Any]) -> dict[str, Any]:
     """The Decathlon maps values to names. nnU-Net maps names to values, or to regions of several."""
-    if "ignore" in labels:
-        raise InputError("its label 'ignore' marks voxels as not labelled, but medmrf needs whole structures")
+    members: list[tuple[str, tuple[int, ...]]]
     if all(key.isdecimal() and isinstance(name, str) for key, name in labels.items()):
-        names = {int(key): name for key, name in labels.items()}
+        members = [(name, (int(key),)) for key, name in labels.items()]
     else:
-        regions = {name: values if isinstance(values, list) else [values] for name, values in labels.items()}
-        names = {int(values[0]): name for name, values in regions.items() if len(values) == 1}
-    return {value: name for value, name in names.items() if value != 0}
+        members = [
+            (name, tuple(map(int, values if isinstance(values, list) else [values])))
+            for name, values in labels.items()
+        ]
+    ignore = next((values[0] for name, values in members if name == "ignore"), None)
+    members = [(name, values) for name, values in members if name != "ignore" and any(values)]
+    regions = dict(
+        zip(distinct_names(name for name, _ in members), (values for _, values in members), strict=True)
+    )
+    return {
+        "names": {values[0]: name for name, values in members if len(values) == 1},
+        "regions": regions if any(values[1:] for values in regions.values()) else {},
+        "ignore": ignore,
+        "names_are_complete": True,
+    }

@@ -5,6 +5,7 @@ import io
 import itertools
 import math
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -30,6 +31,7 @@ FORMULA = re.compile(r"'*\s*[=+\-@]")
 GROUPED_OR_DECIMAL = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 # A cell may repeat the unit of its column.
 MILLIMETRES = re.compile(r"(?<=\d)\s*mm\b", re.IGNORECASE)
+TYPED_WIDE = str.maketrans("０１２３４５６７８９．，＋－−", "0123456789.,+--")
 NUMBER = {
     ".": re.compile(r"[+-]?(\d{1,3}(,\d{3})+|\d*)(\.\d*)?([eE][+-]?\d+)?"),
     ",": re.compile(r"[+-]?(\d{1,3}(\.\d{3})+|\d*)(,\d*)?([eE][+-]?\d+)?"),
@@ -194,17 +196,18 @@ def _known_spelling(name: str, known: Collection[str]) -> str | None:
 
 def _check_columns(columns: Sequence[str], required: Collection[str]) -> None:
     named = [name for name in columns if name]
-    if missing := [name for name in required if name not in named]:
+    heads = {name.partition(":")[0] for name in named}
+    if missing := [name for name in required if name not in heads]:
         raise InputError(
             f"there is no column {' or '.join(missing)}; the header has {', '.join(named)[:200]!r}"
         )
-    if repeated := [name for name in named if named.count(name) > 1]:
+    if repeated := [name for name, count in Counter(named).items() if count > 1]:
         raise InputError(f"the header has the column {repeated[0]} more than once")
 
 
 def _plain_digits(cell: str) -> str:
-    """Replace a typographic minus, and drop the spaces or apostrophes that group thousands."""
-    return re.sub(r"(?<=\d)[\s'’](?=\d{3}\b)", "", cell.replace("−", "-"))
+    """Replace wide digits and a typographic minus, and drop spaces or apostrophes that group thousands."""
+    return re.sub(r"(?<=\d)[\s'’](?=\d{3}\b)", "", cell.translate(TYPED_WIDE))
 
 
 def _marks_that_fit(text: str) -> list[str]:

@@ -5,7 +5,7 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from medmrf.files.annotations.coordinates import from_voxels, from_world
+from medmrf.files.annotations.coordinates import from_itk_world, from_voxels
 from medmrf.files.annotations.markups.morphometrics import read_pts, read_tps
 from medmrf.files.annotations.markups.slicer import read_fcsv, read_markups_json
 from medmrf.files.annotations.markups.specimen import Contour, Specimen
@@ -72,7 +72,7 @@ def _specimen_of(specimens: Sequence[Specimen], image: str | Path | None) -> Spe
 def _indices(contour: Contour, grid: Grid) -> Floats:
     points = contour.points.copy()
     if contour.system in ("LPS", "RAS"):
-        return from_world(points @ RAS_TO_LPS if contour.system == "RAS" else points, grid)
+        return from_itk_world(points @ RAS_TO_LPS if contour.system == "RAS" else points, grid)
     if contour.system == "pixels, y up":
         if points.min() < 0:
             raise InputError(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from medmrf.files.annotations.coordinates import to_lps
+from medmrf.files.annotations.coordinates import to_itk_world
 from medmrf.files.annotations.markups.specimen import UNNAMED, Contour, Specimen, System
 from medmrf.files.atomic import replacing_file
 from medmrf.files.reading import read_text
@@ -61,11 +61,20 @@ def read_markups_json(path: Path) -> list[Specimen]:
 
 
 def write_markups(path: str | Path, landmarks: Mapping[str, Floats], grid: Grid) -> None:
-    """Write a .mrk.json with one list of points for each structure."""
+    """Write 3D Slicer's markups, with a list of points for each structure.
+
+    Parameters
+    ----------
+    path : str or Path
+        A name that ends in `.mrk.json`.
+    landmarks : mapping of str to array of shape (points, ndim)
+        The points, as indices of `grid`.
+    grid : Grid
+        The grid of their image.
+    """
     markups = []
     for name, indices in landmarks.items():
-        world = to_lps(indices, grid)
-        positions = np.pad(world, ((0, 0), (0, 3 - world.shape[1]))).tolist()
+        positions = to_itk_world(np.asarray(indices, float), grid).tolist()
         controls = [
             {
                 "id": str(index + 1),

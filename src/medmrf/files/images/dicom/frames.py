@@ -12,10 +12,9 @@ from pydicom import Dataset
 from medmrf.files.images.dicom import repeats
 from medmrf.files.images.dicom.pixels import Coding
 from medmrf.files.images.dicom.repeats import Repeat
-from medmrf.files.images.dicom.tags import Tags, frame_value, read_dataset, uid_digest  # noqa: F401
+from medmrf.files.images.dicom.tags import Tags, uid_digest
 from medmrf.files.images.placement import Placement
 from medmrf.files.limits import check_voxel_count
-from medmrf.files.reading import without_warnings  # noqa: F401
 from medmrf.runtime.arrays import Floats
 
 SPACING_TAGS = ("PixelSpacing", "ImagerPixelSpacing", "NominalScannedPixelSpacing", "ImagePlanePixelSpacing")

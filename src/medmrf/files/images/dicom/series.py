@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from medmrf.files.images.dicom.choosing import choices, chosen_scan, chosen_stack  # noqa: F401
+from medmrf.files.images.dicom.choosing import choices, chosen_scan
 from medmrf.files.images.dicom.frames import Frame
 from medmrf.files.images.dicom.geometry import evened, placement_of
 from medmrf.files.images.dicom.pixels import LOSSY_JPEG, frame_values
