@@ -1,11 +1,21 @@
+from xml.etree import ElementTree
+
+import meshio
 import numpy as np
 import PIL.Image
 import pytest
+import SimpleITK as sitk
+from scipy.ndimage import gaussian_filter
 
+from medmrf.batch.warping.warp import warp_file
+from medmrf.files.annotations.meshes import write_mesh
+from medmrf.files.annotations.points import read_points, write_points
 from medmrf.files.images.image_files import read_image, write_image
+from medmrf.files.images.time_series import read_frames, write_frames
 from medmrf.files.stored.transforms import save_transform
-from medmrf.imaging.image import Grid, Image, apply_affine
+from medmrf.imaging.image import Grid, Image, LabelMap, apply_affine
 from medmrf.registration.transform import Transform
+from medmrf.shapes.mesh import Mesh
 from tests.cli.running import run
 from tests.registration.scenes import pair
 
@@ -74,3 +84,113 @@ def test_not_even_overwrite_replaces_what_the_transform_rests_on(photographs, na
     finished = run("warp", photographs / "moving.png", *options)
     assert finished.status == 2 and "would replace this input" in finished.err
     assert (photographs / name).read_bytes() == before
+
+
+def noise(grid=GRID, smooth=1.5):
+    return Image(gaussian_filter(np.random.default_rng(0).normal(size=grid.shape), smooth).astype("f4"), grid)
+
+
+def refusal(tmp_path, *options, to="fixed"):
+    write_image(tmp_path / "input.nii.gz", noise())
+    finished = run("warp", tmp_path / "input.nii.gz", *options, "--to", to, "-o", tmp_path / "refused.nii.gz")
+    assert finished.status == 2 and finished.err.count("\n") == 1 and not list(tmp_path.glob("*refused*"))
+    return finished.err
+
+
+def test_a_chain_resamples_once(tmp_path):
+    shifted(tmp_path / "a", (0.5, 0, 0))
+    image, a = noise(smooth=0), tmp_path / "a"
+    twice = warped(tmp_path, image, "--transform", a, "--transform", a)
+    np.testing.assert_allclose(twice.voxels[..., :-1], image.voxels[..., 1:], atol=1e-4)
+    undone = warped(tmp_path, image, "--transform", a, "--transform", f"inverse:{a}")
+    np.testing.assert_allclose(undone.voxels, image.voxels, atol=1e-3)
+
+
+def test_a_chain_goes_both_ways_and_its_spaces_must_meet(tmp_path):
+    middle, last = Grid.upright((10, 18, 20), (2, 1, 1), 3), Grid.upright((8, 9, 10), 2, (101, 2, 2))
+    a, b = (
+        shifted(tmp_path / "a", (-2, -1, 0), middle, bend=1),
+        shifted(tmp_path / "b", (-98, 1, 1), last, middle, 1),
+    )
+    ab, ba = (["--transform", tmp_path / one, "--transform", tmp_path / other] for one, other in ("ab", "ba"))
+    ramp = Image(GRID.to_world(np.moveaxis(np.indices(GRID.shape), 0, -1))[..., 0].astype("f4"), GRID)
+    result = warped(tmp_path, ramp, *ab, "--no-labels")
+    point = last.to_world([[3, 4, 5]])
+    assert result.grid.matches(last)
+    assert result.voxels[3, 4, 5] == pytest.approx(a.to_moving(b.to_moving(point))[0, 0], abs=1e-3)
+    write_points(tmp_path / "last.csv", np.array([[3, 4, 5]]), last)
+    for order in ab, ba:
+        assert (
+            run("warp", tmp_path / "last.csv", *order, "--to", "moving", "-o", tmp_path / "p.csv").status == 0
+        )
+        found = GRID.to_world(read_points(tmp_path / "p.csv", GRID))
+        np.testing.assert_allclose(found, a.to_moving(b.to_moving(point)), atol=1e-3)
+    assert "list them in the other order" in refusal(tmp_path, *ba)
+    assert "round" in refusal(tmp_path, *ab[:3], f"inverse:{tmp_path / 'b'}")
+    assert "check --to" in refusal(tmp_path, *ab[2:], to="moving")
+    flat, far = Grid.upright((5, 5), 1), Grid.upright((5, 5, 5), 1, 500)
+    for grid, cause in (flat, "the other 2D"), (far, "around (502, 502, 502) mm"):
+        shifted(tmp_path / "b", 0, grid, grid)
+        assert cause in refusal(tmp_path, *ab)
+
+
+@pytest.mark.parametrize(
+    ("name", "theirs"),
+    [("nearest", sitk.sitkNearestNeighbor), ("linear", sitk.sitkLinear), ("cubic", sitk.sitkBSpline)],
+)
+def test_each_interpolation_onto_a_reference_agrees_with_itk(tmp_path, name, theirs):
+    shifted(tmp_path / "a", (0.4, 1.3, -0.7), bend=0.5)
+    write_image(tmp_path / "reference.nii.gz", noise(Grid.upright((9, 11, 25), (1.7, 1.3, 0.6), 3)))
+    options = "--transform", tmp_path / "a", "--reference", tmp_path / "reference.nii.gz"
+    result = warped(tmp_path, noise(), *options, "--interpolation", name)
+    field = sitk.DisplacementFieldTransform(sitk.ReadImage(tmp_path / "a/field.nrrd", sitk.sitkVectorFloat64))
+    images = (sitk.ReadImage(tmp_path / f"{side}.nii.gz") for side in ("input", "reference"))
+    np.testing.assert_allclose(
+        result.voxels, sitk.GetArrayFromImage(sitk.Resample(*images, field, theirs)), atol=1e-4
+    )
+
+
+def test_labels_can_be_voted_on_but_not_blended(tmp_path):
+    shifted(tmp_path / "a", (0.4, 0.4, 0.8))
+    labels = Image(np.digitize(noise().voxels, [-0.05, 0.05]).astype(np.uint8) * 20, GRID)
+    voted, plain = (
+        warped(tmp_path, labels, "--transform", tmp_path / "a", *more).voxels
+        for more in (["--interpolation", "label"], [])
+    )
+    assert np.unique(voted).tolist() == [0, 20, 40] and 0.6 < (voted == plain).mean() < 0.99
+    assert "would blend" in refusal(
+        tmp_path, "--transform", tmp_path / "a", "--labels", "--interpolation", "cubic"
+    )
+
+
+@pytest.mark.parametrize("is_labels", [False, True])
+def test_a_time_series_keeps_its_frames_and_timing(tmp_path, monkeypatch, is_labels):
+    monkeypatch.setattr("medmrf.batch.warping.images.GROUP_VOXELS", 2 * np.prod(GRID.shape))
+    transform = shifted(tmp_path / "a", (0.4, 0.3, 0), bend=1)
+    frames = [np.roll(noise().voxels, n) for n in range(3)]
+    frames = [LabelMap(40 * (f > 0).astype("u1"), GRID) if is_labels else Image(f, GRID) for f in frames]
+    write_frames(tmp_path / "film.nii.gz", frames, 3, [0, 2, 4], frames[0].voxels.dtype)
+    result = read_frames(
+        warp_file(tmp_path / "film.nii.gz", tmp_path / "a", "fixed", tmp_path / "w.nii", fill=0)
+    )
+    assert result.times_s == (0, 2, 4)
+    for found, frame in zip(result, frames, strict=True):
+        np.testing.assert_allclose(found.voxels, transform.to_fixed(frame, fill=0).voxels, atol=1e-6)
+
+
+@pytest.mark.parametrize(("ending", "written"), [(".stl", ".ply"), (".vtp", ".vtp")])
+def test_our_own_meshes_move(tmp_path, ending, written):
+    transform = shifted(tmp_path / "a", (1, 2, 3), bend=1)
+    corners = np.array([[2, 2, 2], [8, 2, 2], [2, 9, 2], [2, 2, 10]], float)
+    write_mesh(
+        tmp_path / f"m{ending}", Mesh(corners, np.array([[0, 1, 2], [0, 2, 3], [0, 3, 1], [1, 3, 2]])), GRID
+    )
+    out = warp_file(tmp_path / f"m{ending}", tmp_path / "a", "moving", tmp_path / f"w{written}")
+    if written == ".vtp":
+        found = np.array(ElementTree.parse(out).find(".//Points/DataArray").text.split(), float).reshape(
+            -1, 3
+        )
+    else:
+        found = meshio.read(out).points
+    expected = transform.to_moving(GRID.to_world(corners))
+    np.testing.assert_allclose(np.sort(found, axis=0), np.sort(expected, axis=0), atol=1e-4)

@@ -29,7 +29,6 @@ FORMAT, FORMAT_VERSION = "medmrf-transform", 2
 RESULT_FILE, FIELD_FILE, AFFINE_FILE = "result.json", "field.nrrd", "affine.tfm"
 TRANSFORM_FILES = (RESULT_FILE, FIELD_FILE, AFFINE_FILE)
 GRIDS = ("fixed_grid", "moving_grid", "field_grid")
-ITK_TRANSFORM_ENDINGS = (".tfm", ".txt", ".mat", ".h5", ".hdf5")
 
 
 def save_transform(
@@ -115,35 +114,31 @@ def load_transform(path: str | Path) -> Transform:
         )
 
 
+def folder_of(path: Path) -> Path | None:
+    """Return the folder of our own results that a path names, or None for another program's transform."""
+    if path.name in (RESULT_FILE, FIELD_FILE) and path.with_name(RESULT_FILE).exists():
+        return path.parent
+    return path if path.is_dir() else None
+
+
 def files_of_transform(path: Path) -> list[Path]:
     """Return the files that a transform is read from."""
-    if not path.is_dir() and path.name not in (RESULT_FILE, FIELD_FILE):
-        return [path]
-    folder = path if path.is_dir() else path.parent
-    return [folder / name for name in TRANSFORM_FILES if (folder / name).exists()]
+    folder = folder_of(path)
+    return (
+        [path] if folder is None else [folder / name for name in TRANSFORM_FILES if (folder / name).exists()]
+    )
 
 
 def read_start(path: str | Path, grids: tuple[Grid, Grid] | None = None) -> Transform | Floats:
-    """Read an earlier result, or a linear transform of ITK's as it acts between a fixed and a moving grid."""
-    path = Path(path)
-    if path.is_dir() or path.name in (RESULT_FILE, FIELD_FILE):
+    """Read an earlier result, or another program's linear transform as it acts between two grids."""
+    if folder_of(path := Path(path)):
         return load_transform(path)
-    with reading(path, "an ITK transform"):
-        if path.suffix.lower() not in ITK_TRANSFORM_ENDINGS:
-            raise InputError(
-                f"a start is a folder of results or an ITK transform ({', '.join(ITK_TRANSFORM_ENDINGS)})"
-            )
-        import SimpleITK as sitk
+    from medmrf.files.transforms.itk import read_foreign
 
-        transform = sitk.ReadTransform(str(path))
-        if not transform.IsLinear():
+    with reading(path, "an ITK transform"):
+        if (affine := read_foreign(path).matrix) is None:
             raise InputError("only a rigid or affine ITK transform can be a start")
-        ndim = transform.GetDimension()
-        origin, *ends = np.array(
-            [transform.TransformPoint(point) for point in np.eye(ndim + 1, ndim, -1).tolist()]
-        )
-        affine = np.eye(ndim + 1)
-        affine[:-1, :-1], affine[:-1, -1] = (ends - origin).T, origin
+        ndim = len(affine) - 1
         # One that was stored without frames is in our own world.
         described = read_json(path.with_name(RESULT_FILE)) if path.name == AFFINE_FILE else {}
         is_ours = described.get("format") == FORMAT and "itk_frames" not in described

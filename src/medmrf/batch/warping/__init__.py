@@ -1,0 +1,1 @@
+"""Carrying files through a chain of transforms."""
