@@ -4,6 +4,7 @@ from .batch.registering import register_table as register_table
 from .batch.scoring import evaluate_files as evaluate_files
 from .batch.segmenting import segment_files as segment_files
 from .batch.training import train_files as train_files
+from .batch.warping.warp import warp_file as warp_file
 from .demonstration import demo as demo
 from .evaluation.outlines import evaluate as evaluate
 from .evaluation.scores import Scores as Scores

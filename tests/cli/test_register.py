@@ -76,7 +76,12 @@ def test_the_results_are_complete(folder):
     assert result["similarity"]["after"] > result["similarity"]["before"]
     assert result["levels"][0]["lower_bound"] <= result["levels"][0]["energy"]
     jacobian = read_image(folder / "out" / "jacobian.nii.gz").voxels
-    expected = {"min": jacobian.min(), "max": jacobian.max(), "folded_share": 0}
+    expected = {
+        "min": jacobian.min(),
+        "max": jacobian.max(),
+        "folded_share": 0,
+        "log_sd": np.log(jacobian).std(),
+    }
     assert result["jacobian"] == pytest.approx(expected, rel=1e-3)
     fixed = sitk.ReadImage(folder / "fixed.nii.gz")
     for name in "size", "spacing", "origin", "direction":

@@ -19,4 +19,9 @@ def test_a_label_that_is_lost_counts_as_zero():
 
 
 def test_a_flattened_voxel_counts_as_folded():
-    assert jacobian_scores(np.array([1.5, 0, -0.5, 1])) == {"min": -0.5, "max": 1.5, "folded_share": 0.5}
+    scores = jacobian_scores(np.array([1.5, 0, -0.5, 1]))
+    assert (scores["min"], scores["max"], scores["folded_share"]) == (-0.5, 1.5, 0.5)
+
+
+def test_the_log_jacobians_spread_ignores_uniform_growth():
+    assert jacobian_scores(3 * np.exp([-0.2, 0.2]))["log_sd"] == pytest.approx(0.2)

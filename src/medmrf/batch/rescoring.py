@@ -43,16 +43,16 @@ def refresh_scores(out: Path) -> None:
             raise InputError("Its table is not where it was; run `medmrf evaluate` again.")
         table, rows = found
         fresh = score_rows(out, rows, records, unwatched, only=stale).cases
-        cases = {case["id"]: _case_scores(case) for case in saved["cases"]} | {
-            case.id: case for case in fresh
-        }
+        guided = saved.get("not_independent", {})
+        cases = {case["id"]: _case_scores(case, guided.get(case["id"], ())) for case in saved["cases"]}
+        cases |= {case.id: case for case in fresh}
         gate = Gate(files_named(table, rows), recognises=is_saved_scores)
         save_scores(out, Scores.of(cases.values(), saved["unscored"]), gate, saved["recipe"])
     except InputError as error:
         logging.getLogger("medmrf").warning("%s is out of date. %s", out / SCORES_FILE, error)
 
 
-def _case_scores(saved: Mapping[str, Any]) -> CaseScores:
+def _case_scores(saved: Mapping[str, Any], guided: Sequence[str]) -> CaseScores:
     parts = {WHOLE_CASE: saved, **saved.get("structures", {})}
     values = {
         (structure, measure): math.inf if value is None else value
@@ -60,4 +60,4 @@ def _case_scores(saved: Mapping[str, Any]) -> CaseScores:
         for measure, value in part.items()
         if measure not in ("id", "failure", "unit", "structures")
     }
-    return CaseScores(saved["id"], values, saved["unit"], saved["failure"] or "")
+    return CaseScores(saved["id"], values, saved["unit"], saved["failure"] or "", tuple(guided))

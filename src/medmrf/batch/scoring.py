@@ -16,7 +16,7 @@ from medmrf.evaluation.scores import WHOLE_CASE, CaseScores, Scores
 from medmrf.files.jsontext import to_json
 from medmrf.files.names import case_folder
 from medmrf.files.overlays.drawing import write_truth_paths
-from medmrf.files.stored.outlines import OutlineFiles, read_result
+from medmrf.files.stored.outlines import OutlineFiles
 from medmrf.files.tables.case_files import CaseFiles
 from medmrf.files.tables.cases import read_case_table
 from medmrf.files.tables.judging import judged
@@ -116,6 +116,12 @@ def save_scores(out: Path, scores: Scores, gate: Gate, recipe: object) -> None:
     rows: dict[tuple[str, str], dict[str, Any]] = {}
     for case in scores.cases:
         whole = {measure: value for (name, measure), value in case.values.items() if name == WHOLE_CASE}
+        if (WHOLE_CASE, "folded_share") in case.values:  # A pair has one row, with a column for each label.
+            cells = {f"{name}_{measure}".strip("_"): value for (name, measure), value in case.values.items()}
+            start = {"id": case.id, "unit": case.unit, "failure": case.failure}
+            last = {"not_independent": "; ".join(case.not_independent)}
+            rows[case.id, WHOLE_CASE] = start | {name: round(float(v), 5) for name, v in cells.items()} | last
+            continue
         for structure in dict.fromkeys(name for name, _ in case.values if name != WHOLE_CASE) or [WHOLE_CASE]:
             own = {measure: value for (name, measure), value in case.values.items() if name == structure}
             rounded = {measure: round(float(value), 5) for measure, value in (own | whole).items()}
@@ -178,11 +184,9 @@ def _score_pair(pair: PairFiles, out: Path, errors: Mapping[str, str]) -> CaseSc
     if pair.id in errors or not case_folder(out, pair.id).is_dir():
         return CaseScores(pair.id, failure=errors.get(pair.id, "there is no result"))
     try:
-        values = score_pair(pair, case_folder(out, pair.id))
-        unit = "mm" if read_result(case_folder(out, pair.id))["fixed_grid"]["has_spacing"] else "px"
+        return score_pair(pair, case_folder(out, pair.id))
     except InputError as error:
         return CaseScores(pair.id, failure=explain(error))
-    return CaseScores(pair.id, {(WHOLE_CASE, measure): value for measure, value in values.items()}, unit)
 
 
 def _each(function: Callable[[Item], Result], items: Sequence[Item], progress: Progress) -> Iterator[Result]:

@@ -58,6 +58,8 @@ def print_scores(scores: "Scores") -> None:
                 numbers = (_cell(measure, value) for value in (entry.mean, entry.deviation, entry.worst))
                 rows.append([title, structure or "all", *numbers, entry.worst_case])
                 title = ""
+        if ("", measure) not in summary and sum(name == measure for _, name in summary) > 1:
+            rows.append(["", "mean", _cell(measure, scores.mean(measure)), "", "", ""])
     print_table(["measure", "structure", "   mean", "   s.d.", "  worst", "worst case"], rows)
     print(f"Cases: {len(scores.cases)}, of which {len(scores.failed)} failed")
 
@@ -77,8 +79,16 @@ def print_case_scores(scores: "Scores") -> None:
 
 def finish_scores(scores: "Scores") -> None:
     """Name what could not be scored, and exit 1 if any case failed."""
+    from medmrf.evaluation.scores import shown
+
     if scores.unscored:
         say(f"Not scored, because no result holds them: {', '.join(scores.unscored)}")
+    guided = Counter(measure for case in scores.cases for measure in case.not_independent)
+    if guided:
+        say(
+            f"Not independent, because the truth guided the registration of {max(guided.values())} of "
+            f"{len(scores.cases)} pairs: {', '.join(shown(measure).words for measure in guided)}"
+        )
     _list([f"{case.id} counts as failed: {case.failure}" for case in scores.failed])
     if scores.failed:
         raise typer.Exit(EXIT_FAILED_CASES)

@@ -5,6 +5,9 @@ import numpy as np
 from medmrf.runtime.arrays import Array, Floats
 from medmrf.runtime.errors import InputError
 
+# What a folded voxel counts as, since it has no logarithm.
+LEAST_DETERMINANT = 1e-9
+
 
 def landmark_scores(fixed: Floats, carried: Floats, moving: Floats) -> dict[str, float]:
     """Compare the fixed world points, as they are and as carried to the moving image, with the true ones."""
@@ -19,7 +22,13 @@ def landmark_scores(fixed: Floats, carried: Floats, moving: Floats) -> dict[str,
 
 
 def overlap_scores(fixed: Array, warped: Array) -> dict[str, float]:
-    """Return the mean Dice and Jaccard over the labels of the fixed map. 0 is the background."""
+    """Return the mean Dice and Jaccard over the labels of the fixed map."""
+    dice = np.array(list(dice_by_label(fixed, warped).values()))
+    return {"dice": float(dice.mean()), "jaccard": float((dice / (2 - dice)).mean())}
+
+
+def dice_by_label(fixed: Array, warped: Array) -> dict[int, float]:
+    """Return the Dice of each label of the fixed map. 0 is the background."""
     values, sizes = np.unique(fixed[fixed != 0], return_counts=True)
     if not len(values):
         raise InputError("the fixed label map is empty")
@@ -29,13 +38,20 @@ def overlap_scores(fixed: Array, warped: Array) -> dict[str, float]:
         return np.searchsorted(ordered, values, "right") - np.searchsorted(ordered, values, "left")
 
     shared, both = counts(warped[warped == fixed]), sizes + counts(warped)
-    return {"dice": float((2 * shared / both).mean()), "jaccard": float((shared / (both - shared)).mean())}
+    return dict(zip(map(int, values), (2 * shared / both).tolist(), strict=True))
 
 
 def jacobian_scores(determinants: Floats) -> dict[str, float]:
-    """A voxel is folded where the Jacobian determinant is 0 or less."""
+    """A voxel is folded where the Jacobian determinant is 0 or less.
+
+    `log_sd` is the standard deviation of its logarithm, Learn2Reg's SDlogJ: 0 for an affine map.
+    """
+    logs = np.maximum(determinants, LEAST_DETERMINANT)
+    np.log(logs, out=logs)
+    logs -= logs.mean(dtype=float)
     return {
         "min": float(determinants.min()),
         "max": float(determinants.max()),
         "folded_share": np.count_nonzero(determinants <= 0) / determinants.size,
+        "log_sd": float(np.sqrt(np.square(logs, out=logs).mean(dtype=float))),
     }

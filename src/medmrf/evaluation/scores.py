@@ -24,6 +24,7 @@ TITLES = {
     "within_2mm": "within 2 mm",
     "hd95": "HD95",
     "folded_share": "folded",
+    "log_jacobian_sd": "s.d. of log Jacobian",
     "landmark_error_max": "largest landmark error",
 }
 
@@ -33,15 +34,15 @@ class Shown(NamedTuple):
 
     words: str
     factor: int
+    has_unit: bool = True
 
     def title(self, unit: str) -> str:
-        return f"{self.words} {'%' if self.factor == 100 else unit}".strip()
+        return f"{self.words} {'%' if self.factor == 100 else unit * self.has_unit}".strip()
 
 
 def shown(measure: str) -> Shown:
-    return Shown(
-        TITLES.get(measure, measure.replace("_", " ")), 100 if measure in OVERLAPS | ERROR_SHARES else 1
-    )
+    factor = 100 if measure in OVERLAPS | ERROR_SHARES else 1
+    return Shown(TITLES.get(measure, measure.replace("_", " ")), factor, measure != "log_jacobian_sd")
 
 
 def worst_possible(measure: str) -> float:
@@ -50,12 +51,16 @@ def worst_possible(measure: str) -> float:
 
 @dataclass(frozen=True)
 class CaseScores:
-    """`values[structure, measure]` for one case. Distances are in `unit`; `failure` says what went wrong."""
+    """`values[structure, measure]` for one case. Distances are in `unit`; `failure` says what went wrong.
+
+    The measures that are `not_independent` rest on truth that also steered the result.
+    """
 
     id: str
     values: Mapping[tuple[str, str], float] = field(default_factory=dict)
     unit: str = ""
     failure: str = ""
+    not_independent: tuple[str, ...] = ()
 
 
 class Summary(NamedTuple):
@@ -77,7 +82,8 @@ class Scores:
     Parameters
     ----------
     cases : tuple of CaseScores
-        Each has `id`, `values[structure, measure]`, `unit` and `failure`.
+        Each has `id`, `values[structure, measure]`, `unit`, `failure`, and the measures that are
+        `not_independent` because their truth guided a registration.
     unscored : tuple of str
         The structures that have truth, but that no result holds.
     """
@@ -164,8 +170,8 @@ class Scores:
         float
         """
         summary = self.summary()
-        if structure is not None:
-            return summary[structure, measure].mean
+        if structure is not None or (WHOLE_CASE, measure) in summary:
+            return summary[structure or WHOLE_CASE, measure].mean
         return float(np.mean([entry.mean for (_, name), entry in summary.items() if name == measure]))
 
     def as_dict(self) -> dict[str, Any]:
@@ -179,6 +185,7 @@ class Scores:
             "unit": self.unit,
             "failed": [case.id for case in self.failed],
             "unscored": list(self.unscored),
+            "not_independent": {case.id: case.not_independent for case in self.cases if case.not_independent},
             "means": {measure: self.mean(measure) for measure in self.measures},
             "summary": _nested({key: entry._asdict() for key, entry in self.summary().items()}),
             "cases": [

@@ -68,6 +68,7 @@ def pair_values(result: Mapping[str, Any]) -> dict[str, Any]:
         "similarity_after": similarity["after"],
         "jacobian_min": jacobian["min"],
         "jacobian_max": jacobian["max"],
+        "log_jacobian_sd": jacobian.get("log_sd"),
         "folded_share": jacobian["folded_share"],
         "uncertainty": result.get("uncertainty", {}).get("mean"),
         "seconds": result.get("seconds"),
