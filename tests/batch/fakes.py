@@ -8,6 +8,7 @@ from medmrf.files.images.image_files import write_image
 from medmrf.files.tables.spreadsheets import write_table
 from medmrf.imaging.image import Image
 from medmrf.registration.phantoms import deformed_pair
+from medmrf.segmentation.normalisation import Normalisation
 from medmrf.segmentation.outline import Outline, Stage
 from medmrf.shapes.mesh import Mesh
 from medmrf.shapes.phantoms import chest_phantom
@@ -18,6 +19,7 @@ class BrightestBox:
 
     structures = ("organ",)
     ndim = 2
+    normalisation = Normalisation()
 
     def __init__(self, label_values=None):
         self.label_values = label_values or {}

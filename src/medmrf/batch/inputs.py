@@ -15,10 +15,12 @@ from medmrf.files.images.folders import has_dicom_mark
 from medmrf.files.images.image_files import format_of, stem_of
 from medmrf.files.names import case_folder, check_ids, folded, safe_name
 from medmrf.files.tables.case_files import CaseFiles
-from medmrf.files.tables.cases import read_case_table
+from medmrf.files.tables.cases import read_case_table, with_chosen_channel
 from medmrf.files.tables.datasets import is_dataset
+from medmrf.files.tables.model_inputs import cases_of_files
 from medmrf.files.tables.spreadsheets import is_table
 from medmrf.files.writing.provenance import read_record
+from medmrf.imaging.image import COLOURS
 
 
 def source_of(case: CaseFiles) -> str:
@@ -27,29 +29,46 @@ def source_of(case: CaseFiles) -> str:
 
 
 def origin_of(case: CaseFiles) -> Origin:
-    return Origin((case.image,), (case.series,), folded(case.patient))
+    files = (*(case.channels.values() or [case.image]), *filter(None, [case.probabilities]))
+    return Origin(files, (case.series,), folded(case.patient))
 
 
 def list_cases(
-    inputs: Sequence[Path], out: Path, series: str | None = None, channel: str | None = None
+    inputs: Sequence[Path],
+    out: Path,
+    series: str | None = None,
+    channel: str | None = None,
+    wanted: Sequence[str] = (),
 ) -> tuple[list[CaseFiles], list[Path]]:
-    """List the cases of tables, and name each loose image. Also returns all the files that they name."""
+    """List the cases of tables, and name each loose image. Also returns all the files that they name.
+
+    `wanted` are the channels of a model that takes several.
+    """
     listed: list[tuple[CaseFiles, str]] = []
     loose: dict[str, CaseFiles] = {}
     files: list[Path] = []
+    images: list[Path] = []
     for path in inputs:
         if is_dataset(path) if path.is_dir() else is_table(path):
             rows = read_case_table(path, channel=channel)
             listed += [(replace(case, series=case.series or series), str(path)) for case in rows]
             files += files_named(path, rows)
         else:
-            for image in _images_in(path):
-                case = CaseFiles(_stem(image), image, series=series)
-                loose.setdefault(origin_of(case).places(out)[0], case)
-                files.append(image)
+            images += _images_in(path)
+    for case in _loose_cases(images, wanted, channel):
+        case = replace(case, series=case.series or series)
+        loose.setdefault(origin_of(case).places(out)[0], case)
     check_ids((case.id, table) for case, table in listed)
     cases = [case for case, _ in listed]
-    return cases + (_named(list(loose.values()), cases, out) if loose else []), files
+    return cases + (_named(list(loose.values()), cases, out) if loose else []), files + images
+
+
+def _loose_cases(images: Sequence[Path], wanted: Sequence[str], channel: str | None) -> list[CaseFiles]:
+    """Files that end in _0000 are cases of their own, unless the model or the user speaks of channels."""
+    if not channel and tuple(wanted) in ((), COLOURS):
+        return [CaseFiles(_stem(image), image) for image in images]
+    cases = cases_of_files(images, wanted)
+    return [with_chosen_channel(case, channel, case.image) if channel else case for case in cases]
 
 
 def _images_in(path: Path) -> list[Path]:

@@ -21,6 +21,7 @@ from medmrf.files.names import folded
 from medmrf.files.overlays.drawing import write_outline_pictures
 from medmrf.files.stored.outlines import EXPORTS, RESULT_FILE, write_outline, write_result
 from medmrf.files.tables.case_files import CaseFiles
+from medmrf.files.tables.model_inputs import with_channels
 from medmrf.files.writing.burnt_text import without_burnt_text
 from medmrf.files.writing.gate import Gate
 from medmrf.files.writing.locks import locked
@@ -74,14 +75,21 @@ class SegmentJob(Job):
 
     def settings(self) -> tuple[object, ...]:
         shared = vars(self.shared) | {"model": None}  # A model is the same wherever it lies.
-        return self.case.series, self.case.spacing_mm, shared, self.pins or Pins()
+        return (
+            self.case.series,
+            self.case.spacing_mm,
+            shared,
+            self.pins or Pins(),
+            *self.case.channel_names[1:],
+        )
 
     def would_undo(self, folder: Path) -> tuple[str, ...]:
         return ("the pins",) if self.pins is None and read_json(folder / RESULT_FILE).get("pins") else ()
 
     def memory_bytes(self) -> int:
-        return SEARCH_BYTES + BYTES_A_VOXEL * math.prod(
-            read_grid(self.case.image, series=self.case.series).shape
+        voxels = math.prod(read_grid(self.case.image, series=self.case.series).shape)
+        return SEARCH_BYTES + BYTES_A_VOXEL * voxels * max(
+            1, len(self.case.channels or self.case.channel_names)
         )
 
     def perform(self, folder: Path, progress: Progress) -> Mapping[str, Any]:
@@ -90,7 +98,7 @@ class SegmentJob(Job):
             check_dicom_seg(case.image)
         model = _model(settings.model, settings.model_digest)
         began = time.perf_counter()
-        image = case.read_image()
+        image = case.read_image(channels=bool(model.normalisation.channels))
         spelt = {folded(name): name for name in model.structures}
         given = self.pins.for_case(case.id, image.grid) if self.pins else {}
         pins = {(spelt.get(folded(name), name), index): place for (name, index), place in given.items()}
@@ -146,7 +154,7 @@ def segment_files(
     series : str, optional
         The series of a DICOM folder, or the volume of a 4D file.
     channel : str, optional
-        The one channel to use from an nnU-Net or Decathlon folder.
+        The one channel to use, of a table's or a data set's; or, as in `T1,T2`, the names of a 4D file's.
     exports : collection of str
         More formats to write: `slicer`, `dicom-seg`.
     overwrite : bool
@@ -173,7 +181,8 @@ def segment_files(
         raise InputError(f"{model}: --exact is for 2D models, and this one is 3D")
     pin_files = [Path(pins)] if isinstance(pins, str | Path) else list(map(Path, pins or ()))
     with locked(out):
-        cases, named = list_cases(paths, out, series, channel)
+        cases, named = list_cases(paths, out, series, channel, loaded.normalisation.channels)
+        cases = [with_channels(case, loaded.normalisation.channels) for case in cases]
         pinned = pins_by_case(pin_files, unpin, [case.id for case in cases], out)
         jobs = [SegmentJob.of(case, settings, pinned.get(case.id)) for case in cases]
         gate = Gate([model, *pin_files, *named], overwrite=overwrite)

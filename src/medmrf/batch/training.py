@@ -14,6 +14,7 @@ from medmrf.files.stored.archives import read_archive
 from medmrf.files.stored.models import CheckpointFile, save_model
 from medmrf.files.tables.case_files import CaseFiles
 from medmrf.files.tables.cases import read_case_table
+from medmrf.files.tables.model_inputs import check_channel_files
 from medmrf.files.tables.spreadsheets import is_table
 from medmrf.files.tables.training_sets import Findings, open_for_training
 from medmrf.files.writing.gate import Gate
@@ -50,7 +51,8 @@ def train_files(
     folds: int | None = None,
     overwrite: bool = False,
     progress: Progress = unwatched,
-    announce: Callable[[Findings], None] | None = None,
+    on_findings: Callable[[Findings], object] | None = None,
+    on_plan: Callable[[dict[str, str]], object] | None = None,
 ) -> tuple[Model, Scores | None]:
     """Learn from a table's cases and save the model, as `medmrf train` does.
 
@@ -76,8 +78,10 @@ def train_files(
         Replace a file at `out` that is not a model. No input is ever replaced.
     progress : callable
         Gets a task's name, the steps done and the steps in all.
-    announce : callable, optional
+    on_findings : callable, optional
         Gets what was found before learning starts: `cases`, `structures`, `notes` and `memory_bytes`.
+    on_plan : callable, optional
+        As for `train`.
 
     Returns
     -------
@@ -95,6 +99,8 @@ def train_files(
     labelled = [case for case in rows if case.has_truth]
     if not labelled:
         raise InputError(f"{table}: no case has landmarks, labels or a mask:NAME to learn from")
+    for case in rows:
+        check_channel_files(case)
     needed, is_kept = plan_memory(labelled, free_bytes())
     unlabelled = [case for case in rows if not case.has_truth]
     cases, findings = open_for_training(labelled, is_kept, unlabelled, progress)
@@ -102,13 +108,13 @@ def train_files(
     checkpoints = [CheckpointFile(out.with_name(f"{out.name}{part}.checkpoint")) for part in [*parts, ""]]
     for checkpoint in checkpoints:
         gate.check(Path(checkpoint.path))
-    if announce:
-        announce(replace(findings, memory_bytes=needed))
+    if on_findings:
+        on_findings(replace(findings, memory_bytes=needed))
     # The folds come first: they have the fewest cases, so they are the first to find too few.
     scores = (
         cross_validate(cases, folds, options, progress=progress, checkpoints=checkpoints) if folds else None
     )
-    model = train(cases, options, progress=progress, checkpoint=checkpoints[-1])
+    model = train(cases, options, progress=progress, checkpoint=checkpoints[-1], on_plan=on_plan)
     with gate.file(out) as partial:
         save_model(model, partial)
     for checkpoint in checkpoints:

@@ -44,7 +44,9 @@ Names = Annotated[
 ]
 Channel = Annotated[
     str | None,
-    typer.Option("--channel", metavar="NAME", help="Use only this one of a table's or data set's channels."),
+    typer.Option(
+        "--channel", metavar="NAME", help="Use this channel alone. A list, as in T1,T2, names a 4D file's."
+    ),
 ]
 UseImageGeometry = Annotated[
     bool,

@@ -80,6 +80,11 @@ def train(
         with redirect_stdout(sys.stderr if as_json else sys.stdout):
             _print_findings(found)
 
+    def show_plan(plan: dict[str, str]) -> None:
+        with redirect_stdout(sys.stderr if as_json else sys.stdout):
+            print_table(["plan", ""], plan.items())
+            sys.stdout.flush()
+
     with working(threads) as progress:
         from medmrf.batch.training import train_files
         from medmrf.segmentation.options import TrainingOptions
@@ -95,11 +100,20 @@ def train(
             folds=folds,
             overwrite=overwrite,
             progress=progress,
-            announce=announce,
+            on_findings=announce,
+            on_plan=show_plan,
         )
     if as_json:
         validated = scores.as_dict() if scores else {}
-        print_json({"model": str(out), "structures": list(model.structures), "found": found, **validated})
+        print_json(
+            {
+                "model": str(out),
+                "structures": list(model.structures),
+                "found": found,
+                "plan": model.plan,
+                **validated,
+            }
+        )
     else:
         print(f"{out}: a {model.ndim}D model of {', '.join(model.structures)}")
         if scores:
@@ -116,9 +130,7 @@ def _print_findings(found: dict[str, Any]) -> None:
         [
             name,
             f"{each['cases']} of {each['labelled']}",
-            f"{each['median_size']:.{1 if each['median_size'] >= 1 else 3}f} {found['unit']}"
-            if each["median_size"]
-            else "",
+            f"{size:.{1 if size >= 1 else 3}f} {found['unit']}" if (size := each["median_size"]) else "",
             each["landmarks"] or "",
         ]
         for name, each in found["structures"].items()

@@ -15,8 +15,8 @@ from medmrf.files.annotations.truth import Structures, structures_in
 from medmrf.files.annotations.truth_files import NamedStructures, Painted, open_truth
 from medmrf.files.annotations.values.drawings import Names
 from medmrf.files.annotations.values.legends import Legend, Naming, find_grounds
-from medmrf.files.images.image_files import chosen_by, format_of, open_image
-from medmrf.files.images.stored import HOW_TO_CHOOSE, Request
+from medmrf.files.images.image_files import chosen_by, format_of, open_image, read_image
+from medmrf.files.images.stored import Request
 from medmrf.files.reading import reading
 from medmrf.files.tables.channels import read_channels
 from medmrf.imaging.case import Case
@@ -64,15 +64,12 @@ class CaseFiles:
     def naming(self) -> Naming:
         return Naming(self.names, self.regions, self.ignore, self.names_are_complete)
 
-    def read_image(self) -> Image:
-        image = read_channels(
-            self.image, self.channels, self.channel_names, self.series, self.spacing_mm
-        ).grey()
-        if image.channel_count > 1:
-            raise InputError(
-                f"a model takes one of {', '.join(image.channels)}; choose with --channel or {HOW_TO_CHOOSE}"
-            )
-        return image
+    def read_image(self, channels: bool = True) -> Image:
+        """Without `channels`, colour becomes brightness, and a file of several volumes needs a series."""
+        if not channels and not self.channels:
+            image = read_image(self.image, series=self.series, spacing_mm=self.spacing_mm)
+            return Image(image.voxels, image.grid, image.channels, image.modalities)
+        return read_channels(self.image, self.channels, self.channel_names, self.series, self.spacing_mm)
 
     def read_probabilities(
         self, grid: Grid, structures: Sequence[str], label_values: Mapping[str, int]

@@ -45,7 +45,8 @@ def read_case_table(
         Names for the label maps' values, as a mapping or as in `1=rv,2=myo`. A colour is (red, green, blue),
         or as in `#ff0000=rv`.
     channel : str or int, optional
-        The one channel to use, by name or by its number from 0. By default all are used.
+        The one channel to use, by name or by its number from 0. By default all are used. A list such as
+        `T1,T2` names the volumes of 4D files.
     use_image_geometry : bool
         Lay truth whose header disagrees with its image on that image all the same, voxel for voxel.
 
@@ -79,7 +80,7 @@ def read_case_table(
     spellings: dict[str, str] = {}
     return [
         replace(
-            case if channel is None else _in_one_channel(case, str(channel), path),
+            case if channel is None else with_chosen_channel(case, str(channel), path),
             patient=spellings.setdefault(folded(case.patient), case.patient),
             names=names,
             use_image_geometry=use_image_geometry,
@@ -102,10 +103,13 @@ def parse_names(text: str) -> dict[Code, str]:
     return names
 
 
-def _in_one_channel(case: CaseFiles, wanted: str, table: Path) -> CaseFiles:
+def with_chosen_channel(case: CaseFiles, wanted: str, table: Path) -> CaseFiles:
+    """Keep one channel. Several names, as in `T1,T2`, are those of a 4D file's volumes."""
     listed = list(case.channels or case.channel_names)
     if not listed:
-        return case
+        return (
+            replace(case, channel_names=tuple(map(str.strip, wanted.split(",")))) if "," in wanted else case
+        )
     number = chosen_channel(listed, wanted, table)
     name = listed[number]
     if case.channels:

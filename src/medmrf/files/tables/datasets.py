@@ -36,6 +36,15 @@ def read_dataset_folder(path: Path) -> list[CaseFiles]:
         return cases
 
 
+def channel_names_beside(folder: Path) -> list[str]:
+    """Return the channels of the data set that holds a folder of images, such as imagesTs, if one does."""
+    if not (file := folder / ".." / DESCRIPTION).is_file():
+        return []
+    text = read_text(file)
+    with reading(file, "an nnU-Net or Decathlon description"):
+        return _channel_names(json.loads(text))
+
+
 def by_case(images: Iterable[Path]) -> dict[str, dict[int, Path]]:
     """Group the files that are named as nnU-Net's channels, NAME_0000 and on."""
     cases: dict[str, dict[int, Path]] = {}
