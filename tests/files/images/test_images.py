@@ -152,3 +152,11 @@ read_image("a.png")
 print({"SimpleITK", "pydicom", "nibabel", "scipy", "numba"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize("shape", [(4, 5), (3, 4, 5)])
+def test_an_unknown_spacing_stays_unknown(tmp_path, ending, shape):
+    write_image(tmp_path / f"a{ending}", Image.from_array(ramp(shape)))
+    grid = read_grid(tmp_path / f"a{ending}")
+    assert not grid.has_spacing and grid.matches(Grid.upright(shape))

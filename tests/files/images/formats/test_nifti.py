@@ -6,10 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
+from medmrf.files.images.folders import input_files
 from medmrf.files.images.image_files import read_image, write_image
 from medmrf.imaging.image import Grid, Image
 from medmrf.runtime.errors import InputError
-from tests.files.scans import oblique_grid, ramp
+from tests.files.scans import oblique_grid, ramp, write_dataset
 
 SHAPE = (3, 4, 5)
 
@@ -90,3 +91,60 @@ def test_written_bytes_hold_no_name_or_time(tmp_path):
         write_image(tmp_path / name, Image.from_array(ramp(SHAPE)))
     assert (tmp_path / "a.nii.gz").read_bytes() == (tmp_path / "b.nii.gz").read_bytes()
     assert (tmp_path / "a.nii.gz").read_bytes()[4:8] == bytes(4)
+
+
+def write_with(path, **fields):
+    nibabel.Nifti1Image(ramp(SHAPE).T, None).to_filename(path)
+    header = nibabel.Nifti1Header(path.read_bytes()[:348])
+    for name, value in fields.items():
+        header[name] = value
+    path.write_bytes(header.binaryblock + path.read_bytes()[348:])
+    return path
+
+
+@pytest.mark.parametrize(
+    ("slope", "intercept", "factor"),
+    [(np.inf, 5, 1), (-np.inf, 5, 1), (np.nan, 5, 1), (0, 5, 1), (2, np.nan, 2)],
+)
+def test_a_scale_that_is_not_finite_is_no_scale(tmp_path, slope, intercept, factor):
+    path = write_with(tmp_path / "a.nii", scl_slope=slope, scl_inter=intercept)
+    np.testing.assert_array_equal(read_image(path).voxels, factor * ramp(SHAPE))
+
+
+@pytest.mark.parametrize(
+    ("fields", "has_spacing"),
+    [({}, False), ({"pixdim": 0, "xyzt_units": 2}, False), ({"xyzt_units": 2}, True), ({"pixdim": 2}, True)],
+)
+def test_a_blank_header_has_no_spacing(tmp_path, fields, has_spacing):
+    path = write_with(tmp_path / "a.nii", **fields)
+    assert read_image(path).grid.has_spacing == has_spacing
+    given = read_image(path, spacing_mm=7)
+    write_image(tmp_path / "b.nii", given)
+    assert read_image(tmp_path / "b.nii").grid.matches(given.grid)
+    assert (given.grid.spacing[0] == 7) != has_spacing
+
+
+@pytest.mark.parametrize(
+    "kind", [nibabel.AnalyzeImage, nibabel.Spm2AnalyzeImage, nibabel.Nifti1Pair, nibabel.Nifti2Pair]
+)
+@pytest.mark.parametrize("zipped", ["", ".gz"])
+def test_a_pair_of_files_opens_by_either_name_as_in_nibabel(tmp_path, kind, zipped):
+    names = [tmp_path / f"a{ending}{zipped}" for ending in (".hdr", ".img")]
+    kind(ramp(SHAPE, np.int16).T, as_nibabel(oblique_grid(SHAPE))).to_filename(names[0])
+    for name in names:
+        image = read_image(name)
+        np.testing.assert_array_equal(image.voxels, ramp(SHAPE))
+        np.testing.assert_allclose(as_nibabel(image.grid), nibabel.load(name).affine, atol=1e-4)
+        assert set(input_files(name)) == set(tmp_path.iterdir())
+
+
+def test_analyze_states_its_unit_and_orientation(tmp_path):
+    written = nibabel.AnalyzeImage(ramp(SHAPE, np.int16).T, np.diag([-1, 2, 3, 1]))
+    written.header["vox_units"], written.header["orient"] = b"um", b"\1"
+    written.to_filename(tmp_path / "a.hdr")
+    steps = np.diag([-1, -1, 1]) @ as_nibabel(read_image(tmp_path / "a.hdr").grid)[:3, :3]
+    np.testing.assert_allclose(1000 * steps, [[1, 0, 0], [0, 0, -3], [0, 2, 0]])
+
+
+def test_an_img_file_with_no_header_is_dicom(tmp_path):
+    assert read_image(write_dataset(tmp_path / "a.img", ramp((4, 5)))).ndim == 2

@@ -1,5 +1,7 @@
+import imagecodecs
 import numpy as np
 import PIL.Image
+import PIL.ImageOps
 import pytest
 import tifffile
 
@@ -89,3 +91,19 @@ def test_too_many_pixels_are_refused_from_the_header(tmp_path, side):
     (tmp_path / "a.bmp").write_bytes(data[:18] + np.array([side, side], "<i4").tobytes() + data[26:])
     with pytest.raises(InputError, match="past the limit"):
         read_image(tmp_path / "a.bmp")
+
+
+@pytest.mark.parametrize("samples", [2, 3, 4])
+def test_a_png_of_16_bits_keeps_them_all(tmp_path, samples):
+    values = ramp((8, 10)) * 51
+    (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(np.dstack([values] * samples)))
+    np.testing.assert_array_equal(read_image(tmp_path / "a.png").voxels, values, strict=True)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_every_orientation_is_pillows(tmp_path, name, orientation):
+    picture = PIL.Image.fromarray(GREY)
+    picture.getexif()[PIL.ExifTags.Base.Orientation] = orientation
+    picture.save(tmp_path / name, exif=picture.getexif())
+    np.testing.assert_array_equal(read_image(tmp_path / name).voxels, PIL.ImageOps.exif_transpose(picture))
