@@ -6,14 +6,23 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pydicom
 import SimpleITK as sitk
+from imagecodecs import jpeg2k_encode, jpeg8_encode
+from pydicom import uid
+from pydicom.encaps import encapsulate
 
 from benchmarks.measuring import parser, print_table, timed
 from medmrf.files.images.image_files import read_image, write_image
 from medmrf.imaging.image import Image
+from medmrf.runtime.threads import limit_threads
 from tests.files.scans import write_radiograph, write_series
 
-REPEATS = 3
+REPEATS = 5
+ENCODERS = {
+    uid.JPEGLosslessSV1: partial(jpeg8_encode, lossless=True, bitspersample=16),
+    uid.JPEG2000Lossless: partial(jpeg2k_encode, codecformat="j2k", reversible=True),
+}
 
 
 def compared(task, ours, theirs):
@@ -37,6 +46,21 @@ def writing(task, path, voxels):
     return compared(f"write {task}", partial(write_image, path, Image.from_array(voxels)), theirs)
 
 
+def repeated(source, folder, count, syntax=None):
+    """Write a series from one real slice, with its scanner's whole header."""
+    dataset = pydicom.dcmread(source)
+    if syntax:
+        dataset.PixelData = encapsulate([bytes(ENCODERS[syntax](dataset.pixel_array))])
+        dataset["PixelData"].VR, dataset["PixelData"].is_undefined_length = "OB", True
+        dataset.file_meta.TransferSyntaxUID = syntax
+    folder.mkdir()
+    for number in range(count):
+        dataset.SOPInstanceUID, dataset.InstanceNumber = uid.generate_uid(), number + 1
+        dataset.ImagePositionPatient[2] = dataset.SliceLocation = 2.5 * number
+        dataset.save_as(folder / f"{number}.dcm")
+    return folder
+
+
 def rows(data, folder):
     random = np.random.default_rng(0)
     radiograph = random.integers(0, 4096, (3000, 3000), np.uint16)
@@ -47,6 +71,12 @@ def rows(data, folder):
     yield reading("a 256² PNG", data / "chest-scr" / "images" / "JPCLN001.png")
     yield reading("a 3,000² DICOM", write_radiograph(folder / "dx", radiograph, PixelSpacing=[0.14, 0.14]))
     yield reading("90 DICOM slices of 512²", write_series(folder / "ct", [radiograph[:512, :512]] * 90))
+    series = data / "formats-images" / "series"
+    ct, mr = (min((series / name).iterdir()) for name in ("ct-gantry-tilt", "mr-oblique"))
+    yield reading("300 slices of a Philips CT, 512²", repeated(ct, folder / "philips", 300))
+    yield reading("200 slices of a Hitachi MR, 64²", repeated(mr, folder / "hitachi", 200))
+    yield reading("30 CT slices as lossless JPEG", repeated(ct, folder / "jpeg", 30, uid.JPEGLosslessSV1))
+    yield reading("10 CT slices as JPEG 2000", repeated(ct, folder / "j2k", 10, uid.JPEG2000Lossless))
     yield reading(f"a lung CT of {count} as .nii.gz", lung)
     yield writing("a 3,000² mask as PNG", folder / "mask.png", disc)
     yield writing("a 3,000² mask as .nii.gz", folder / "mask.nii.gz", disc)
@@ -58,7 +88,7 @@ def rows(data, folder):
 def main():
     data = parser(__doc__).parse_args().data
     sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(1)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, limit_threads(1):
         print_table(["task", "medmrf, s", "SimpleITK, s", "times faster"], list(rows(data, Path(folder))))
 
 
