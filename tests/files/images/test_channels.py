@@ -65,4 +65,6 @@ def test_labels_are_told_from_scans():
     chest, heart = chest_phantom(0).image.voxels, heart_phantom(0).image.voxels
     smooth = np.rint(np.hypot(*np.ogrid[:400, :400]) / 5)
     sparse = np.pad(heart[4:6, 30:50, 30:50], 40)
-    assert not any(map(looks_like_labels, [chest, heart, smooth, smooth.T[::-1], sparse]))
+    doubled, screen = np.kron(chest, np.ones((2, 2))), np.pad(chest, ((0, 0), (400, 400)))
+    screen[:, :380] = 77
+    assert not any(map(looks_like_labels, [doubled, screen, chest, heart, smooth, smooth.T[::-1], sparse]))

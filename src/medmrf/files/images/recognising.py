@@ -8,6 +8,8 @@ from medmrf.runtime.arrays import Array
 FEW_VALUES = 16
 # Scaled labels come from bytes. Beyond that, labels are whole numbers.
 MOST_FRACTIONS = 256
+# Noise changes within this distance, even in a picture that was doubled in size.
+NOISE_VOXELS = 2
 # The first sample is enough to know a scan, which is what most files are.
 SAMPLED_ROWS = (32, 1024)
 
@@ -27,12 +29,13 @@ def _is_piecewise_constant(rows: Array) -> bool:
     values, counts = np.unique(rows, return_counts=True)
     if len(values) <= FEW_VALUES:
         return True
-    background = values[counts.argmax()]
-    is_inside = (rows[:, 1:] != background) & (rows[:, :-1] != background)
-    left, right = rows[:, :-1][is_inside], rows[:, 1:][is_inside]
-    differs = left != right
-    if differs.sum() > len(differs) / 2 or (len(values) > MOST_FRACTIONS and (values % 1).any()):
+    if len(values) > MOST_FRACTIONS and (values % 1).any():
         return False
-    # A smooth scan has plateaus too, but leaves each for the next grey level.
-    steps = np.abs(np.searchsorted(values, left[differs]) - np.searchsorted(values, right[differs]))
-    return bool((steps == 1).sum() <= 0.75 * len(steps))
+    # Look only at borders between two values, since a thin structure on its background is all border.
+    is_inside = rows != values[counts.argmax()]
+    is_border = is_inside[:, 1:] & is_inside[:, :-1] & (rows[:, 1:] != rows[:, :-1])
+    is_noise = np.diff(np.flatnonzero(is_border)) <= NOISE_VOXELS
+    # A smooth scan has wide plateaus too, but leaves each for the next grey level.
+    sides = [np.searchsorted(values, side[is_border]) for side in (rows[:, 1:], rows[:, :-1])]
+    is_slope = np.abs(sides[0] - sides[1]) == 1
+    return bool(is_noise.sum() <= 0.5 * len(is_noise) and is_slope.sum() <= 0.75 * len(is_slope))

@@ -100,10 +100,14 @@ def placement_of(header: Any) -> Placement:
     is_stated, unit = np.isfinite(stated) & (stated > 0), fields["xyzt_units"] & SPACE_BITS
     spacing = np.where(is_stated, stated, 1)
     has_spacing = bool(is_stated[: len(shape)][np.array(shape[::-1]) > 1].all())
+    # Some programs give a lone slice no thickness.
+    axes = (
+        2 if len(shape) == 2 or (shape[0] == 1 and fields["sform_code"] > 0 and not sform[:, 2].any()) else 3
+    )
     if (
         fields["sform_code"] > 0
         and np.isfinite(sform).all()
-        and np.linalg.matrix_rank(sform[:, :3]) >= len(shape)
+        and np.linalg.matrix_rank(sform[:, :axes]) == axes
     ):
         to_lps, has_spacing = RAS_TO_LPS @ sform, True
     elif fields["qform_code"] > 0:
@@ -118,7 +122,7 @@ def placement_of(header: Any) -> Placement:
     if header["descrip"] == NO_SPACING and not unit and np.isclose(spacing[:2].min(), 1):
         has_spacing = False
     to_lps = to_lps * MM_PER_UNIT.get(unit, 1.0)
-    placement = Placement.from_steps(shape, to_lps[:, : len(shape)], to_lps[:, 3], has_spacing)
+    placement = Placement.from_steps(shape, to_lps[:, :axes], to_lps[:, 3], has_spacing)
     return replace(placement, nifti_fields=fields)
 
 

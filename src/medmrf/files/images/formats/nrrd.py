@@ -129,7 +129,7 @@ def _placement(header: dict[str, Any], kinds: list[str]) -> tuple[list[int], Pla
     """Return which axes are space, and where they lie."""
     sizes = header["sizes"].tolist()
     axes = [axis for axis, kind in enumerate(kinds) if kind in SPACE_KINDS]
-    has_spacing = "space directions" in header
+    has_spacing = bool(np.nan_to_num(header.get("space directions", 0)).any())
     if has_spacing:
         directions = np.array(header["space directions"], float)[:, :3]
         axes = [axis for axis in axes if np.nan_to_num(directions[axis]).any()][:3]

@@ -40,7 +40,7 @@ def open_stored(path: Path, request: Request) -> Stored:
     with _opened(path) as picture, path.open("rb") as file:
         start = file.read(1024)
         # Pillow would unpack a PNG to look for an orientation behind its pixels.
-        has_exif = picture.format != "PNG" or "exif" in picture.info
+        has_exif = picture.format != "PNG" or any("exif" in str(key) for key in picture.info)
         orientation = picture.getexif().get(ExifTags.Base.Orientation, 1) if has_exif else 1
         # Further pictures in a JPEG are previews.
         frames = getattr(picture, "n_frames", 1) if picture.format in ("GIF", "PNG") else 1
