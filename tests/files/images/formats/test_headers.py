@@ -131,3 +131,20 @@ def test_itks_vectors_are_channels(tmp_path, ending):
     with pytest.raises(InputError, match="3 channels"):
         read_image(tmp_path / f"a{ending}")
     np.testing.assert_array_equal(read_image(tmp_path / f"a{ending}", series=3).voxels, values[..., 2])
+
+
+@pytest.mark.parametrize(
+    ("sound", "damaged"),
+    [
+        (b"Size = 4", b"Size = 1"),
+        (b"BinaryData = T", b"BinaryData = F"),
+        (b"NDims = 3\n", b"NDims = 3\nstray\n"),
+    ],
+)
+def test_a_damaged_metaimage_header_gets_one_line_and_nothing_else(tmp_path, capfd, sound, damaged):
+    values = np.random.default_rng(0).integers(0, 255, (5, 9, 9), np.uint8)
+    sitk.WriteImage(sitk.GetImageFromArray(values), path := tmp_path / "a.mha", useCompression=True)
+    path.write_bytes(path.read_bytes().replace(sound, damaged))
+    with pytest.raises(InputError, match="corrupt"):
+        read_image(path)
+    assert capfd.readouterr().err == ""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from medmrf.files.images.dicom.frames import Frame, frames_of
 from medmrf.files.images.dicom.stacks import Scan, Stack, scans_of
-from medmrf.files.images.dicom.tags import looks_like_dicom, read_opened
+from medmrf.files.images.dicom.tags import looks_like_dicom, read_header
 from medmrf.files.images.folders import files_below
 from medmrf.files.images.stored import HOW_TO_CHOOSE
 from medmrf.files.reading import reading, without_warnings
@@ -93,7 +93,7 @@ def _frames_in(path: Path, is_alone: bool = False) -> list[Frame] | None:
     with reading(path, "DICOM"), path.open("rb") as file:
         if not is_alone and not looks_like_dicom(file):
             return None
-        dataset = read_opened(file)
+        dataset = read_header(file)
         if "Columns" in dataset:
             frames = frames_of(path, dataset, file.tell())
             if frames[0].modality not in NOT_SCANS:

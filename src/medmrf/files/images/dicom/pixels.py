@@ -2,6 +2,7 @@
 
 import io
 import math
+import struct
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,18 +18,17 @@ from pydicom.pixels import (
     get_decoder,
 )
 
-from medmrf.files.images.dicom.tags import Tags, read_dataset
+from medmrf.files.images.dicom.tags import PIXEL_TAGS, Tags, read_dataset
 from medmrf.files.images.formats.streams import read_array
 from medmrf.runtime.arrays import Array
 from medmrf.runtime.errors import InputError
 
-PIXEL_KEYWORDS = {0x10: "PixelData", 0x08: "FloatPixelData", 0x09: "DoubleFloatPixelData"}
-PIXEL_GROUP, LAYOUT_GROUP = 0x7FE0, 0x0028
+LAYOUT_GROUP = 0x0028
 PLAIN_SYNTAXES = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian)
 LOSSY_JPEG = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
 # pydicom's own decoders for some of these are under the GPL. imagecodecs has permissive ones for all.
 CODECS = {
-    **dict.fromkeys(uid.JPEGTransferSyntaxes, "jpeg_decode"),
+    **dict.fromkeys(uid.JPEGTransferSyntaxes, "jpeg8_decode"),
     **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "jpegls_decode"),
     **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "jpeg2k_decode"),
 }
@@ -80,19 +80,17 @@ class Coding:
             file.seek(self.tag_at)
             is_implicit = (start := file.read(8))[4:6] not in (b"OB", b"OW", b"OF", b"OD", b"UN")
             order = ">" if self.syntax == uid.ExplicitVRBigEndian else "<"
-            group, element = np.frombuffer(start.ljust(4)[:4], f"{order}u2").tolist()
-            if group != PIXEL_GROUP or element not in PIXEL_KEYWORDS:
+            group, element = struct.unpack(f"{order}2H", start[:4].ljust(4))
+            if (keyword := PIXEL_TAGS.get(group << 16 | element)) is None:
                 raise EOFError("it has no pixel data")
             length = int.from_bytes(start[4:] if is_implicit else file.read(4), "little")
             if self.layout is not None:
-                return self.decoded(
-                    file, index, PIXEL_KEYWORDS[element], "OB" if start[4:6] == b"OB" else "OW"
-                )
+                return self.decoded(file, index, keyword, "OB" if start[4:6] == b"OB" else "OW")
             size = math.prod(self.shape) * self.dtype.itemsize
             if length < (index + 1) * size:
                 raise EOFError("the pixels end early")
             file.seek(index * size, io.SEEK_CUR)
-            if PIXEL_KEYWORDS[element] == "FloatPixelData":
+            if keyword == "FloatPixelData":
                 return read_array(file, self.shape, np.dtype("<f4"))
             return self._within_bits(read_array(file, self.shape, self.dtype))
 
@@ -138,7 +136,7 @@ class Coding:
 
 def stored_frames(dataset: Dataset) -> Array:
     """Return all stored values as (frame, row, column), of a file that was read with its pixels."""
-    if not any(keyword in dataset for keyword in PIXEL_KEYWORDS.values()):
+    if not any(keyword in dataset for keyword in PIXEL_TAGS.values()):
         raise EOFError("it has no pixel data")
     coding = Coding.of(Path(), dataset, Tags.of(dataset), 0)
     if coding.syntax not in CODECS:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import pydicom
-from pydicom import Dataset, uid
+from pydicom import Dataset, FileMetaDataset, filereader, uid
 from pydicom.dataelem import RawDataElement, convert_raw_data_element
 from pydicom.multival import MultiValue
 from pydicom.tag import BaseTag, Tag
@@ -19,6 +19,9 @@ from medmrf.runtime.errors import InputError
 
 # Old files have no preamble, and start at a tag of group 2 or 8.
 BARE_STARTS = (b"\x02\x00", b"\x08\x00")
+GROUP_LENGTH_START = b"\x02\0\0\0UL"
+PIXEL_TAGS = {0x7FE00010: "PixelData", 0x7FE00008: "FloatPixelData", 0x7FE00009: "DoubleFloatPixelData"}
+UNUSUAL_SYNTAXES = (uid.ExplicitVRBigEndian, uid.DeflatedExplicitVRLittleEndian)
 # The makers' own tags, with the types that a file may leave out.
 PRIVATE_TAGS = {
     "SiemensBValue": (0x0019100C, "IS"),
@@ -111,11 +114,17 @@ def looks_like_dicom(file: BinaryIO) -> bool:
 
 def read_dataset(path: Path, with_pixels: bool = False) -> Dataset:
     with path.open("rb") as file:
-        return read_opened(file, with_pixels)
+        return _any_dataset(file, with_pixels)
 
 
-def read_opened(file: BinaryIO, with_pixels: bool = False) -> Dataset:
-    """Without the pixels, leave the file at their tag."""
+def read_header(file: BinaryIO) -> Dataset:
+    """Read up to the pixels' tag. Of the meta information, only the syntax and the class are kept."""
+    dataset = _usual_header(file)
+    return _any_dataset(file, False) if dataset is None else dataset
+
+
+def _any_dataset(file: BinaryIO, with_pixels: bool) -> Dataset:
+    file.seek(0)
     if not looks_like_dicom(file):
         if len(file.read(PREAMBLE_BYTES + 1)) <= PREAMBLE_BYTES:
             raise EOFError("it has no header")
@@ -126,6 +135,33 @@ def read_opened(file: BinaryIO, with_pixels: bool = False) -> Dataset:
         syntax = uid.ImplicitVRLittleEndian if is_implicit else uid.ExplicitVRLittleEndian
         dataset.file_meta.TransferSyntaxUID = syntax
     return dataset
+
+
+def _usual_header(file: BinaryIO) -> Dataset | None:
+    """Parse a little-endian file, without the time that `dcmread` spends on each slice's wrappers."""
+    if file.read(PREAMBLE_BYTES + len(DICOM_MARK) + 6)[PREAMBLE_BYTES:] != DICOM_MARK + GROUP_LENGTH_START:
+        return None
+    file.seek(PREAMBLE_BYTES + len(DICOM_MARK))
+    elements = filereader.data_element_generator(file, False, True, lambda tag, *_: tag >> 16 != 2)
+    meta = Tags({element.tag: element for element in elements}, ("iso8859",))
+    shared = _shared_meta(meta.text("TransferSyntaxUID"), meta.text("MediaStorageSOPClassUID"))
+    if shared is None:
+        return None
+    is_implicit = meta.get("TransferSyntaxUID") == uid.ImplicitVRLittleEndian
+    dataset = filereader.read_dataset(
+        file, is_implicit, True, stop_when=lambda tag, *_: int(tag) in PIXEL_TAGS
+    )
+    dataset.file_meta = shared
+    return dataset
+
+
+@lru_cache(maxsize=64)
+def _shared_meta(syntax: str, kind: str) -> FileMetaDataset | None:
+    if syntax not in uid.AllTransferSyntaxes or syntax in UNUSUAL_SYNTAXES:
+        return None
+    meta = FileMetaDataset()
+    meta.update({"TransferSyntaxUID": syntax, "MediaStorageSOPClassUID": kind})
+    return meta
 
 
 def uid_digest(value: str | None) -> str:

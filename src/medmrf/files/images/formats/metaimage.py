@@ -25,6 +25,7 @@ from medmrf.runtime.errors import InputError
 ELEMENT_TYPE = re.compile(r"MET_(U?(CHAR|SHORT|INT|LONG|LONG_LONG)|FLOAT|DOUBLE)(_ARRAY)?")
 # ITK always writes a spacing, so our files say where it means nothing.
 PIXELS_KEY = "SpacingUnits"
+TRUE = ("T", "t", "1")
 ZLIB_OR_GZIP = 32 + isal_zlib.MAX_WBITS
 
 
@@ -49,7 +50,7 @@ def open_stored(path: Path, request: Request) -> Stored:
 
     def read(numbers: Sequence[int]) -> Iterator[Array]:
         width = sitk.Image([1, 1], reader.GetPixelID()).GetSizeOfPixelComponent()
-        _check_whole(fields, files, start, math.prod(size) * channels * width)
+        _check_whole(fields, files, start, math.prod(size) * channels, width)
         voxels = sitk.GetArrayFromImage(reader.Execute()).reshape(-1, *placement.shape, channels)
         volumes = np.moveaxis(voxels, -1, 1).reshape(-1, channels if is_colour else 1, *placement.shape)
         return (volumes[number] for number in numbers)
@@ -98,7 +99,9 @@ def _read_header(path: Path) -> tuple[dict[str, str], list[Path], int]:
     fields = {}
     with path.open("rb") as file:
         for line in file:
-            key, _, value = (part.strip() for part in line.decode(errors="replace").partition("="))
+            key, mark, value = (part.strip() for part in line.decode(errors="replace").partition("="))
+            if key and not (mark and key.isprintable()):
+                raise ValueError("a line of the header is no field")
             fields[key] = value
             if key == "ElementDataFile" and value.upper() == "LOCAL":
                 return fields, [path], file.tell()
@@ -108,22 +111,29 @@ def _read_header(path: Path) -> tuple[dict[str, str], list[Path], int]:
     raise EOFError("the header ends early")
 
 
-def _check_whole(fields: dict[str, str], files: list[Path], start: int, expected_bytes: int) -> None:
+def _check_whole(fields: dict[str, str], files: list[Path], start: int, count: int, width: int) -> None:
+    """Check that the files hold `count` values of `width` bytes."""
     if missing := [file.name for file in files if not file.is_file()]:
         raise InputError(f"its voxels, {missing[0]}, are missing")
-    is_packed = fields.get("CompressedData", "").lower().startswith(("t", "1"))
-    is_text = fields.get("BinaryData", "").lower().startswith(("f", "0"))
     start = max(start, int(fields.get("HeaderSize", 0)))
-    held = [_unpacked_bytes(file, start) if is_packed else file.stat().st_size - start for file in files]
-    if not is_text and min(held) * len(files) < expected_bytes:
-        raise EOFError("the voxels end early")
+    for file in files:
+        if not fields.get("BinaryData", "True").startswith(TRUE):
+            held = np.array(file.read_bytes()[start:].split(), float).size
+        elif fields.get("CompressedData", "").startswith(TRUE):
+            held = _unpacked_bytes(file, start, int(fields.get("CompressedDataSize", 0))) // width
+        else:
+            held = (file.stat().st_size - start) // width
+        if held * len(files) < count:
+            raise EOFError("the voxels end early")
 
 
-def _unpacked_bytes(path: Path, start: int) -> int:
+def _unpacked_bytes(path: Path, start: int, stated_size: int) -> int:
     unpacker, count = isal_zlib.decompressobj(ZLIB_OR_GZIP), 0
     with path.open("rb") as file:
         file.seek(start)
         # Small pieces, as each may unpack to a thousand times its size.
         while not unpacker.eof and (piece := file.read(PIECE_BYTES >> 4)):
             count += len(unpacker.decompress(piece))
-    return count if unpacker.eof else 0
+        size = file.tell() - len(unpacker.unused_data) - start
+    # Without a stated size, ITK unpacks a file from its first byte.
+    return count if unpacker.eof and stated_size in (size, 0 if start == 0 else size) else 0
