@@ -90,7 +90,7 @@ def test_a_change_of_gap_is_resampled(tmp_path, heights, step):
     [([0, 1, 2, 4, 5], [1, 2, 3, 4, 5]), ([0, 1, 2, 4, 6], [1, 2, 3, 5, 7]), ([0, 1, 3, 5, 6], None)],
 )
 def test_a_missing_slice_is_never_made_up(tmp_path, heights, numbers):
-    with pytest.raises(InputError, match="gap of 2 mm .* a slice is missing"):
+    with pytest.raises(InputError, match=r"gap of 2 mm .* a slice is missing"):
         read_image(write_slices(tmp_path, heights, numbers))
 
 
@@ -152,7 +152,9 @@ def test_gated_spect_takes_its_place_from_its_detector(tmp_path, step):
     np.testing.assert_allclose(ends, [[-250, -400, 1200], [-250, -400, 1200 + 3 * step]])
 
 
-@pytest.mark.parametrize("vector", ["DetectorVector", "EnergyWindowVector", "AngularViewVector"])
+@pytest.mark.parametrize(
+    "vector", ["DetectorVector", "EnergyWindowVector", "AngularViewVector", "PageNumberVector"]
+)
 def test_two_views_are_two_pictures(tmp_path, vector):
     path = write_dataset(tmp_path / "a", VOLUME[:2], **{vector: [1, 2]}, **NUCLEAR)
     with pytest.raises(InputError, match=r"1_1 .* 1_2 "):

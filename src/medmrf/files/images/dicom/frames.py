@@ -1,7 +1,9 @@
 """What DICOM headers say about each frame. A `Frame` keeps nothing that names a patient."""
 
+import itertools
 import re
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -9,17 +11,15 @@ from pathlib import Path
 import numpy as np
 from pydicom import Dataset
 
-from medmrf.files.images.dicom import repeats
 from medmrf.files.images.dicom.pixels import Coding
-from medmrf.files.images.dicom.repeats import Repeat
+from medmrf.files.images.dicom.repeats import Repeat, is_reconstruction, repeats_of
 from medmrf.files.images.dicom.tags import Tags, uid_digest
 from medmrf.files.images.placement import Placement
 from medmrf.files.limits import check_voxel_count
 from medmrf.runtime.arrays import Floats
 
 SPACING_TAGS = ("PixelSpacing", "ImagerPixelSpacing", "NominalScannedPixelSpacing", "ImagePlanePixelSpacing")
-FILM_TAGS = ("FrameTime", "FrameTimeVector", "CineRate", "RecommendedDisplayFrameRate")
-FILM_MODALITIES = ("XA", "RF", "ES")
+POSITION_TAGS = ("ImagePositionPatient", "ImagePositionVolume")
 # ITK takes the detector's spacing for these, even where the file gives one in the patient.
 PROJECTION_MODALITIES = ("CR", "DX", "MG", "IO", "XA", "RF")
 SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"
@@ -83,44 +83,34 @@ class Frame:
 
 def frames_of(path: Path, dataset: Dataset, pixel_tag_at: int = 0) -> list[Frame]:
     top = Tags.of(dataset)
-    count, shape = (
-        int(top.number("NumberOfFrames")) or 1,
-        (int(top.number("Rows")), int(top.number("Columns"))),
-    )
-    check_voxel_count(shape[::-1])
+    coding, count = Coding.of(path, dataset, top, pixel_tag_at), int(top.number("NumberOfFrames")) or 1
+    check_voxel_count(coding.shape[1::-1])
     if count > 1 and count > path.stat().st_size:
         raise EOFError("it announces more frames than it has bytes")
     for shared in top.get("SharedFunctionalGroupsSequence") or []:
         top = top.with_groups(shared)
-    if "SliceVector" in top:
-        # A reconstruction in nuclear medicine keeps its place with its detector.
+    if is_reconstruction(top):
+        # Nuclear medicine keeps the place of the slices with the detector.
         for detector in (top.get("DetectorInformationSequence") or [])[:1]:
             top = Tags({**dict(detector.items()), **top.elements}, top.encodings)
     own = top.get("PerFrameFunctionalGroupsSequence") or []
-    vectors = _vectors(top, count, bool(own)) if count > 1 else [((), (), None)]
+    each = [top.with_groups(own[index]) if index < len(own) else top for index in range(count)]
+    repeats = repeats_of(top, each)
+    levels = _levels(top, repeats) if count > 1 else [0]
     offsets = top.numbers("GridFrameOffsetVector", "SliceLocationVector", count=count) if count > 1 else ()
-    slices = top.numbers("SliceVector", count=count)
-    coding, levels, frames = Coding.of(path, dataset, top, pixel_tag_at), Counter[object](), []
-    for index, vector in enumerate(vectors):
-        tags = top.with_groups(own[index]) if index < len(own) else top
-        repeat = Repeat(tags.only(repeats.KEYWORDS), *vector)
-        meaning = (repeat.channel, repeat.time) if count > 1 else ()
-        level = int(slices[index]) - 1 if slices else levels[meaning]
-        levels[meaning] += 1
-        plane = _plane(tags)
-        thickness = tags.number("SpacingBetweenSlices") or tags.number("SliceThickness") or None
-        if offsets:
-            thickness = (offsets[-1] - offsets[0]) / (count - 1) or thickness
-        elif thickness and not slices:
-            thickness = abs(thickness)
-        stated = tags.numbers("ImagePositionPatient", "ImagePositionVolume", count=3) if plane.cosines else ()
+    frames = []
+    for index, (tags, repeat, level) in enumerate(zip(each, repeats, levels, strict=True)):
+        plane, thickness = _plane(tags), _thickness(tags, offsets)
+        stated = tags.numbers(*POSITION_TAGS, count=3) if plane.cosines else ()
         position = np.array(stated) if stated else None
         if stated and count > 1 and not _is_placed(tags, top):
             # The position is the first slice's alone.
-            height = offsets[index] - offsets[0] if offsets else level * (thickness or np.nan) if level else 0
-            position = stated + height * plane.normal if np.isfinite(height) else None
+            height = offsets[index] - offsets[0] if offsets else level * (thickness or 0)
+            position = stated + height * plane.normal if thickness or not any(levels) else None
         modality, imager = tags.text("Modality"), _positive(tags.numbers("ImagerPixelSpacing", count=2))
         is_itks = imager and modality in PROJECTION_MODALITIES and imager[::-1] != plane.spacing
+        identity = f"{tags.text('PatientName')} {tags.text('PatientID')}"
+        description = tags.text("SeriesDescription") or tags.text("ViewPosition")
         frames.append(
             Frame(
                 path=path,
@@ -129,16 +119,14 @@ def frames_of(path: Path, dataset: Dataset, pixel_tag_at: int = 0) -> list[Frame
                 instance_uid=tags.text("SOPInstanceUID"),
                 series_uid=tags.text("SeriesInstanceUID"),
                 frame_of_reference=uid_digest(tags.text("FrameOfReferenceUID")),
-                patient_digest=uid_digest(identity := f"{tags.text('PatientName')} {tags.text('PatientID')}"),
+                patient_digest=uid_digest(identity),
                 series_number=tags.text("SeriesNumber") or "0",
                 modality=modality,
-                description=_unless_named(
-                    tags.text("SeriesDescription") or tags.text("ViewPosition"), identity
-                ),
+                description=_unless_named(description, identity),
                 image_type=tags.words("ImageType"),
                 is_capture=tags.text("SOPClassUID").startswith(SECONDARY_CAPTURE),
                 repeat=repeat,
-                shape=shape,
+                shape=(coding.shape[0], coding.shape[1]),
                 plane=plane,
                 thickness=thickness,
                 position=position,
@@ -150,38 +138,26 @@ def frames_of(path: Path, dataset: Dataset, pixel_tag_at: int = 0) -> list[Frame
     return frames
 
 
+def _levels(top: Tags, repeats: list[Repeat]) -> list[int]:
+    """Number each frame's slice: as the file does, or by counting the frames that mean the same."""
+    if stated := top.numbers("SliceVector", count=len(repeats)):
+        return [int(number) - 1 for number in stated]
+    counters = defaultdict[object, Iterator[int]](itertools.count)
+    return [next(counters[repeat.channel, repeat.time]) for repeat in repeats]
+
+
+def _thickness(tags: Tags, offsets: tuple[float, ...]) -> float | None:
+    if offsets and offsets[-1] != offsets[0]:
+        return (offsets[-1] - offsets[0]) / (len(offsets) - 1)
+    stated = tags.number("SpacingBetweenSlices") or tags.number("SliceThickness")
+    # Only in nuclear medicine does its sign mean something.
+    return (stated if stated > 0 or is_reconstruction(tags) else -stated) or None
+
+
 def _is_placed(frame: Tags, top: Tags) -> bool:
     """Tell whether a frame of several has a position of its own."""
-    keywords = ("ImagePositionPatient", "ImagePositionVolume")
-    own, shared = frame.only(keywords).elements, top.only(keywords).elements
+    own, shared = frame.only(POSITION_TAGS).elements, top.only(POSITION_TAGS).elements
     return any(element is not shared.get(tag) for tag, element in own.items())
-
-
-def _vectors(
-    tags: Tags, count: int, is_enhanced: bool
-) -> list[tuple[tuple[float, ...], tuple[float, ...], float | None]]:
-    """Return each frame's view, its step in time or angle, and its seconds into the film."""
-    views, steps = (
-        [vector for keyword in keywords if (vector := tags.numbers(keyword, count=count))]
-        for keywords in (repeats.CHANNEL_VECTORS, repeats.TIME_VECTORS)
-    )
-    is_film = any(keyword in tags for keyword in FILM_TAGS) or tags.text("Modality") in FILM_MODALITIES
-    is_sliced = "SliceVector" in tags or (
-        is_enhanced and tags.numbers("SliceThickness") and "FrameTime" not in tags
-    )
-    if not is_sliced and (is_film or views or (tags.text("Modality") == "US" and not is_enhanced)):
-        steps.append(tuple(range(count)))
-    rate = tags.number("CineRate", "RecommendedDisplayFrameRate")
-    step_ms = tags.number("FrameTime") or (1000 / rate if rate else 0)
-    times = np.cumsum(tags.numbers("FrameTimeVector", count=count) or [0, *[step_ms] * (count - 1)]) / 1000
-    return [
-        (
-            tuple(view[n] for view in views),
-            tuple(step[n] for step in steps),
-            float(times[n]) if times.any() else None,
-        )
-        for n in range(count)
-    ]
 
 
 def _plane(tags: Tags) -> Plane:

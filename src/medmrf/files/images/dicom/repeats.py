@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from medmrf.files.images.dicom.tags import PRIVATE_TAGS, Tags
 
 CHANNEL_NUMBERS = (
@@ -31,6 +33,9 @@ TIME_VECTORS = (
     *("PhaseVector", "RotationVector", "RRIntervalVector", "TimeSlotVector", "TimeSliceVector"),
     *("AngularViewVector", "FramePrimaryAngleVector", "FrameSecondaryAngleVector"),
 )
+FILM_TAGS = ("FrameTime", "FrameTimeVector", "CineRate", "RecommendedDisplayFrameRate")
+# Their frames are slices only where the file gives these a thickness.
+FLAT_MODALITIES = ("CR", "DX", "ES", "OP", "RF", "RTIMAGE", "US", "XA", "XC")
 B_VALUE_TAGS = {"SIEMENS": "SiemensBValue", "GE": "GeBValue", "PHILIPS": "PhilipsBValue"}
 # GE adds multiples of this to some b-values.
 GE_OFFSET = 10**9
@@ -86,3 +91,37 @@ class Repeat:
             of_day = None
         offset = self.tags.number("TemporalPositionTimeOffset")
         return (self.film_time_s, offset, *(self.tags.number(keyword) / 1000 for keyword in delays), of_day)
+
+
+def repeats_of(top: Tags, frames: list[Tags]) -> list[Repeat]:
+    """Describe each frame of a file, by its own tags and by the lists at the `top`."""
+    if (count := len(frames)) == 1:
+        return [Repeat(frames[0].only(KEYWORDS))]
+    views, steps = (
+        [vector for keyword in keywords if (vector := top.numbers(keyword, count=count))]
+        for keywords in (CHANNEL_VECTORS, TIME_VECTORS)
+    )
+    modality, has_thickness = (
+        top.text("Modality"),
+        frames[0].numbers("SpacingBetweenSlices", "SliceThickness"),
+    )
+    is_flat = views or modality == "NM" or (modality in FLAT_MODALITIES and not has_thickness)
+    if (is_flat or any(keyword in top for keyword in FILM_TAGS)) and not is_reconstruction(top):
+        steps.append(tuple(range(count)))
+    rate = top.number("CineRate", "RecommendedDisplayFrameRate")
+    step_ms = top.number("FrameTime") or (1000 / rate if rate else 0)
+    times = np.cumsum(top.numbers("FrameTimeVector", count=count) or [0, *[step_ms] * (count - 1)]) / 1000
+    return [
+        Repeat(
+            tags.only(KEYWORDS),
+            tuple(view[index] for view in views),
+            tuple(step[index] for step in steps),
+            float(times[index]) if times[-1] else None,
+        )
+        for index, tags in enumerate(frames)
+    ]
+
+
+def is_reconstruction(tags: Tags) -> bool:
+    """Tell SPECT's slices from its projections."""
+    return "SliceVector" in tags or (tags.text("Modality") == "NM" and "RECON" in tags.text("ImageType"))

@@ -160,7 +160,7 @@ def _shared_meta(syntax: str, kind: str) -> FileMetaDataset | None:
     if syntax not in uid.AllTransferSyntaxes or syntax in UNUSUAL_SYNTAXES:
         return None
     meta = FileMetaDataset()
-    meta.update({"TransferSyntaxUID": syntax, "MediaStorageSOPClassUID": kind})
+    meta.TransferSyntaxUID, meta.MediaStorageSOPClassUID = uid.UID(syntax), uid.UID(kind)
     return meta
 
 
