@@ -30,9 +30,22 @@ def apply_affine(affine: Floats, points: ArrayLike) -> Floats:
 class Grid:
     """Where the voxels of a 2D or 3D array lie.
 
-    `affine` takes an array index to the world. Where `has_spacing` is false, as for a photograph,
-    world units are pixels. A 2D image cut from a patient keeps its place in `plane`, the 4 × 3
-    matrix that takes its two world coordinates to LPS.
+    Parameters
+    ----------
+    shape : tuple of int
+        The array's shape, as ([slices,] rows, columns).
+    affine : ndarray
+        The homogeneous matrix that takes an array index to the world: (x, y[, z]) in LPS millimetres.
+    has_spacing : bool, optional
+        If false, as for a photograph, world units are pixels.
+    plane : ndarray, optional
+        For a 2D image cut from a patient, the 4 × 3 matrix that takes its two world coordinates to LPS.
+
+    Examples
+    --------
+    >>> grid = medmrf.Grid.upright((3, 4), spacing_mm=(2, 0.5))
+    >>> grid.to_world([1, 3]).tolist()
+    [1.5, 2.0]
     """
 
     shape: tuple[int, ...]
@@ -54,7 +67,21 @@ class Grid:
     def upright(
         cls, shape: tuple[int, ...], spacing_mm: ArrayLike | None = None, origin_mm: ArrayLike = 0.0
     ) -> Self:
-        """Make a grid whose last axis runs along x. Spacing is in array order, the origin in world order."""
+        """Make a grid whose last axis runs along x.
+
+        Parameters
+        ----------
+        shape : tuple of int
+            The array's shape.
+        spacing_mm : array_like, optional
+            The step along each array axis. Without it, distances are in pixels.
+        origin_mm : array_like, optional
+            The first voxel's centre, as (x, y[, z]).
+
+        Returns
+        -------
+        Grid
+        """
         ndim = len(shape)
         affine = np.eye(ndim + 1)
         affine[:-1, :-1] = np.eye(ndim)[::-1] * np.asarray(1.0 if spacing_mm is None else spacing_mm)
@@ -63,6 +90,7 @@ class Grid:
 
     @property
     def ndim(self) -> int:
+        """The number of axes: 2 or 3."""
         return len(self.shape)
 
     @property
@@ -76,17 +104,57 @@ class Grid:
         return abs(float(np.linalg.det(self.affine[:-1, :-1])))
 
     def to_world(self, indices: ArrayLike) -> Floats:
+        """Find where array indices lie in the world.
+
+        Parameters
+        ----------
+        indices : array_like
+            Whole or fractional, with ([slice,] row, column) along the last axis.
+
+        Returns
+        -------
+        ndarray
+            Points, with (x, y[, z]) along the last axis.
+        """
         return apply_affine(self.affine, indices)
 
     def to_index(self, points: ArrayLike) -> Floats:
+        """Find the array indices of world points.
+
+        Parameters
+        ----------
+        points : array_like
+            With (x, y[, z]) along the last axis.
+
+        Returns
+        -------
+        ndarray
+            Fractional indices, with ([slice,] row, column) along the last axis.
+        """
         return apply_affine(np.linalg.inv(self.affine), points)
 
     def corners(self) -> Floats:
-        """Return the indices of the corner voxels."""
+        """List the corner voxels.
+
+        Returns
+        -------
+        ndarray
+            A row of indices for each.
+        """
         return np.indices((2,) * self.ndim).reshape(self.ndim, -1).T * (np.array(self.shape) - 1.0)
 
     def matches(self, other: "Grid") -> bool:
-        """Tell whether both grids put the same voxels in the same places."""
+        """Tell whether both grids put the same voxels in the same places, to a fiftieth of a voxel.
+
+        Parameters
+        ----------
+        other : Grid
+            The grid to compare with.
+
+        Returns
+        -------
+        bool
+        """
         if self.shape != other.shape:
             return False
         corners = self.corners()
