@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from medmrf.imaging.image import Grid
-from medmrf.runtime.arrays import Bools, Floats
+from medmrf.runtime.arrays import Bools, Floats, bounding_box
 
 
 class Distances(NamedTuple):
@@ -30,13 +30,6 @@ def outline_distances(first: Bools, second: Bools, grid: Grid) -> Distances:
         means.append(np.average(distances, weights=sizes))
         percentiles.append(np.percentile(distances, 95, weights=sizes, method="inverted_cdf"))
     return Distances(float(np.mean(means)), float(max(percentiles)))
-
-
-def bounding_box(mask: Bools) -> tuple[slice, ...]:
-    """Return the smallest box that holds a mask, which must not be empty."""
-    axes = set(range(mask.ndim))
-    filled = (np.flatnonzero(mask.any(axis=tuple(axes - {axis}))) for axis in range(mask.ndim))
-    return tuple(slice(int(indices[0]), int(indices[-1]) + 1) for indices in filled)
 
 
 def _faces(mask: Bools, grid: Grid) -> tuple[Floats, Floats]:

@@ -8,8 +8,7 @@ CVPR 2021.
 
 import numpy as np
 
-from medmrf.evaluation.boundaries import bounding_box
-from medmrf.runtime.arrays import Bools
+from medmrf.runtime.arrays import Bools, bounding_box
 
 PIECE_MEASURES = ("piece_dice", "piece_f1", "centreline_dice")
 

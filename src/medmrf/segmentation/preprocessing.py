@@ -3,23 +3,10 @@
 import numpy as np
 
 from medmrf.imaging.image import Grid
-from medmrf.runtime.arrays import Bools, Floats, Ints
+from medmrf.runtime.arrays import Bools, Box, Floats, Ints
 
 # What thick slices are: an axis whose step is this many times the finest.
 THICK_SLICE_RATIO = 2.0
-
-Box = tuple[slice, ...]
-
-
-def bounding_box(mask: Bools) -> Box:
-    """Return the least box that holds a mask, or () if it is empty."""
-    box: list[slice] = []
-    for axis in range(mask.ndim):
-        filled = np.flatnonzero(mask[*box].any(axis=tuple(set(range(mask.ndim)) - {axis})))
-        if not len(filled):
-            return ()
-        box.append(slice(int(filled[0]), int(filled[-1]) + 1))
-    return tuple(box)
 
 
 def thick_axes(grid: Grid) -> Bools:

@@ -98,14 +98,12 @@ def test_other_columns_are_carried_along(tmp_path):
 
 def test_pins_belong_to_their_case_and_lie_inside_it(tmp_path):
     pins = read_pins(saved(tmp_path, "id,structure,index,x,y\na,heart,3,4,5\nb,heart,3,30,5\n"))
-    np.testing.assert_equal(
-        pickle.loads(pickle.dumps(pins.only("a"))).for_case("a", SCAN), {("heart", 3): [5, 4]}
-    )
-    assert pins.ids == ["a", "b"] and pins.for_case("c", SCAN) == {}
+    np.testing.assert_equal(pickle.loads(pickle.dumps(pins)).for_case("a", SCAN), {("heart", 3): [5, 4]})
+    assert list(pins.rows) == ["a", "b"] and pins.for_case("c", SCAN) == {}
     with pytest.raises(InputError, match="line 3: heart 3 is pinned outside the image of 30 × 20"):
         pins.for_case("b", SCAN)
     moved_down = read_pins(saved(tmp_path, "id,structure,index,x,y\n\na,heart,3,4,5\n"))
-    assert repr(moved_down.only("a")) == repr(pins.only("a"))
+    assert repr(moved_down.rows["a"]) == repr(pins.rows["a"])
     assert len(read_pins(saved(tmp_path, "structure,index,x,y\nheart,3,4,5\n")).for_case("any", SCAN)) == 1
 
 
@@ -134,7 +132,7 @@ def test_points_that_fit_only_in_the_other_unit_are_refused(tmp_path, text, caus
 
 def test_a_row_with_only_an_id_is_a_case_without_pins(tmp_path):
     pins = read_pins(saved(tmp_path, "id,structure,index,x,y\na,,,,\nb,lung,0,1,2\n"))
-    assert pins.ids == ["a", "b"] and pins.for_case("a", PICTURE) == {}
+    assert list(pins.rows) == ["a", "b"] and pins.for_case("a", PICTURE) == {}
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,8 @@ from itertools import permutations
 
 import numpy as np
 
-from medmrf.evaluation.boundaries import bounding_box
 from medmrf.imaging.image import Grid, apply_affine
-from medmrf.runtime.arrays import Array, Bools, Floats
+from medmrf.runtime.arrays import Array, Bools, Floats, bounding_box
 
 # For each plane, the LPS axis that runs down the picture with its sign, and the one that runs across.
 PLANES = {"axial": (1, 1, 0), "coronal": (2, -1, 0), "sagittal": (2, -1, 1)}

@@ -16,12 +16,12 @@ import numpy as np
 from medmrf.imaging.case import Case
 from medmrf.imaging.image import Grid, Image, LabelMap
 from medmrf.imaging.resample import reduce_for, resample
-from medmrf.runtime.arrays import Array, Bools, Floats, Ints
+from medmrf.runtime.arrays import Array, Bools, Floats, Ints, bounding_box
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress
 from medmrf.segmentation.appearance.plan import Configuration, Framing, SamplingPlan, each_case
 from medmrf.segmentation.normalisation import BRIGHTEST
-from medmrf.segmentation.preprocessing import bounding_box, subgrid
+from medmrf.segmentation.preprocessing import subgrid
 from medmrf.shapes.mesh import Mesh
 from medmrf.shapes.raster import fill
 

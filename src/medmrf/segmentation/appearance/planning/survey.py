@@ -9,11 +9,10 @@ import numpy as np
 from medmrf.imaging.case import Case
 from medmrf.imaging.filters import smooth
 from medmrf.imaging.image import Grid
-from medmrf.runtime.arrays import Bools, Floats
+from medmrf.runtime.arrays import Bools, Box, Floats, bounding_box
 from medmrf.runtime.errors import InputError
 from medmrf.segmentation.appearance.plan import Symmetry
 from medmrf.segmentation.normalisation import ranked_sample
-from medmrf.segmentation.preprocessing import Box, bounding_box
 
 BOUNDARY_POINTS = 500  # kept of a structure: enough for its extent, and for patches to be drawn from
 OCCUPANCY_BINS = 12  # along each axis, of the map of where a structure lies
