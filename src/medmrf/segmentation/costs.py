@@ -1,12 +1,12 @@
 """The one protocol of appearance: any callable from a view of an image to costs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from medmrf.imaging.image import Image
+from medmrf.imaging.image import Image, apply_affine
 from medmrf.mrf.domains import LabelGrids
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.errors import InputError
@@ -34,6 +34,28 @@ class LandmarkCosts(Protocol):
 
     def landmark_costs(self, windows: LabelGrids) -> Floats:
         """Return each landmark's costs on its own window of whole pixels, end to end."""
+
+
+class MeanCosts(NamedTuple):
+    """The mean over views that differ by a shift and a scale, each with the map from the first's indices."""
+
+    views: Sequence[tuple[LandmarkCosts, Floats]]
+
+    @property
+    def chance_cost(self) -> float:
+        return self.views[0][0].chance_cost
+
+    def coarse_costs(self) -> tuple[LabelGrids, Floats]:
+        return self.views[0][0].coarse_costs()
+
+    def landmark_costs(self, windows: LabelGrids) -> Floats:
+        each = [
+            costs.landmark_costs(
+                LabelGrids(apply_affine(to_own, windows.origin), windows.shape, windows.step * to_own[0, 0])
+            )
+            for costs, to_own in self.views
+        ]
+        return np.mean(each, axis=0)
 
 
 class Costs(NamedTuple):

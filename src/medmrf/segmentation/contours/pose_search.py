@@ -14,7 +14,7 @@ from medmrf.segmentation.contours.boundaries import BoundaryCosts, BoundarySetti
 from medmrf.segmentation.contours.parts import Parts
 from medmrf.segmentation.contours.poses import Poses, check_aspect, pose_change, turned_and_scaled
 from medmrf.segmentation.contours.search import LandmarkSearch, Placement
-from medmrf.segmentation.costs import Appearance, Costs, LandmarkCosts, View, costs_of
+from medmrf.segmentation.costs import Appearance, Costs, LandmarkCosts, MeanCosts, View, costs_of
 from medmrf.segmentation.preprocessing import box_around
 from medmrf.segmentation.stages import Prediction
 from medmrf.shapes.alignment import scale_of
@@ -37,6 +37,7 @@ class PoseSearch:
     """Tries the likeliest pose, and all the others unless it fits as a normal training case does.
 
     The log-odds are a mean over `augmentations`, each a turn in radians and a scale: test-time augmentation.
+    Those with no turn join the landmarks' costs too.
     """
 
     stored_as: ClassVar[str] = "pose search"
@@ -81,16 +82,20 @@ class PoseSearch:
             rivals = heapq.nsmallest(self.rivals, map(look, others), key=SingleScale.misfit)
             best = min([best, *(self._settled(look, one, grid) for one in rivals)], key=SingleScale.misfit)
         frame, total, landmarks, coarse = best
-        log_odds = {}
-        if total is not None:
-            for change in self.augmentations:
-                other, costs = costs_in(
-                    frame.affine @ turned_and_scaled(*change), frame.to_world(coarse.positions)
-                )
+        scaled = [(landmarks, np.eye(3))]
+        for turn, scale in self.augmentations:
+            if total is None and turn:
+                continue
+            change, focus = turned_and_scaled(turn, scale), frame.to_world(coarse.positions)
+            other, costs = costs_in(frame.affine @ change, focus)
+            if costs.landmarks is not None and not turn:
+                scaled.append((costs.landmarks, np.linalg.inv(other.affine) @ frame.affine))
+            if total is not None:
                 for own_total, own in zip(total, np.asarray(costs.regions), strict=True):
                     own_total += resample(Image(own, other), frame, antialias=False).voxels
-            means = total / (1 + len(self.augmentations))
-            log_odds = {name: Image(mean, frame) for name, mean in zip(regions, means, strict=True)}
+        means = () if total is None else zip(regions, total / (1 + len(self.augmentations)), strict=True)
+        log_odds = {name: Image(mean, frame) for name, mean in means}
+        landmarks = MeanCosts(scaled) if scaled[1:] else landmarks
         return Prediction(image, log_odds, frame, landmarks, {"coarse landmarks": coarse})
 
     def _settled(self, look: Callable[..., SingleScale], seen: SingleScale, grid: Grid) -> SingleScale:
