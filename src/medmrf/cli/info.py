@@ -10,7 +10,7 @@ from medmrf.cli.conventions import AsJson, print_json, print_table
 
 def info(
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="An image, a DICOM folder or a file of landmarks.")
+        Path, typer.Argument(metavar="FILE", help="An image, a DICOM folder, landmarks or a model.")
     ],
     series: Annotated[
         str | None,
@@ -18,7 +18,7 @@ def info(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show how a file is read: an image's size, geometry, channels and values, or its landmarks."""
+    """Show how a file is read: an image's size, geometry, channels and values; landmarks; a model's plan."""
     from medmrf.files.describing import describe
     from medmrf.files.images.image_files import chosen_by
 

@@ -1,6 +1,7 @@
 """What `medmrf info` says about a file."""
 
 import itertools
+import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ from medmrf.files.images.image_files import (
 )
 from medmrf.files.images.placement import Placement
 from medmrf.files.images.stored import Request, numbered
+from medmrf.files.reading import reading
+from medmrf.files.stored.archives import DESCRIPTION
 from medmrf.files.tables.spreadsheets import is_table
 from medmrf.runtime.arrays import Array
 
@@ -29,16 +32,19 @@ def describe(path: str | Path, *, series: str | int | None = None) -> dict[str, 
     Parameters
     ----------
     path : str or Path
-        An image, a folder of DICOM files or a file of landmarks.
+        An image, a folder of DICOM files, a file of landmarks or a model.
     series : str or int, optional
         Which series, channel or time point. By default the values are those of all together.
 
     Returns
     -------
     dict
-        An image's geometry in ITK's convention, its channels and its values; or landmarks as written.
+        An image's geometry in ITK's convention, its channels and its values; landmarks as written;
+        or a model's structures and the plan that its training chose.
     """
     path = Path(path)
+    if _is_model(path):
+        return _describe_model(path)
     if not path.is_dir() and (is_markups(path) or is_table(path)):
         return _describe_points(path)
     choice = None if series is None else str(series).strip()
@@ -73,6 +79,28 @@ def describe(path: str | Path, *, series: str | int | None = None) -> dict[str, 
         **({"resampled_from": len(stored.placement.slice_heights)} if stored.placement.slice_heights else {}),
         "type": first.voxels.dtype.name,
         **values,
+    }
+
+
+def _is_model(path: Path) -> bool:
+    """Go by the content too, since `train` takes any name for its model."""
+    if not path.is_file() or not zipfile.is_zipfile(path):
+        return path.suffix.lower() == ".medmrf"
+    with reading(path, "an archive"), zipfile.ZipFile(path) as archive:
+        return DESCRIPTION in archive.namelist()
+
+
+def _describe_model(path: Path) -> dict[str, Any]:
+    from medmrf.files.stored.models import load_model
+
+    model = load_model(path)
+    return {
+        "format": "model",
+        "dimensions": model.ndim,
+        "structures": list(model.structures),
+        "channels": len(model.normalisation.windows),
+        "appearance": getattr(model.appearance, "stored_as", None),
+        **(model.plan or {"values": model.normalisation.describe()}),
     }
 
 

@@ -37,9 +37,9 @@ class CoarseToFine:
     among_boxed: tuple[str, ...] = ()
     anywhere: tuple[str, ...] = ()
     mirrors: tuple[tuple[int, ...], ...] = ((),)
-    tile_over_patch: float = 1.5  # larger tiles cost less, and are less like the training patches
+    tile_over_patch: float = 1.25  # larger tiles cost less, and are less like the training patches
     overlap: float = 0.4  # of tiles, as a share of a patch's side
-    margin: float = 2.0  # around a box, in coarse voxels
+    margin: float = 4.0  # around a box, in coarse voxels
     found_share: float = 0.3  # of its highest coarse probability marks where a region is
     least_piece_share: float = 0.15  # of the weightiest piece; lighter ones do not widen the box
     surest_log_odds: float = 12.0  # of one view, so that it cannot drown the others
