@@ -73,4 +73,6 @@ def _itk_scales(grid: Grid) -> list[Floats]:
     if placement.itk_spacing is None or grid.ndim == 3:
         return [same]
     scale = np.array(placement.itk_spacing)[::-1] / grid.spacing
-    return [same, scale] if grid.has_spacing and not placement.instances else [scale, same]
+    # Where ITK finds no spacing at all, a viewer's own DICOM reader often does.
+    is_stated = placement.instances and tuple(placement.itk_spacing) != (1, 1)
+    return [same, scale] if grid.has_spacing and not is_stated else [scale, same]

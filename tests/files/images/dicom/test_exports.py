@@ -3,6 +3,7 @@
 import numpy as np
 import pydicom
 import pytest
+import SimpleITK as sitk
 from pydicom import uid
 
 from medmrf import InputError, describe, read_grid, read_image
@@ -193,3 +194,23 @@ def region(width, height, centimetres, kind=1):
 )
 def test_spacing_is_found_wherever_it_is_stated(tmp_path, tags, spacing):
     assert describe(write_dataset(tmp_path / "a", VOLUME[0], **tags))["spacing"] == spacing
+
+
+@pytest.mark.parametrize(
+    "kind",
+    ["CTImage", "ComputedRadiographyImage", "XRayAngiographicImage", "RTImage", "SecondaryCaptureImage"],
+)
+@pytest.mark.parametrize(
+    "tags",
+    [
+        {"PixelSpacing": [0.2, 0.3]},
+        {"PixelSpacing": [0.2, 0.3], "ImagerPixelSpacing": [0.4, 0.5], "ImagePlanePixelSpacing": [0.6, 0.7]},
+        {"NominalScannedPixelSpacing": [0.6, 0.7]},
+        {"PixelAspectRatio": [2, 1]},
+    ],
+)
+def test_the_spacing_that_itk_finds_is_known(tmp_path, kind, tags):
+    path = write_dataset(tmp_path / "a.dcm", VOLUME[0], SOPClassUID=getattr(uid, f"{kind}Storage"), **tags)
+    grid = read_grid(path)
+    ours = Placement.of(grid).itk_spacing or grid.spacing[::-1]
+    np.testing.assert_allclose(ours, sitk.ReadImage(path).GetSpacing()[:2])

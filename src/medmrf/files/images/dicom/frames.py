@@ -20,9 +20,14 @@ from medmrf.runtime.arrays import Floats
 
 SPACING_TAGS = ("PixelSpacing", "ImagerPixelSpacing", "NominalScannedPixelSpacing", "ImagePlanePixelSpacing")
 POSITION_TAGS = ("ImagePositionPatient", "ImagePositionVolume")
-# ITK takes the detector's spacing for these, even where the file gives one in the patient.
-PROJECTION_MODALITIES = ("CR", "DX", "MG", "IO", "XA", "RF")
-SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"
+STORAGE_CLASS, SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.", "7"
+# ITK looks only at the tags that belong to a storage class, and else takes 1 mm. The first number counts.
+ITK_SPACING_TAGS = {
+    **dict.fromkeys(("1", "12"), ("ImagerPixelSpacing",)),
+    SECONDARY_CAPTURE: ("PixelSpacing", "NominalScannedPixelSpacing"),
+    "77": (),
+    "481": ("ImagePlanePixelSpacing",),
+}
 ULTRASOUND_PICTURE, ULTRASOUND_CENTIMETRES = 1, 3
 
 
@@ -107,8 +112,8 @@ def frames_of(path: Path, dataset: Dataset, pixel_tag_at: int = 0) -> list[Frame
             # The position is the first slice's alone.
             height = offsets[index] - offsets[0] if offsets else level * (thickness or 0)
             position = stated + height * plane.normal if thickness or not any(levels) else None
-        modality, imager = tags.text("Modality"), _positive(tags.numbers("ImagerPixelSpacing", count=2))
-        is_itks = imager and modality in PROJECTION_MODALITIES and imager[::-1] != plane.spacing
+        kind = tags.text("SOPClassUID").removeprefix(STORAGE_CLASS).partition(".")[0]
+        by_itk = _positive(tags.numbers(*ITK_SPACING_TAGS.get(kind, ["PixelSpacing"]), count=2)) or (1.0, 1.0)
         identity = f"{tags.text('PatientName')} {tags.text('PatientID')}"
         description = tags.text("SeriesDescription") or tags.text("ViewPosition")
         frames.append(
@@ -121,16 +126,16 @@ def frames_of(path: Path, dataset: Dataset, pixel_tag_at: int = 0) -> list[Frame
                 frame_of_reference=uid_digest(tags.text("FrameOfReferenceUID")),
                 patient_digest=uid_digest(identity),
                 series_number=tags.text("SeriesNumber") or "0",
-                modality=modality,
+                modality=tags.text("Modality"),
                 description=_unless_named(description, identity),
                 image_type=tags.words("ImageType"),
-                is_capture=tags.text("SOPClassUID").startswith(SECONDARY_CAPTURE),
+                is_capture=kind == SECONDARY_CAPTURE,
                 repeat=repeat,
                 shape=(coding.shape[0], coding.shape[1]),
                 plane=plane,
                 thickness=thickness,
                 position=position,
-                itk_spacing=(imager[1], imager[0]) if is_itks else None,
+                itk_spacing=(by_itk[1], by_itk[0]) if by_itk[::-1] != plane.spacing else None,
                 rescale=(float(tags.get("RescaleSlope") or 1), float(tags.get("RescaleIntercept") or 0)),
                 coding=coding,
             )

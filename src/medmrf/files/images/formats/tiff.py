@@ -217,5 +217,5 @@ def _placement(path: Path, tiff: tifffile.TiffFile, ome: dict[str, Any], shape: 
         spacing = [step * (mm_per(str(unit)) or 0) for step, unit in zip(steps, units, strict=True)]
     placement, spacing = Placement.in_pixels(shape), spacing[: len(shape)]
     if all(0 < step < math.inf for step in spacing):
-        placement = placement.with_spacing(spacing)
+        placement, itk_spacing = placement.with_spacing(spacing), itk_spacing or (1.0, 1.0)
     return replace(placement, itk_spacing=itk_spacing)
