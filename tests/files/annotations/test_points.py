@@ -163,3 +163,12 @@ def test_wide_letters_and_digits_are_the_plain_ones(tmp_path):
     path = saved(tmp_path, "")
     path.write_text("structure,x,y\nrib,1,2\nｒｉｂ,３．５,4\n", encoding="utf-8")
     np.testing.assert_equal(read_landmarks(path, PICTURE), {"rib": [[2, 1], [4, 3.5]]})
+
+
+@pytest.mark.parametrize("spacing_mm", [0.3, 0.0003])
+def test_imagejs_results_in_a_calibrated_images_units_are_refused(tmp_path, spacing_mm):
+    grid = Grid.upright((20, 30), spacing_mm)
+    with pytest.raises(InputError, match="in the image's units"):
+        read_points(saved(tmp_path, " ,X,Y\n1,6.15,3.45\n"), grid)
+    assert read_points(saved(tmp_path, " ,X,Y\n1,20.3,11.5\n"), grid).tolist() == [[11.5, 20.3]]
+    assert read_points(saved(tmp_path, " ,x,y\n1,6.15,3.45\n"), grid).tolist() == [[3.45, 6.15]]

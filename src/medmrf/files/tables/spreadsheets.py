@@ -44,6 +44,7 @@ class _Sheet:
 
     path: Path
     separator: str
+    header: list[str]
     cells: list[str] = field(default_factory=list)
 
     @cached_property
@@ -64,6 +65,11 @@ class Row(dict[str, str]):
     @property
     def where(self) -> str:
         return f"{self._sheet.path}, line {self.line}"
+
+    @property
+    def header(self) -> list[str]:
+        """The columns' names as they were typed."""
+        return self._sheet.header
 
     def number(self, column: str) -> float:
         """Read a finite number, with a decimal point or comma."""
@@ -111,7 +117,7 @@ def read_table(path: str | Path, required: Collection[str] = (), optional: Colle
         columns = [_known_spelling(name, known) or name for name in header]
         _check_columns(columns, required)
         lengths = [name for name in columns if name in known and name.endswith("_mm")]
-        sheet, rows = _Sheet(path, separator), list[Row]()
+        sheet, rows = _Sheet(path, separator, header), list[Row]()
         for line, cells in lines:
             if cells == header or (cells[0].startswith("#") and len(columns) > 1 and not any(cells[1:])):
                 continue

@@ -37,6 +37,7 @@ class Position:
     slice_index: float | None
     where: str = field(repr=False, compare=False)
     is_ants: bool = field(default=False, repr=False)
+    is_imagej: bool = field(default=False, repr=False)
 
     @classmethod
     def of(cls, row: Row, is_ants: bool = False) -> "Position":
@@ -56,7 +57,9 @@ class Position:
             return cls((), sets[0], None, row.where, is_ants)
         # ImageJ's results table has no z, and counts slices from 1.
         slice_index = row.number("slice") - 1 if len(sets[0]) == 2 and row.get("slice") else None
-        return cls(sets[0], sets[1], slice_index, row.where)
+        return cls(
+            sets[0], sets[1], slice_index, row.where, is_imagej=not row.header[0] and "X" in row.header
+        )
 
     def on(self, grid: Grid) -> Floats:
         try:
@@ -100,6 +103,11 @@ def _is_ants(row: Row) -> bool:
 def indices_of(positions: Sequence[Position], grid: Grid) -> Floats:
     """Refuse x, y and z that mostly miss the image, but would all lie in it in the other unit."""
     indices = np.array([position.on(grid) for position in positions])
+    if positions[0].is_imagej and _may_be_calibrated(indices, grid):
+        raise InputError(
+            f"{positions[0].where}: ImageJ may have measured these points in the image's units, not in pixels; "
+            "save the selection as .roi or, if they are pixels, name the columns x and y"
+        )
     if is_inside(indices, grid).mean() >= 0.5 or not grid.has_spacing:
         return indices
     first = positions[0]
@@ -117,6 +125,17 @@ def indices_of(positions: Sequence[Position], grid: Grid) -> Floats:
             "if they are millimetres, name the columns x_mm, y_mm and z_mm"
         )
     return indices
+
+
+def _may_be_calibrated(indices: Floats, grid: Grid) -> bool:
+    """Clicks give whole or half pixels. Other numbers may be millimetres or microns, if they fit."""
+    points, spacing = indices[:, -2:], grid.spacing[-2:]
+    if not grid.has_spacing or np.allclose(2 * points, np.rint(2 * points), rtol=0, atol=0.01):
+        return False
+    steps = (
+        step for step in (spacing, 1000 * spacing) if not np.allclose(step, 1, atol=0.01) and step.max() < 10
+    )
+    return any((points / step <= grid.shape[-2:]).all() for step in steps)
 
 
 def by_structure(path: Path) -> dict[str, list[Position]]:
