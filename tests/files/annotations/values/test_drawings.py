@@ -81,6 +81,14 @@ def test_a_mask_is_all_that_was_drawn(tmp_path):
         assert differs(read_mask(save(tmp_path / name, values), PICTURE), TWO > 0) < 0.01, name
 
 
+def test_blurred_thin_lines_do_not_grow(tmp_path):
+    widths = np.linspace(0.3, 3, 7)
+    rows, columns = np.indices(DISC.shape)
+    lines = np.any([abs(rows - 5 - 8.5 * n - columns / 20) < width for n, width in enumerate(widths)], axis=0)
+    blurred = np.rint(ndimage.gaussian_filter(255.0 * lines, 1)).astype(np.uint8)
+    assert differs(read_mask(save(tmp_path / "a.png", blurred), PICTURE), blurred >= 128) < 0.1
+
+
 def test_a_mask_that_leaves_out_a_lesion_is_not_turned_round(tmp_path):
     assert differs(read_mask(save(tmp_path / "a.png", painted(SPOT, 255, 0)), PICTURE), ~SPOT) == 0
 

@@ -105,7 +105,7 @@ def indices_of(positions: Sequence[Position], grid: Grid) -> Floats:
     indices = np.array([position.on(grid) for position in positions])
     if positions[0].is_imagej and _may_be_calibrated(indices, grid):
         raise InputError(
-            f"{positions[0].where}: ImageJ may have measured these points in the image's units, not in pixels; "
+            f"{positions[0].where}: ImageJ may have measured these in the image's units, not in pixels; "
             "save the selection as .roi or, if they are pixels, name the columns x and y"
         )
     if is_inside(indices, grid).mean() >= 0.5 or not grid.has_spacing:

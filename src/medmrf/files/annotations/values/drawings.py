@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from medmrf.files.annotations.values.soft_edges import (
+    Levels,
     drawn_levels,
     has_one_hue,
     has_soft_edges,
@@ -90,7 +91,7 @@ def labels_of(raster: Raster) -> Drawing:
         if raster.is_lossy and whole.max() > 1 and len(scattered_values(whole)[0]):
             raise InputError(SOFT_LABELS)
         return Drawing(whole)
-    levels = drawn_levels(values)
+    levels = drawn_levels(values, raster.is_lossy)
     is_probability = whole is None and _are_probabilities(values)
     if levels.lower is None and (levels.is_plateau or raster.is_lossy or is_probability):
         level = 1 if is_probability else levels.top
@@ -126,10 +127,10 @@ def mask_of(raster: Raster) -> Bools:
     if lowest < 0 and whole is not None:
         raise InputError(f"a mask of several values must not be negative, but this one has {lowest:g}")
     if whole is None or _is_soft(whole, raster.is_lossy):
-        levels = drawn_levels(values)
+        levels = drawn_levels(values, raster.is_lossy)
         # A scan that has been cut out, such as a brain without its skull, serves as a mask too.
         if raster.is_picture or (levels.is_plateau and levels.lower is None):
-            return _above_half(values)
+            return _above_half(values, levels)
     elif raster.is_picture and highest == WHITE:
         scattered = scattered_values(values)[0]
         return (values > lowest) & ~np.isin(values, scattered[scattered < WHITE / 2])
@@ -198,8 +199,8 @@ def _are_probabilities(values: Array) -> bool:
     return bool(values.min() > -0.25 and values.max() < 1.25 and np.ptp(values[values != 0]) > 0)
 
 
-def _above_half(brightness: Array) -> Bools:
-    top, _, lower = drawn_levels(brightness)
+def _above_half(brightness: Array, levels: Levels) -> Bools:
+    top, _, lower = levels
     if lower is None:
         return brightness >= top / 2
     inside = brightness >= lower / 2
@@ -231,8 +232,9 @@ def _coloured(raster: Raster, needs_one_colour: bool) -> Drawing:
     brightness = np.abs(differences).max(axis=0)
     if brightness.max() < DIMMEST_SOFT_LEVEL:
         return Drawing(np.zeros(brightness.shape, np.uint8))
-    inside = _above_half(brightness)
-    if needs_one_colour and not (drawn_levels(brightness).lower is None and has_one_hue(differences, inside)):
+    levels = drawn_levels(brightness, raster.is_lossy)
+    inside = _above_half(brightness, levels)
+    if needs_one_colour and not (levels.lower is None and has_one_hue(differences, inside)):
         raise InputError(SOFT_LABELS)
     core = brightness >= np.median(brightness[inside])
     return Drawing(

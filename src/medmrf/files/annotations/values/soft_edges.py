@@ -28,6 +28,8 @@ class EdgeSettings:
     # Voxels, and their share of the bright ones, that make a second level more than chance.
     fewest_voxels: int = 8
     second_level_share: float = 0.02
+    # Share of those voxels at one level. Blurred thin lines are flat at every brightness, a tenth at each.
+    peak_share: float = 0.3
     # Cosine between two colours. JPEG's coarse colour turns a hue by less, and red lies further from yellow.
     same_hue: float = 0.85
 
@@ -65,15 +67,16 @@ def has_soft_edges(values: Array, settings: EdgeSettings = EdgeSettings()) -> bo
     return bool(touching[np.isin(values, scattered)].mean() > 0.5)
 
 
-def drawn_levels(brightness: Array, settings: EdgeSettings = EdgeSettings()) -> Levels:
+def drawn_levels(brightness: Array, is_lossy: bool, settings: EdgeSettings = EdgeSettings()) -> Levels:
     """Find what was drawn before the edges went soft. The array must not be all zero."""
     bright = brightness[brightness > brightness.max() / 2]
     # Interpolated floats differ in their last digits.
     steps = np.rint(bright * (255 / float(brightness.max()))).astype(np.uint8)
     plateau = bright[steps == np.bincount(steps).argmax()]
     is_plateau = len(plateau) >= max(settings.fewest_voxels, settings.plateau_share * len(bright))
-    top = float(np.median(plateau if is_plateau else bright))
-    if brightness.ndim == 2:
+    # Thin lines reach their level only here and there.
+    top = float(np.median(plateau) if is_plateau else np.percentile(bright, 95))
+    if is_lossy and brightness.ndim == 2:
         from scipy import ndimage
 
         # JPEG's ringing leaves no small patch flat.
@@ -81,7 +84,11 @@ def drawn_levels(brightness: Array, settings: EdgeSettings = EdgeSettings()) -> 
     flat = brightness[_flat(brightness, settings.flat_brightness * top)]
     low, high = (share * top for share in settings.middle_brightness)
     others = flat[((flat > low) & (flat < high)) | (flat > top * top / high)]
-    if len(others) <= max(settings.fewest_voxels, settings.second_level_share * len(bright)):
+    others = np.sort(others)
+    reach = others + 2 * settings.flat_brightness * top
+    peak = (np.searchsorted(others, reach, side="right") - np.arange(len(others))).max(initial=0)
+    is_drawn = peak >= settings.peak_share * len(others) or len(others) > len(bright) / 2
+    if not is_drawn or len(others) <= max(settings.fewest_voxels, settings.second_level_share * len(bright)):
         return Levels(top, is_plateau, None)
     lowest = float(np.percentile(others, 10))
     return Levels(max(top, float(others.max())), is_plateau, min(top, lowest))
