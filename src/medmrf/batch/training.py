@@ -11,7 +11,7 @@ from medmrf.evaluation.scores import Scores
 from medmrf.files.annotations.values.drawings import Names
 from medmrf.files.images.image_files import format_of, read_grid
 from medmrf.files.stored.archives import read_archive
-from medmrf.files.stored.models import CheckpointFile, save_model
+from medmrf.files.stored.models import CheckpointFile, load_model, save_model
 from medmrf.files.tables.case_files import CaseFiles
 from medmrf.files.tables.cases import read_case_table
 from medmrf.files.tables.model_inputs import check_channel_files
@@ -93,6 +93,10 @@ def train_files(
     out, options = Path(out), options or TrainingOptions()
     if is_table(out) or format_of(out) != "DICOM":
         raise InputError(f"{out}: this is the name of a table or an image; end a model's in .medmrf")
+    if folds and options.start_from is not None:
+        raise InputError(
+            "an earlier model may have learnt from any fold's cases, so it cannot be cross-validated"
+        )
     rows = read_case_table(table, names, channel=channel, use_image_geometry=use_image_geometry)
     gate = Gate(files_named(table, rows), overwrite=overwrite, recognises=_is_training_output)
     gate.check(out)
@@ -120,6 +124,13 @@ def train_files(
     for checkpoint in checkpoints:
         checkpoint.remove()
     return model, scores
+
+
+def earlier_model(path: Path, out: Path) -> Model:
+    """Load the model that a training starts from, which is an input like any other."""
+    model = load_model(path)
+    Gate([path], overwrite=True).check(out)
+    return model
 
 
 def plan_memory(

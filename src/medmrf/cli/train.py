@@ -62,6 +62,12 @@ def train(
     folds: Annotated[
         int | None, typer.Option(min=2, metavar="K", help="Also print scores from K-fold cross-validation.")
     ] = None,
+    start_from: Annotated[
+        Path | None,
+        typer.Option(
+            "--from", metavar="MODEL", help="Start from this model's network, and learn for less long."
+        ),
+    ] = None,
     overwrite: Replace = False,
     as_json: AsJson = False,
     threads: Threads = None,
@@ -86,9 +92,11 @@ def train(
             sys.stdout.flush()
 
     with working(threads) as progress:
-        from medmrf.batch.training import train_files
+        from medmrf.batch.training import earlier_model, train_files
         from medmrf.segmentation.options import TrainingOptions
 
+        if start_from is not None:
+            given["start_from"] = earlier_model(start_from, out)
         options = TrainingOptions(seed=seed, steps=steps, svm_c=svm_c, open_structures=curves, **given)
         model, scores = train_files(
             table,

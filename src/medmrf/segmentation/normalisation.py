@@ -1,7 +1,7 @@
 """Bringing each channel's values to the range from 0 to 1, by its kind."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -71,6 +71,13 @@ class Normalisation:
             if name not in self.channels:
                 raise InputError(f"the channel {name} is extra: {wanted}")
         return Image.from_channels({name: image.channel(name) for name in self.channels})
+
+    def ordered_as(self, other: "Normalisation") -> "Normalisation":
+        """Take the order of another's channels, where they are the same ones."""
+        if not self.channels or set(self.channels) != set(other.channels):
+            return self
+        windows = tuple(self.windows[self.channels.index(name)] for name in other.channels)
+        return replace(self, windows=windows, channels=other.channels)
 
     def _own_window(self, voxels: Floats) -> tuple[float, float]:
         sample = ranked_sample(voxels, self.most_ranked_voxels)

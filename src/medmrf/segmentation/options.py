@@ -1,8 +1,8 @@
 """The choices that training offers."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from medmrf.runtime.errors import InputError
 
@@ -57,6 +57,9 @@ class TrainingOptions:
         The SVM's: "contour" or "zero-one".
     svm_c
         The SVM's C. Without it, C is cross-validated.
+    start_from
+        An earlier `Model` with a network and the same channels, whose weights are the first. Training is then
+        shorter. Give all the cases, old and new; they may have new structures.
     """
 
     appearance: str = "network"
@@ -68,6 +71,7 @@ class TrainingOptions:
     learner: str = "softmax"
     loss: str = "contour"
     svm_c: float | None = None
+    start_from: Any = field(default=None, repr=False)  # a `Model`, which lies in a layer above
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -79,5 +83,9 @@ class TrainingOptions:
             raise InputError(f"seed must not be negative, not {self.seed}")
         if self.svm_c is not None and not 0 < self.svm_c < float("inf"):
             raise InputError(f"the SVM's C must be a positive number, not {self.svm_c}")
+        if self.start_from is not None:
+            is_network = type(self.start_from.appearance).__name__ == _NETWORK.stored_class
+            if not is_network or APPEARANCES[self.appearance].module != _NETWORK.module:
+                raise InputError("only a network can start from an earlier model, and only from a network")
         if self.learner == "svm" and APPEARANCES[self.appearance] != _DESCRIPTORS:
             raise InputError("the learner svm needs the appearance daisy, sift4 or sift8")

@@ -78,6 +78,8 @@ def train(
         is_complete = np.array([all(mask.any() for mask in case.masks.values()) for case in cases])
         quality, is_complete = surfaces.quality, is_complete | ~is_complete.any()
         plan = plan_sampling(cases, tuple(prior.landmark_counts), progress=progress)
+    if options.start_from is not None:
+        plan = plan._replace(normalisation=plan.normalisation.ordered_as(options.start_from.normalisation))
     structures, is_held_out = tuple(prior.landmark_counts), hold_out(cases, is_complete, options.seed)
     label_values = {} if plan.contour_regions else _label_values(cases, structures)
 
@@ -152,6 +154,13 @@ def _check(cases: Sequence[Case], options: TrainingOptions) -> None:
         raise InputError(f"{ndim}D images take the appearance {', '.join(fit)}, not {options.appearance}")
     if ndim == 3 and options.open_structures:
         raise InputError("only the contours of a 2D model can be open")
+    if (earlier := options.start_from) is not None:
+        try:
+            if earlier.ndim != ndim:
+                raise InputError(f"that is {earlier.ndim}D")
+            earlier.normalisation.matched(cases[0].image)
+        except InputError as error:
+            raise InputError(f"case {cases[0].id} does not suit the earlier model: {error}") from error
     for case in cases:
         voxels = case.image.voxels
         if case.image.ndim != ndim:

@@ -15,6 +15,7 @@ from medmrf.segmentation.appearance.network.appearance import NetworkAppearance
 from medmrf.segmentation.appearance.network.training.estimates import training_bytes, training_seconds
 from medmrf.segmentation.appearance.network.training.plan import TrainingPlan, plan_training
 from medmrf.segmentation.appearance.network.training.trainer import Arrays, Trainer
+from medmrf.segmentation.appearance.network.training.transfer import transferred_weights
 from medmrf.segmentation.appearance.network.unet import aligned_copy, initial_weights
 from medmrf.segmentation.appearance.plan import SamplingPlan
 from medmrf.segmentation.appearance.samples import TrainingSample
@@ -54,7 +55,7 @@ def _trained(task: TrainingTask, plans: Sequence[TrainingPlan], state: TrainingS
     """Train the next network to its end."""
     number = len(state.learnt)
     plan, samples = plans[number], task.samples[number]
-    weights = state.weights or _first_weights(plan, state.learnt[-1][0] if number else {})
+    weights = state.weights or _first_weights(task, plans, state)
     plan.architecture.check(weights, plan.prediction.input_count)
     trainer = Trainer(plan, weights, state.momentum, state.power)
     state = replace(state, weights=trainer.weights, momentum=trainer.momentum, power=trainer.power)
@@ -78,13 +79,18 @@ def _trained(task: TrainingTask, plans: Sequence[TrainingPlan], state: TrainingS
     return state
 
 
-def _first_weights(plan: TrainingPlan, earlier: Arrays) -> Arrays:
-    """Start from the layers of an earlier network that fit, and draw the others."""
-    drawn = initial_weights(plan.architecture, np.random.default_rng(plan.seed))
-    for layer in plan.architecture.convolutions():
-        if layer in earlier and earlier[layer].shape == drawn[layer].shape:
-            drawn |= {name: earlier[name] for name in (layer, f"{layer}.bias")}
-    return drawn
+def _first_weights(task: TrainingTask, plans: Sequence[TrainingPlan], state: TrainingState) -> Arrays:
+    """Start from the earlier model if there is one, and else a fine network from the coarse one."""
+    plan, regions, model = plans[len(state.learnt)], task.plan.regions, task.options.start_from
+    if model is not None:
+        earlier = model.appearance
+        assert isinstance(earlier, NetworkAppearance)
+        earlier, known = (plan.configuration.is_fine and earlier.fine) or earlier, model.regions
+    elif state.learnt:
+        earlier, known = _appearance(plans[:1], state.learnt[0]), regions  # which has seen no held-out case
+    else:
+        return initial_weights(plan.architecture, np.random.default_rng(plan.seed))
+    return transferred_weights(plan.architecture, regions, plan.seed, earlier, known)
 
 
 def _appearance(plans: Sequence[TrainingPlan], weights: Sequence[Arrays]) -> NetworkAppearance:
@@ -95,7 +101,9 @@ def _appearance(plans: Sequence[TrainingPlan], weights: Sequence[Arrays]) -> Net
 def _fingerprint(samples: Sequence[Sequence[TrainingSample]], plans: Sequence[TrainingPlan]) -> str:
     digest = hashlib.sha256()
     for own, plan in zip(samples, plans, strict=True):
-        digest.update(repr((plan.architecture, plan.patch_shape, plan.steps, plan.seed)).encode())
+        digest.update(
+            repr((plan.architecture, plan.patch_shape, plan.steps, plan.seed, plan.optimiser)).encode()
+        )
         for sample in own:
             digest.update(repr((sample.checksum, sample.is_held_out)).encode())
             digest.update(sample.is_labelled.tobytes() + sample.landmarks.tobytes())

@@ -30,6 +30,9 @@ class EffortSettings:
     coarse_share: float = 0.4  # of the effort, for a network that has only to find boxes
     share_a_region: float = 0.3  # that each further region adds to a fine network's effort,
     most_shares: float = 5.0  # up to this many in all
+    # From an earlier model: shares of the effort if it knows all the regions and if not, and of the rates.
+    fine_tuning_shares: tuple[float, float] = (0.15, 0.5)
+    fine_tuning_rates: tuple[float, float] = (0.25, 0.7)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +96,13 @@ def _plan(
         spatial = spatial.of_small_patches(configuration.is_everywhere)
     elif getattr(sampling.predictor, "boxed", None) and not architecture.landmark_count:
         share *= effort.coarse_share
+    optimiser = OptimiserSettings()
+    if options.start_from is not None:
+        has_news = not set(sampling.regions) <= set(options.start_from.regions)
+        share, rate = share * effort.fine_tuning_shares[has_news], effort.fine_tuning_rates[has_news]
+        optimiser = replace(
+            optimiser, muon_rate=rate * optimiser.muon_rate, adam_rate=rate * optimiser.adam_rate
+        )
     affordable = (
         effort.multiplications / TrainingPlan.patches_a_step / architecture.multiplications(patch_shape)
     )
@@ -106,4 +116,5 @@ def _plan(
         prediction,
         replace(spatial, mirror_axes=symmetry.mirror_axes, turns_freely=symmetry.turns_freely),
         tuple(OF_ABSOLUTE_VALUES if absolute else IntensityAugmentation() for absolute in is_absolute),
+        optimiser=optimiser,
     )
