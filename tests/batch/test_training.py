@@ -113,9 +113,9 @@ def test_too_little_memory_is_refused_from_the_headers(chests, tmp_path, monkeyp
 
 def test_a_model_shows_its_plan_and_starts_another_that_never_replaces_it(chests, tmp_path):
     first, second = tmp_path / "first.medmrf", tmp_path / "second.medmrf"
-    plan = json.loads(run("train", chests, "-o", first, "--steps", 2, "--json").stdout)["plan"]
+    plan = json.loads(run("train", chests, "-o", first, "--steps", 2, "--json").out)["plan"]
     assert "2 steps" in plan["network"]
-    assert json.loads(run("info", first, "--json").stdout).items() >= plan.items()
+    assert json.loads(run("info", first, "--json").out).items() >= plan.items()
     run("train", chests, "-o", second, "--steps", 1, "--from", first)
     old, new = (training.load_model(path).appearance.weights["down1"] for path in (first, second))
     assert np.linalg.norm(new - old) < 0.1 * np.linalg.norm(old)
