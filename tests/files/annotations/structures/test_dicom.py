@@ -190,6 +190,12 @@ def test_contours_that_name_the_very_slices_need_no_shared_frame_of_reference(tm
     assert read_mask(edited(path, naming(tmp_path / "ct" / "IM97")), grid).sum() == 42
 
 
+def test_a_contour_that_names_the_other_copy_of_a_resent_slice_is_kept(tmp_path, grid):
+    resent = write_series(tmp_path / "again", ramp(SHAPE)) / "IM96"
+    path = write_structure_set(tmp_path / "rs", {"a": [square(grid, level, 0.5, 6.5) for level in (2, 3)]})
+    assert read_mask(edited(path, naming(tmp_path / "ct" / "IM97", resent)), grid).sum() == 2 * 42
+
+
 def test_contours_on_slices_with_uneven_gaps_fill_the_resampled_slices_nearest_to_them(tmp_path):
     grid = read_grid(write_series(tmp_path / "ct", ramp(SHAPE), heights=[0, 1, 2, 3, 6, 9, 12, 15]))
     loops = [ORIGIN + np.array([(1, 1, z), (5, 1, z), (5, 3, z)]) for z in (12, 18)]

@@ -1,6 +1,6 @@
 """Whether an RTSTRUCT or SEG was drawn on an image. Other patients' scans often have the very same grid."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable, Sequence
 
 import numpy as np
 from pydicom import Dataset
@@ -30,6 +30,20 @@ def references_in(items: Iterable[Dataset]) -> set[Reference]:
 def pictures_of(image: Placement) -> set[Reference]:
     """List each way to name one of an image's slices."""
     return {(digest, frame) for digest, index in image.instances for frame in (index, None)}
+
+
+def are_own(image: Placement, named: Sequence[set[Reference]], places: Sequence[Hashable]) -> list[bool]:
+    """Tell which contours or frames belong to an image, given the pictures that each names and its place.
+
+    Another phase shows where one place has both. Without that, a foreign name is a slice that was sent twice.
+    """
+    own = pictures_of(image)
+    fits = [bool(references & own) or not references for references in named]
+    foreign = {place for place, fit in zip(places, fits, strict=True) if not fit}
+    has_phases = any(
+        references & own and place in foreign for references, place in zip(named, places, strict=True)
+    )
+    return fits if has_phases else [True] * len(fits)
 
 
 def original_slices(image: Placement, axis: int = 0) -> tuple[Floats, Ints]:

@@ -1,6 +1,7 @@
 """The contours of a DICOM RTSTRUCT, filled on an image's slices."""
 
 from functools import partial
+from itertools import compress
 
 import numpy as np
 from pydicom import Dataset
@@ -8,9 +9,9 @@ from pydicom.dataelem import RawDataElement
 
 from medmrf.files.annotations.matching import MaskMaker
 from medmrf.files.annotations.structures.references import (
+    are_own,
     check_drawn_on,
     original_slices,
-    pictures_of,
     references_in,
 )
 from medmrf.files.images.placement import Placement
@@ -101,12 +102,9 @@ def _drawn_on(
         check_drawn_on(
             image, name, set().union(*named) or listed, [s.get("SeriesInstanceUID") for s in series], world
         )
-    own = pictures_of(image)
-    if not any(references & own for references in named):
-        return contours
-    return [
-        each for each, references in zip(contours, named, strict=True) if references & own or not references
-    ]
+    to_index = np.linalg.inv(image.affine)
+    levels = [apply_affine(to_index, _points(each)[:1])[:, 0].round().sum() for each in contours]
+    return list(compress(contours, are_own(image, named, levels)))
 
 
 def _points(contour: Dataset) -> Floats:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from pydicom import Dataset
 from medmrf.files.annotations.matching import MaskMaker, block_on
 from medmrf.files.annotations.structures.references import (
     Reference,
+    are_own,
     check_drawn_on,
     original_slices,
     pictures_of,
@@ -44,6 +46,7 @@ def segmented_structures(path: Path, dataset: Dataset) -> list[tuple[str, MaskMa
     listed = references_in(item for each in series for item in each.get("ReferencedInstanceSequence") or [])
     named = set().union(*sources)
     named |= {reference for reference in listed if reference[0] not in dict(named)}
+    places = [None if frame.position is None else tuple(frame.position.round(1)) for frame in frames]
     is_label_map = dataset.SegmentationType == "LABELMAP"
     threshold = int(dataset.get("MaximumFractionalValue") or 1) / 2
 
@@ -55,8 +58,9 @@ def segmented_structures(path: Path, dataset: Dataset) -> list[tuple[str, MaskMa
             if not is_trusted:
                 uids = [each.get("SeriesInstanceUID") for each in series]
                 check_drawn_on(image, "it", named, uids, dataset.get("FrameOfReferenceUID"))
-            for frame, values, owner, source in zip(frames, pixels(), owners, sources, strict=True):
-                if (own and source and not source & own) or not (is_label_map or owner == number):
+            listed = zip(frames, pixels(), owners, sources, strict=True)
+            for frame, values, owner, source in compress(listed, are_own(image, sources, places)):
+                if not (is_label_map or owner == number):
                     continue
                 inside = values == number if is_label_map else values >= threshold
                 if grid.ndim == 3 and source & own and (frame.position is None or not grid.has_spacing):
