@@ -10,15 +10,9 @@ import numpy as np
 
 from medmrf.files.annotations.markups.read import is_markups, read_specimens
 from medmrf.files.annotations.points import read_written_points
-from medmrf.files.images.image_files import (
-    chosen_colour,
-    chosen_volumes,
-    format_of,
-    image_of,
-    open_image,
-    reading_image,
-)
+from medmrf.files.images.image_files import format_of, open_image, reading_image
 from medmrf.files.images.placement import Placement
+from medmrf.files.images.selection import channels_of, image_of, narrowed
 from medmrf.files.images.stored import Request, numbered
 from medmrf.files.reading import reading
 from medmrf.files.stored.archives import DESCRIPTION
@@ -47,36 +41,29 @@ def describe(path: str | Path, *, series: str | int | None = None) -> dict[str, 
         return _describe_model(path)
     if not path.is_dir() and (is_markups(path) or is_table(path)):
         return _describe_points(path)
-    choice = None if series is None else str(series).strip()
-    stored = open_image(path, Request(series=choice))
+    request = Request.of(series)
+    stored = open_image(path, request)
     with reading_image(path):
-        is_whole = choice is None or stored.choices is not None
-        numbers, names = (
-            (range(stored.count), stored.channels) if is_whole else chosen_volumes(stored, choice, False)
-        )
-        frames, geometry = stored.frames if is_whole else 1, _geometry(stored.placement)
-        if frames > 1 and not stored.frames_are_time and not names:
-            names = numbered(frames)
-        grid, colour = stored.placement.grid(), chosen_colour(stored, choice)
-        images = (image_of(stored, volume, grid, names[:1]) for volume in stored.volumes(numbers))
+        stored, placement = narrowed(stored, request.series), stored.placement
+        grid, geometry = placement.grid(), _geometry(placement)
+        images = (image_of(stored, volume, grid) for volume in stored.volumes(range(stored.count)))
         first = next(images)
-        if first.is_colour and colour is not None:
-            first = first.channel(colour)
-        elif first.is_colour and stored.count == 1 and (first.voxels[1:] == first.voxels[0]).all():
-            first = first.grey()
-        names = names or first.channels
         values = _values(image.voxels for image in itertools.chain([first], images))
+    frames, names = stored.frames, channels_of(stored) or first.channels
     times = stored.times_s if frames > 1 else None
+    where_stated = {
+        "channel_names": len(names) > 1 and names != numbered(len(names)) and list(names),
+        "time_points": frames > 1 and (stored.frames_are_time or times) and frames,
+        "time_step_s": times and (times[-1] - times[0]) / (frames - 1),
+        "modality": stored.modality,
+        "resampled_from": len(placement.slice_heights),
+    }
     return {
         "format": format_of(path),
         **geometry,
         "size": geometry["size"] + [frames] * (frames > 1),
-        "channels": max(len(names), 1),
-        **({"channel_names": list(names)} if len(names) > 1 and names != numbered(len(names)) else {}),
-        **({"time_points": frames} if frames > 1 and (stored.frames_are_time or times) else {}),
-        **({"time_step_s": (times[-1] - times[0]) / (frames - 1)} if times else {}),
-        **({"modality": stored.modality} if stored.modality else {}),
-        **({"resampled_from": len(stored.placement.slice_heights)} if stored.placement.slice_heights else {}),
+        "channels": len(names) or 1,
+        **{key: value for key, value in where_stated.items() if value},
         "type": first.voxels.dtype.name,
         **values,
     }

@@ -10,9 +10,10 @@ import numpy as np
 from medmrf.files.atomic import replacing_file
 from medmrf.files.images.formats.registry import FORMATS, format_and_ending
 from medmrf.files.images.recognising import looks_like_labels
-from medmrf.files.images.stored import HOW_TO_CHOOSE, Request, Stored, numbered
+from medmrf.files.images.selection import channels_of, image_of, narrowed, unchosen
+from medmrf.files.images.stored import HOW_TO_CHOOSE, Request, Stored
 from medmrf.files.reading import reading
-from medmrf.imaging.image import COLOURS, Grid, Image, LabelMap
+from medmrf.imaging.image import Grid, Image, LabelMap
 from medmrf.runtime.arrays import Array
 from medmrf.runtime.errors import InputError
 
@@ -70,17 +71,17 @@ def read_image(
     3
     """
     path = Path(path)
-    stored = open_image(path, Request(series=_text(series)), spacing_mm)
+    request = Request.of(series)
+    stored = open_image(path, request, spacing_mm)
     with reading_image(path):
-        numbers, names = chosen_volumes(stored, _text(series), channels)
-        voxels, grid = stored.stack(numbers), stored.placement.grid()
-        if channels and stored.palette is not None and len(voxels) == 1 and looks_like_labels(voxels):
-            return LabelMap(voxels.reshape(grid.shape), grid)
-        image = image_of(stored, voxels, grid, names)
-        if image.is_colour and (colour := chosen_colour(stored, _text(series))) is not None:
-            image = image.channel(colour)
-        elif image.is_colour and (not channels or (image.voxels[1:] == image.voxels[0]).all()):
-            image = image.grey()
+        stored, grid = narrowed(stored, request.series), stored.placement.grid()
+        names = channels_of(stored)
+        if stored.count > 1 and not (channels and len(names) == stored.count and not stored.is_colour):
+            raise unchosen(stored)
+        if channels and stored.palette is not None and not names and looks_like_labels(stored.voxels):
+            return LabelMap(stored.voxels.reshape(grid.shape), grid)
+        image = image_of(stored, stored.voxels, grid, names)
+        image = image if channels else image.grey()
         is_labels = not stored.is_lossy and all(map(looks_like_labels, image.stacked))
         return LabelMap(image.voxels, grid, image.channels, image.modalities) if is_labels else image
 
@@ -100,7 +101,7 @@ def read_grid(path: str | Path, *, series: str | int | None = None) -> Grid:
     Grid
         The grid that `read_image` gives.
     """
-    stored = open_image(Path(path), Request(series=_text(series)))
+    stored = open_image(Path(path), Request.of(series))
     with reading_image(Path(path)):
         return stored.placement.grid()
 
@@ -131,7 +132,7 @@ def write_image(path: str | Path, image: Image) -> None:
 
 def read_stored(path: Path, *, series: str | int | None = None, as_labels: bool = False) -> Stored:
     """Read all that a file holds, into `voxels`."""
-    stored = open_image(path, Request("labels" if as_labels else "image", _text(series)))
+    stored = open_image(path, Request.of(series, "labels" if as_labels else "image"))
     with reading_image(path):
         _ = stored.voxels
     return stored
@@ -161,64 +162,6 @@ def chosen_by(option: str) -> Iterator[None]:
         if HOW_TO_CHOOSE not in str(error):
             raise
         raise InputError(str(error).replace(HOW_TO_CHOOSE, option)) from error
-
-
-def chosen_volumes(
-    stored: Stored, series: str | None, keeps_channels: bool
-) -> tuple[Sequence[int], tuple[str, ...]]:
-    """Return the numbers of the volumes that make up one image, and their names as its channels."""
-    names, series = stored.channels, series if stored.choices is None else None
-    is_colour = stored.is_colour or stored.palette is not None
-    if stored.count == 1:
-        return [0], ()
-    if keeps_channels and names and stored.frames > 1 and not stored.is_colour:
-        if (frame := _number(series, (), stored.frames)) is not None:
-            return range(frame * len(names), (frame + 1) * len(names)), names
-        problem = f"it has {stored.frames} time points of {len(names)} channels"
-        raise InputError(
-            stored.choices or f"{problem}; choose one with {HOW_TO_CHOOSE}, from 1 to {stored.frames}"
-        )
-    if (number := _number(series, names if stored.frames == 1 else (), stored.count)) is not None:
-        return [number], names[number:][:1] if stored.frames == 1 else ()
-    is_film = stored.frames > 1 and stored.frames_are_time
-    if keeps_channels and series is None and not is_film and not (is_colour and not names):
-        return range(stored.count), names or numbered(stored.count)
-    held = "time points" if is_film else "time points or channels"
-    held = f"{stored.frames} time points of {len(names)} channels" if names else f"{stored.count} {held}"
-    problem = f"it has {len(names)} channels" if stored.frames == 1 else f"it is 4D, with {held}"
-    choice = f"from 1 to {stored.count}" + (
-        f" or by name: {', '.join(names)}" if names != numbered(len(names)) else ""
-    )
-    raise InputError(stored.choices or f"{problem}; choose one with {HOW_TO_CHOOSE}, {choice}")
-
-
-def chosen_colour(stored: Stored, series: str | None) -> int | None:
-    return _number(series, COLOURS, len(COLOURS)) if stored.count == 1 and stored.choices is None else None
-
-
-def image_of(stored: Stored, voxels: Array, grid: Grid, names: tuple[str, ...] = ()) -> Image:
-    """Make an image of volumes as they are stored: in colour where they are, and without opacity."""
-    if stored.palette is not None and not names:
-        voxels, names = stored.palette[:, :3].T[:, voxels[0].astype(np.intp, copy=False)], COLOURS
-    elif stored.is_colour:
-        voxels, names = voxels[:3], COLOURS
-    elif voxels.dtype == bool:
-        voxels = voxels.view(np.uint8)
-    modalities = (stored.modality,) * len(voxels)
-    return Image(
-        voxels.reshape(-1, *grid.shape) if names else voxels.reshape(grid.shape), grid, names, modalities
-    )
-
-
-def _number(series: str | None, names: Sequence[str], count: int) -> int | None:
-    folded = [name.casefold() for name in names]
-    if series is not None and series.isdecimal() and 1 <= int(series) <= count:
-        return int(series) - 1
-    return folded.index(series.casefold()) if series is not None and series.casefold() in folded else None
-
-
-def _text(series: str | int | None) -> str | None:
-    return None if series is None else str(series).strip()
 
 
 def _viewable(voxels: Array) -> Array:

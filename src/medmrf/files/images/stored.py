@@ -11,6 +11,7 @@ from medmrf.files.images.placement import Placement
 from medmrf.files.limits import check_voxel_count
 from medmrf.runtime.arrays import Array
 
+Purpose = Literal["image", "labels", "frames"]
 # `chosen_by` puts a command's own option in place of these words.
 HOW_TO_CHOOSE = "--series or a series column"
 
@@ -18,8 +19,12 @@ HOW_TO_CHOOSE = "--series or a series column"
 class Request(NamedTuple):
     """Labels keep their raw values and opacity. As frames, pages of no stated meaning are time points."""
 
-    purpose: Literal["image", "labels", "frames"] = "image"
+    purpose: Purpose = "image"
     series: str | None = None
+
+    @classmethod
+    def of(cls, series: str | int | None, purpose: Purpose = "image") -> "Request":
+        return cls(purpose, None if series is None else str(series).strip())
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,15 +56,15 @@ class Stored:
     def count(self) -> int:
         return self.frames * max(len(self.channels), 1)
 
+    @property
+    def has_colour(self) -> bool:
+        return self.is_colour or self.palette is not None
+
     @cached_property
     def voxels(self) -> Array:
         """All volumes or colours, along a first axis."""
-        return self.stack(range(self.count))
-
-    def stack(self, numbers: Sequence[int]) -> Array:
-        if len(numbers) > 1:
-            check_voxel_count((*self.placement.shape[::-1], len(numbers)))
-        volumes = list(self.volumes(numbers))
+        check_voxel_count((*self.placement.shape[::-1], *[self.count] * (self.count > 1)))
+        volumes = list(self.volumes(range(self.count)))
         return volumes[0] if len(volumes) == 1 else np.concatenate(volumes)
 
     def volumes(self, numbers: Sequence[int]) -> Iterator[Array]:

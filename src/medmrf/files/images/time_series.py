@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from medmrf.files.atomic import replacing_file
-from medmrf.files.images.image_files import format_of, image_of, open_image, reading_image
+from medmrf.files.images.image_files import format_of, open_image, reading_image
 from medmrf.files.images.placement import Placement
+from medmrf.files.images.selection import image_of
 from medmrf.files.images.stored import Request, Stored
 from medmrf.imaging.image import Grid, Image
 from medmrf.runtime.arrays import Array
@@ -88,7 +89,7 @@ def read_frames(
     ([0.0, 1.0, 2.0], (0.0, 0.5, 1.0))
     """
     path = Path(path)
-    stored = open_image(path, Request("frames", None if series is None else str(series).strip()), spacing_mm)
+    stored = open_image(path, Request.of(series, "frames"), spacing_mm)
     with reading_image(path):
         names = stored.channels
         if stored.frames == 1 or not names:

@@ -39,6 +39,7 @@ def test_a_time_point_has_all_its_named_channels(path):
     np.testing.assert_array_equal(
         read_image(path, series=3, channels=True).channel("gfp").voxels, values[2, 1]
     )
+    np.testing.assert_array_equal(read_image(path, series="2_dapi").voxels, values[1, 0])
     with pytest.raises(InputError, match="3 time points of 2 channels"):
         read_image(path, channels=True)
 
