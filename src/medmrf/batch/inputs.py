@@ -11,8 +11,8 @@ from medmrf.batch.results.origins import Origin, stored_places
 from medmrf.batch.results.records import read_run
 from medmrf.batch.results.rows import files_named
 from medmrf.batch.running.runs import RESERVED_NAMES
-from medmrf.files.images.folders import has_dicom_mark
-from medmrf.files.images.image_files import format_of, stem_of
+from medmrf.files.images.folders import images_in
+from medmrf.files.images.image_files import stem_of
 from medmrf.files.names import case_folder, check_ids, folded, safe_name
 from medmrf.files.tables.case_files import CaseFiles
 from medmrf.files.tables.cases import read_case_table, with_chosen_channel
@@ -73,14 +73,7 @@ def _loose_cases(images: Sequence[Path], wanted: Sequence[str], channel: str | N
 
 def _images_in(path: Path) -> list[Path]:
     """Return each image of a folder of images. A DICOM folder, like a file, is one image."""
-    if not path.is_dir():
-        return [path]
-    files = sorted(entry for entry in path.glob("[!.]*") if entry.is_file())
-    images = [file for file in files if format_of(file) != "DICOM"]
-    if not images or any(map(has_dicom_mark, set(files) - set(images))):
-        return [path]
-    # Analyze's two files are one image.
-    return [file for file in images if not file.name.lower().endswith((".img", ".img.gz"))]
+    return images_in(path) or [path]
 
 
 def _stem(image: Path) -> str:

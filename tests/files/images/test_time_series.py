@@ -88,6 +88,15 @@ def test_a_film_is_never_a_volume(tmp_path, name):
     assert again.matches(frames.grid) and again.has_spacing == frames.grid.has_spacing
 
 
+def test_numbered_files_are_frames(tmp_path):
+    for number, frame in enumerate(FILM, start=8):
+        PIL.Image.fromarray(frame).save(tmp_path / f"t{number}.png")
+    np.testing.assert_array_equal(stacked(read_frames(tmp_path)), FILM)
+    PIL.Image.fromarray(FILM[0].T).save(tmp_path / "t20.png")
+    with pytest.raises(InputError, match=r"t20\.png: it lies on another grid than t8"):
+        list(read_frames(tmp_path))
+
+
 def test_plain_pages_are_frames_when_frames_are_asked_for(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", FILM, compression="zlib")
     np.testing.assert_array_equal(stacked(read_frames(tmp_path / "a.tif")), FILM)

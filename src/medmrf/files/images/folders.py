@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from medmrf.files.images.formats.registry import format_and_ending
+from medmrf.files.images.formats.registry import DICOM, format_and_ending
 
 # A DICOM file has this mark after its preamble, whatever its name.
 DICOM_MARK, PREAMBLE_BYTES = b"DICM", 128
@@ -37,6 +37,16 @@ def listed_files(header: Path, field: str, lines: list[str], slices: int = 1) ->
         return [header.parent / (numbered[1] % number) for number in numbers]
     names = lines if re.fullmatch(r"LIST(\s+\dD?)?", field) else [field]
     return [header.parent / name.strip() for name in names if name.strip()]
+
+
+def images_in(folder: Path) -> list[Path]:
+    """List the images in a folder, each of which is a file. A folder with DICOM files has none."""
+    files = sorted(entry for entry in folder.glob("[!.]*") if entry.is_file()) if folder.is_dir() else []
+    images = [file for file in files if format_and_ending(file)[0] is not DICOM]
+    if not images or any(map(has_dicom_mark, set(files) - set(images))):
+        return []
+    # Analyze's two files are one image.
+    return [file for file in images if not file.name.lower().endswith((".img", ".img.gz"))]
 
 
 def has_dicom_mark(path: Path) -> bool:

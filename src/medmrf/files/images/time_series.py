@@ -1,6 +1,7 @@
 """A 4D image or a film, one frame at a time, so that memory does not grow with its length."""
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -8,7 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from medmrf.files.atomic import replacing_file
-from medmrf.files.images.image_files import format_of, open_image, reading_image
+from medmrf.files.images.folders import images_in
+from medmrf.files.images.image_files import format_of, open_image, read_image, reading_image
 from medmrf.files.images.placement import Placement
 from medmrf.files.images.selection import image_of
 from medmrf.files.images.stored import Request, Stored
@@ -67,7 +69,7 @@ def read_frames(
     Parameters
     ----------
     path : str or Path
-        As for `read_image`.
+        As for `read_image`; or a folder with a file for each frame, in the order of their numbers.
     series : str or int, optional
         Which series of a DICOM folder.
     channel : str or int, optional
@@ -89,6 +91,8 @@ def read_frames(
     ([0.0, 1.0, 2.0], (0.0, 0.5, 1.0))
     """
     path = Path(path)
+    if files := images_in(path):
+        return Frames(path, _joined(files, channel, spacing_mm), range(len(files)))
     stored = open_image(path, Request.of(series, "frames"), spacing_mm)
     with reading_image(path):
         names = stored.channels
@@ -98,6 +102,23 @@ def read_frames(
             if str(channel).casefold() in (name.casefold(), str(first + 1)):
                 return Frames(path, stored, range(first, stored.count, len(names)))
         raise InputError(f"each time point has {len(names)} channels; choose one of {', '.join(names)}")
+
+
+def _joined(
+    files: list[Path], channel: str | int | None, spacing_mm: float | Sequence[float] | None
+) -> Stored:
+    """Take each file as a frame, with 2.png before 10.png."""
+    files = sorted(files, key=lambda file: re.sub(r"\d+", lambda number: number[0].zfill(20), file.name))
+    placement = open_image(files[0], Request(), spacing_mm).placement
+
+    def read(numbers: Sequence[int]) -> Iterator[Array]:
+        for number in numbers:
+            image = read_image(files[number], series=channel, spacing_mm=spacing_mm)
+            if not image.grid.matches(placement.grid()):
+                raise InputError(f"{files[number]}: it lies on another grid than {files[0].name}")
+            yield image.voxels
+
+    return Stored(placement, read, frames=len(files))
 
 
 def write_frames(
