@@ -1,0 +1,1 @@
+"""Mending an outline by hand: pins, drags, clicks, strokes and the brush."""
