@@ -56,6 +56,7 @@ from .registration.options import RegistrationOptions as RegistrationOptions
 from .registration.phantoms import deformed_pair as deformed_pair
 from .registration.register import register as register
 from .registration.transform import Transform as Transform
+from .review.app.serving import serve_review as serve_review
 from .review.page import write_report as write_report
 from .runtime.errors import InputError as InputError
 from .runtime.threads import limit_threads as limit_threads

@@ -2,7 +2,8 @@ import shutil
 
 import pytest
 
-from tests.batch.fakes import install_model
+from medmrf.batch.segmenting import segment_files
+from tests.batch.fakes import install_model, write_study
 from tests.review.browser import Viewer, chromium
 
 
@@ -26,3 +27,10 @@ def viewer(browser):
 @pytest.fixture
 def model(monkeypatch, tmp_path):
     return install_model(monkeypatch, tmp_path)[1]
+
+
+@pytest.fixture
+def out(model, tmp_path):
+    """The results of three boxes, which are 10, 11 and 12 rows high."""
+    segment_files([write_study(tmp_path)], model, tmp_path / "out")
+    return tmp_path / "out"

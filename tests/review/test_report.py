@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from medmrf.batch.scoring import evaluate_files
 from medmrf.batch.segmenting import segment_files
 from medmrf.files.annotations.points import read_pins
+from medmrf.files.stored.outlines import read_result
 from medmrf.imaging.image import Grid
 from medmrf.review import page as report
 from tests.batch.fakes import BrightestBox, write_box, write_pairs, write_study
@@ -88,7 +89,9 @@ def test_dragged_landmarks_become_pins_that_can_all_be_removed_again(viewer, ope
     expect(page.locator("#stage path.truth")).to_have_count(1)
     page.mouse.dblclick(*viewer.at(45, 30))
     expect(page.locator(".landmark.pin")).to_have_count(0)
-    expect(page.locator("#save-pins")).to_be_visible()
+    save_pins(page, saved)
+    assert [case.status for case in segment_files([table], model, out, pins=saved)] == ["done", "reused"]
+    assert [read_result(folder)["pins"] for folder in out.glob("*/") if "img" in folder.name] == [[]]
 
 
 def test_a_press_takes_the_nearest_landmark_even_of_those_on_no_contour(

@@ -13,7 +13,7 @@ from typer.core import TyperCommand
 
 import medmrf
 from medmrf.batch.running.failures import explain
-from medmrf.cli import demo, evaluate, info, register, report, segment, solve, train, warp
+from medmrf.cli import demo, evaluate, info, register, report, review, segment, solve, train, warp
 from medmrf.cli.conventions import EXIT_BAD_INPUT, say
 from medmrf.runtime.errors import InputError
 
@@ -25,6 +25,7 @@ COMMANDS = (
     register.register,
     warp.warp,
     report.report,
+    review.review,
     solve.solve,
     info.info,
 )

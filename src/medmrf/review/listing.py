@@ -90,11 +90,12 @@ class Listing:
         """Only the name that the user typed may stand on the page, and not that of a link's target."""
         return self.out.name if self.out.name.strip(".") else "results"
 
-    def head(self, record: Record) -> str:
-        return str(self.histories.get(record.id, {}).get("head", ""))
-
     def review(self, record: Record) -> Review:
-        return review_of(self.out, record, self.head(record)) if record.id in self.histories else Review()
+        return (
+            review_of(self.out, record, self.histories[record.id])
+            if record.id in self.histories
+            else Review()
+        )
 
     def entry(self, key: str, *, with_scores: bool = True) -> dict[str, Any]:
         record = self.records[key]
@@ -106,7 +107,7 @@ class Listing:
         return {
             "key": key,
             "id": record.id or self.title,
-            "revision": revision_of(self.out, record, self.head(record)),
+            "revision": revision_of(self.out, record, self.histories.get(record.id, {})),
             "error": record.error,
             "reasons": reasons,
             "why": record.error or "; ".join(reasons or self.unusual(record)) or _weakest(record, scores),

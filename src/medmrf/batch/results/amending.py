@@ -37,7 +37,7 @@ def amend(
     """
     folder, kept = folders_of(out, case_id)
     if read_record(folder).get("run") != history["run"]:
-        raise InputError(f"{folder}: another run has redone this case; its corrections are in {kept}")
+        raise InputError(f"{folder}: another run has redone this case since it was opened")
     original = kept / ORIGINAL_FOLDER
     if original_folder(out, case_id) == folder:
         with replacing_folder(original) as copy:

@@ -1,6 +1,6 @@
 """What a person has decided about a run's cases: verdicts, and which corrections hold.
 
-They lie in `OUT/review/ID/`, outside the cases' own folders, so that no later run can replace them.
+They lie in `OUT/review/cases/ID/`, outside the cases' own folders, so that no later run can replace them.
 """
 
 import json
@@ -16,6 +16,7 @@ from medmrf.files.names import case_folder, safe_name
 from medmrf.files.writing.provenance import digest_of, digest_of_values, read_json, read_record
 
 REVIEW_FOLDER = "review"
+CASES_FOLDER = f"{REVIEW_FOLDER}/cases"
 VERDICT_FILE, HISTORY_FILE = "verdict.json", "history.json"
 VERDICTS = ("accepted", "rejected")
 OUTDATED = "out of date"
@@ -40,7 +41,7 @@ def folders_of(out: Path, case_id: str) -> tuple[Path, Path]:
     """Return the folders of a case's result and of its review. A lone result has no ID."""
     if not case_id:
         return out, out / REVIEW_FOLDER
-    return case_folder(out, case_id), out / REVIEW_FOLDER / safe_name(case_id)
+    return case_folder(out, case_id), out / CASES_FOLDER / safe_name(case_id)
 
 
 def read_history(out: Path, case_id: str) -> dict[str, Any]:
@@ -53,34 +54,33 @@ def read_history(out: Path, case_id: str) -> dict[str, Any]:
     return history if history and history.get("run") == read_record(folder).get("run") else {}
 
 
-def revision_of(out: Path, record: Record, head: str) -> str:
+def revision_of(out: Path, record: Record, history: Mapping[str, Any]) -> str:
     """Return what changes whenever a case's result does: by a run, by a correction or in another program."""
-    folder = folders_of(out, record.id)[0]
-    edited = [digest_of(folder / name) for name in record.edited if (folder / name).is_file()]
-    return digest_of_values(record.version, head, edited)[:16]
+    head = history.get("head", "")
+    files = {name: folders_of(out, record.id)[0] / name for name in record.edited}
+    edited = {name: digest_of(path) for name, path in files.items() if path.is_file()}
+    unabsorbed = edited.items() - (history["absorbed"].items() if head else set())
+    return digest_of_values(record.version, head, sorted(unabsorbed))[:16]
 
 
-def review_of(out: Path, record: Record, head: str) -> Review:
+def review_of(out: Path, record: Record, history: Mapping[str, Any]) -> Review:
     stored = read_json(folders_of(out, record.id)[1] / VERDICT_FILE)
     verdict = stored.get("verdict", "")
-    is_outdated = bool(verdict) and stored.get("revision") != revision_of(out, record, head)
-    return Review(verdict, stored.get("note", ""), is_outdated, bool(head))
+    is_outdated = bool(verdict) and stored.get("revision") != revision_of(out, record, history)
+    return Review(verdict, stored.get("note", ""), is_outdated, bool(history.get("head")))
 
 
 def reviewed(out: Path, records: Iterable[Record]) -> dict[str, dict[str, Any]]:
     """Return the history of each case that anyone has judged or corrected."""
-    names = set(os.listdir(out / REVIEW_FOLDER)) if (out / REVIEW_FOLDER).is_dir() else set()  # noqa: PTH208
+    names = {folder.name for folder in (out / CASES_FOLDER).glob("*")}
     return {
-        r.id: read_history(out, r.id) for r in records if names and (not r.id or safe_name(r.id) in names)
+        r.id: read_history(out, r.id) for r in records if not r.id or (names and safe_name(r.id) in names)
     }
 
 
 def read_reviews(out: Path, records: Iterable[Record]) -> dict[str, Review]:
     by_id = {record.id: record for record in records}
-    return {
-        name: review_of(out, by_id[name], own.get("head", ""))
-        for name, own in reviewed(out, by_id.values()).items()
-    }
+    return {name: review_of(out, by_id[name], own) for name, own in reviewed(out, by_id.values()).items()}
 
 
 def write_verdict(out: Path, case_id: str, fields: Mapping[str, str]) -> None:

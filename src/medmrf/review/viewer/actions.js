@@ -36,7 +36,7 @@ export function receive(changed) {
 }
 
 /** Send changes one at a time, in the order in which they were made. */
-function send(request) {
+function send(entry, request) {
   update({ pending: state.pending + 1 });
   const answered = queue.then(request).then(
     (answer) => {
@@ -46,7 +46,7 @@ function send(request) {
     },
     (error) => {
       toast(`Not saved: ${error.message}`);
-      if (error.isConflict) choose(state.entry);
+      if (error.isConflict) choose(entry);
       else if (state.details) update({ details: state.details });
       return false;
     },
@@ -56,7 +56,7 @@ function send(request) {
 }
 
 function setVerdict(entry, verdict) {
-  return send(() => source.judge(entry, { verdict }));
+  return send(entry, () => source.judge(entry, { verdict }));
 }
 
 /** Judge the case on show, and go on to the next that has no verdict. */
@@ -71,13 +71,13 @@ export function judge(verdict) {
   if (verdict && next) choose(next);
 }
 
-export const writeNote = (entry, note) => send(() => source.judge(entry, { note }));
+export const writeNote = (entry, note) => send(entry, () => source.judge(entry, { note }));
 
 export function correct(edit) {
   const { entry } = state;
   verdicts.done = [];
   verdicts.undone = [];
-  return send(() => source.correct(entry, edit, state.cursor));
+  return send(entry, () => source.correct(entry, edit, state.cursor));
 }
 
 function travel(from, to, verdictAt, action, isOffered) {
@@ -88,7 +88,7 @@ function travel(from, to, verdictAt, action, isOffered) {
     choose(change.entry);
   } else if (isOffered || state.pending) {
     const { entry } = state;
-    send(() => source.correct(entry, { tool: action }, state.cursor));
+    send(entry, () => source.correct(entry, { tool: action }, state.cursor));
   }
 }
 

@@ -6,21 +6,21 @@ import { state, study, update, watch } from "viewer/state.js";
 const IDLE_MS = 2000;
 const WRITING_MS = 150;
 let since = study.clock;
+let ownChanges = 0;
 let timer;
 
 async function poll() {
   let delay = IDLE_MS;
   try {
-    const asked = state.entry?.revision;
+    const asked = ownChanges;
     const answer = await changes(since);
     // An answer that crossed one of this tab's own changes is already old.
-    if (!state.pending && asked === state.entry?.revision) {
-      since = answer.clock;
-      take(answer.entries);
-    }
-    const saving = answer.error ? `Not written: ${answer.error}` : answer.isWriting ? "Saving…" : since > study.clock ? "Saved" : "";
+    if (state.pending || asked !== ownChanges) return schedule(WRITING_MS);
+    since = answer.clock;
+    take(answer.entries);
+    const saving = answer.error ? `Not written: ${answer.error}` : answer.isWriting ? "Saving…" : ownChanges ? "Saved" : "";
     if (saving !== state.saving) update({ saving });
-    if (answer.isWriting || since !== answer.clock) delay = WRITING_MS;
+    if (answer.isWriting) delay = WRITING_MS;
   } catch {
     update({ saving: "Not connected" });
   }
@@ -41,6 +41,7 @@ function schedule(delay) {
 
 export function followServer() {
   watch(["pending"], () => {
+    ownChanges++;
     update({ saving: "Saving…" });
     schedule(WRITING_MS);
   });

@@ -12,7 +12,7 @@ export function layersOf(comparison) {
     blend: ["fixed", moving],
     checkerboard: ["fixed", moving],
     flicker: ["fixed", moving],
-    grid: ["moving"],
+    grid: ["fixed"],
     jacobian: ["fixed", "jacobian"],
     uncertainty: ["fixed", "uncertainty"],
   };

@@ -133,7 +133,7 @@ export class Plane {
     if (needsPaint) this.paint();
     this.draw();
     this.preview.replaceChildren();
-    this.element.dataset.shows = `${details.key} ${index} ${details.entry?.revision ?? ""}`;
+    Object.assign(this.element.dataset, { comparison, shows: `${details.key} ${index} ${details.entry?.revision ?? ""}` });
     return true;
   }
 

@@ -15,7 +15,7 @@ const PAIRING = [
 
 export function offeredTools() {
   if (!canEdit() || study.kind === "motion" || state.details?.isStored) return [];
-  return study.kind === "segment" ? [MOVE, ...OUTLINING] : PAIRING;
+  return study.kind === "segment" ? [MOVE, ...OUTLINING] : state.details?.takesGuides ? PAIRING : [];
 }
 
 // `ends` label the slider, whose right end shows the most of the second.
@@ -24,7 +24,7 @@ const COMPARISONS = {
   blend: { label: "Blend", ends: ["fixed", "moving"], hint: "Edges that agree stay sharp." },
   checkerboard: { label: "Checkerboard", ends: ["small", "large"], hint: "Edges should run on from square to square." },
   flicker: { label: "Flicker", hint: "What is aligned stands still." },
-  grid: { label: "Grid", hint: "Where a square grid on the fixed image lies in the moving one.", needs: "hasGrid" },
+  grid: { label: "Grid", hint: "How the registration bends a square grid, apart from its linear part.", needs: "hasGrid" },
   jacobian: { label: "Jacobian", hint: "Size in the moving image over size in the fixed. Folds are green.", needs: "scales" },
   uncertainty: { label: "Uncertainty", hint: "How far the motion may be off.", needs: "scales" },
 };

@@ -1,0 +1,1 @@
+"""The local app: the viewer on real voxels, with verdicts and corrections."""

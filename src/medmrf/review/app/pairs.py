@@ -1,0 +1,121 @@
+"""An open registration: both images on the fixed grid, the maps, and the points that guide it anew."""
+
+import math
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from medmrf.batch.results.amending import Writer, copy_result
+from medmrf.batch.results.recipes import read_recipe
+from medmrf.batch.results.rows import paths_in
+from medmrf.files.images.image_files import read_stored
+from medmrf.files.overlays.comparisons import first_place, scales_of
+from medmrf.files.overlays.views import VIEW_SIDE, View, window_of
+from medmrf.files.stored.transforms import load_transform
+from medmrf.files.tables.pairs import PairFiles
+from medmrf.files.writing.provenance import read_record
+from medmrf.imaging.image import Grid, Image, apply_affine
+from medmrf.imaging.resample import resample
+from medmrf.review.app.cases import OpenCase, windows_of
+from medmrf.runtime.arrays import Array, Floats
+from medmrf.runtime.threads import map_in_threads
+
+GRID_LINES = 28
+POINTS_A_LINE = 100
+
+
+class OpenPair(OpenCase):
+    """Each step of its history holds all the `guides` so far, as pairs of world points."""
+
+    def __init__(self, out: Path, case_id: str) -> None:
+        super().__init__(out, case_id)
+        self.recipe = read_recipe(self.folder)
+        self.pair = PairFiles(**self.recipe["pair"])
+        images = map_in_threads(lambda read: read(), [self.pair.read_fixed, self.pair.read_moving])
+        # A label map that was registered as an image is shown as one.
+        self.fixed, self.moving = (Image(image.voxels, image.grid, image.channels) for image in images)
+        self.grid, self.inputs = self.fixed.grid, list(paths_in(self.pair))
+        self._read_result()
+
+    @property
+    def guides(self) -> Floats:
+        steps = self.history.done
+        return np.reshape(steps[-1]["guides"] if steps else [], (-1, 2, self.grid.ndim))
+
+    def result_folder(self) -> Path:
+        head = self.history.state["head"]
+        return self.history.path_of(head) if head else super().result_folder()
+
+    def details(self) -> dict[str, Any]:
+        cursor, guides, steps = np.array(first_place(self.grid)), self.guides, self.history.done
+        views = self.views_through(cursor)
+        moved = [self.plane(view, "warped") for view in views]
+        moving = [
+            window_of(planes)
+            for planes in zip(*([plane] if is_colour else plane for plane, is_colour in moved), strict=True)
+        ]
+        most_uncertain = window_of([self.plane(view, "uncertainty")[0] for view in views])[1]
+        places = [guides[:, 0], self.transform.to_fixed(guides[:, 1])]
+        return super().details() | {
+            "cursor": cursor,
+            "windows": {"fixed": windows_of(self.fixed, views), "moving": moving, "warped": moving},
+            "channels": () if self.fixed.is_colour else self.fixed.channels,
+            "scales": scales_of(most_uncertain, self.grid),
+            "hasGrid": True,
+            "guides": self.grid.to_index(np.stack(places, axis=1)),
+            "hasNewGuides": bool(len(guides)) and steps[-1]["name"] != steps[-1]["head"],
+            "canRestore": bool(len(guides)),
+            "voxelsRevision": self.history.state["head"],
+        }
+
+    def plane(self, view: View, layer: str) -> tuple[Array, bool]:
+        if layer == "fixed":
+            return view.cut(self.fixed.stacked), self.fixed.is_colour
+        if layer in self.maps:
+            return plane_of(self.maps[layer], self.grid, view), False
+        through = self.transform.to_moving if layer == "warped" else None
+        return plane_of(self.moving, self.grid, view, through), self.moving.is_colour
+
+    def marks(self, view: View) -> Mapping[str, Any]:
+        """Draw where a square grid on the fixed image goes, apart from the motion of the image as a whole."""
+        stops = [np.arange(0, side + 1, VIEW_SIDE / GRID_LINES) for side in view.size]
+        runs = [np.linspace(0, side, POINTS_A_LINE) for side in view.size]
+        lines = np.concatenate(
+            [np.stack(np.meshgrid(runs[0], stops[1]), -1), np.stack(np.meshgrid(runs[1], stops[0])[::-1], -1)]
+        )
+        indices = apply_affine(view.to_index(), lines.reshape(-1, 2))
+        if view.axis is not None:
+            indices = np.insert(indices, view.axis, view.through[view.axis], axis=1)
+        moved = self.transform.to_moving(self.grid.to_world(indices))
+        points = view.place(self.grid.to_index(apply_affine(np.linalg.inv(self.transform.affine), moved)))
+        path = "".join(
+            "M" + " ".join(map(str, line.tolist())) for line in points.round(1).reshape(len(lines), -1)
+        )
+        return {"index": view.through[0], "grid": path}
+
+    def writer(self) -> Writer | None:
+        return partial(_copied, self.result_folder()) if self.history.state["head"] else None
+
+    def _read_result(self) -> None:
+        folder = self.result_folder()
+        transform = load_transform(folder)
+        maps = {name: read_stored(folder / f"{name}.nii.gz").voxels for name in ("jacobian", "uncertainty")}
+        self.transform, grid = transform, transform.field_grid
+        self.maps = {name: Image(voxels.reshape(grid.shape), grid) for name, voxels in maps.items()}
+
+
+def plane_of(image: Image, grid: Grid, view: View, through: Any = None) -> Array:
+    """Resample an image on one plane of a grid, and nowhere else. Channels come first."""
+    if view.axis is not None:
+        affine = grid.affine.copy()
+        affine[:-1, -1] += view.through[view.axis] * affine[:-1, view.axis]
+        grid = Grid(tuple(1 if axis == view.axis else size for axis, size in enumerate(grid.shape)), affine)
+    return view.at(0).cut(resample(image, grid, fill=math.nan, antialias=False, through=through).stacked)
+
+
+def _copied(source: Path, folder: Path) -> Mapping[str, Any]:
+    copy_result(source, folder)
+    return dict(read_record(source)["values"])
