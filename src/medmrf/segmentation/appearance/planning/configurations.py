@@ -20,13 +20,13 @@ from medmrf.segmentation.appearance.planning.survey import CaseSurvey, find_symm
 from medmrf.segmentation.appearance.sliding_window import SlidingWindow
 from medmrf.segmentation.contours.learning import LearntContours
 from medmrf.segmentation.contours.pose_search import PoseSearch
-from medmrf.segmentation.preprocessing import THICK_SLICE_RATIO
 from medmrf.segmentation.stages import Predictor
 
 
 @dataclass(frozen=True)
 class PlanSettings:
     patch_over_shape: float = 1.15  # at least; a patch is rounded up to whole cells of the network
+    patch_over_contours: float = 1.08  # the same in pictures, whose cells are wide
     least_patch_px: int = 64  # along an axis of a picture
     least_patch_voxels: int = 8  # along an axis of a volume
     least_points_patch: float = 0.4  # of the field's side, since points are known by their surroundings
@@ -42,6 +42,7 @@ class PlanSettings:
     widest_field: float = 40.0  # in patches; in a wider one a coarse network must find the organ
     most_oversampling: float = 3.0
     symmetry_tolerance: float = 0.15  # the share of the masks' likeness that a mirror may cost
+    point_scales: tuple[float, ...] = (1.08, 0.92, 1.16, 0.85)  # test-time augmentation of plain landmarks
     ct: CtSettings = CtSettings()
 
 
@@ -107,12 +108,15 @@ class _Planner:
             frames = poses.frame_of(pose, survey.grid), poses.finer_frame(pose, survey.grid)
             scales = poses.other_scales(pose, survey.grid)
             framings.append(Framing(*frames, landmarks, [apply_affine(pose, middle)], scales))
-        sides = np.ceil(self.settings.patch_over_shape * np.ptp(poses.mean, axis=0))
+        sides = np.ceil(self.settings.patch_over_contours * np.ptp(poses.mean, axis=0))
         patch = tuple(np.maximum(sides, self.settings.least_patch_px).astype(int).tolist())
         pixel = np.median([framing.frame.spacing[0] for framing in framings])
-        return self._configuration(patch, np.full(2, pixel), framings), PoseSearch(
-            poses, contours.prior.parts
-        )
+        predictor = PoseSearch(poses, contours.prior.parts)
+        if not contours.prior.regions:
+            predictor = replace(
+                predictor, augmentations=tuple((0.0, one) for one in self.settings.point_scales)
+            )
+        return self._configuration(patch, np.full(2, pixel), framings), predictor
 
     def around_organs(
         self, shapes: Sequence[str], points: Floats | None
@@ -241,10 +245,10 @@ class _Planner:
 
 
 def _coarsened(spacing: Floats, extent: Floats, most_voxels: int) -> Floats:
-    """Return the spacing at which `extent` shrinks to `most_voxels`. Thick slices wait for their plane."""
+    """Return the spacing at which `extent` shrinks to `most_voxels`. The finest axes go first."""
     while extent.prod() > most_voxels:
-        coarser = np.where(spacing < THICK_SLICE_RATIO * spacing.min(), 1.05, 1)
-        spacing, extent = spacing * coarser, extent / coarser
+        coarser = np.maximum(spacing, 1.05 * spacing.min())
+        spacing, extent = coarser, extent * spacing / coarser
     return spacing
 
 
