@@ -52,6 +52,7 @@ class _Silence:
             if not self._users:
                 self._saved.enter_context(warnings.catch_warnings())
                 warnings.filterwarnings("ignore", module="pydicom|highdicom|PIL")
+                warnings.filterwarnings("ignore", "The DICOM readers are highly experimental")
             self._users += 1
 
     def __exit__(self, *error: object) -> None:

@@ -1,5 +1,9 @@
 """What scanners, archives and anonymisers really export."""
 
+import gzip
+from pathlib import Path
+
+import nibabel
 import numpy as np
 import pydicom
 import pytest
@@ -214,3 +218,22 @@ def test_the_spacing_that_itk_finds_is_known(tmp_path, kind, tags):
     grid = read_grid(path)
     ours = Placement.of(grid).itk_spacing or grid.spacing[::-1]
     np.testing.assert_allclose(ours, sitk.ReadImage(path).GetSpacing()[:2])
+
+
+@pytest.mark.filterwarnings("ignore:The DICOM readers")
+def test_a_mosaic_gives_the_slices_that_nibabel_finds(tmp_path):
+    from nibabel.nicom.dicomwrappers import wrapper_from_data
+
+    for b_value in 0, 1000:
+        sample = Path(nibabel.__file__).parent / "nicom" / "tests" / "data" / f"siemens_dwi_{b_value}.dcm.gz"
+        with gzip.open(sample) as file:
+            dataset = pydicom.dcmread(file)
+        dataset.PixelData = (ramp((dataset.Rows, dataset.Columns)) % 4001 + b_value // 20).tobytes()
+        dataset.save_as(tmp_path / f"{b_value}.dcm")
+    ours, theirs = read_image(tmp_path, channels=True).channel("b1000"), wrapper_from_data(dataset)
+    np.testing.assert_array_equal(ours.voxels, theirs.get_data().transpose(2, 0, 1))
+    np.testing.assert_allclose(ours.grid.affine, theirs.affine[:, [2, 0, 1, 3]], atol=1e-3)
+    dataset.remove_private_tags()
+    dataset.save_as(tmp_path / "bare.dcm")
+    with pytest.raises(InputError, match="no longer says how"):
+        read_image(tmp_path / "bare.dcm")

@@ -94,6 +94,9 @@ def test_nnunet_keeps_the_spacing_beside_the_file(path):
     path.with_name("c0.json").write_text(json.dumps({"spacing": [3, 2, 1]}))
     assert read_image(path).grid.spacing.tolist() == [3, 2, 1]
     assert input_files(path) == [path, path.with_name("c0.json")]
+    path.with_name("c0.json").write_text('{"spacing": [3, null, 1]}')
+    with pytest.raises(InputError, match=r"c0\.json: is cut short"):
+        read_image(path)
 
 
 def test_pages_saved_one_by_one_make_a_volume_without_the_thumbnail(path):

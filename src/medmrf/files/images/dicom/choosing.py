@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from medmrf.files.images.dicom.frames import Frame, frames_of
+from medmrf.files.images.dicom.mosaics import tiles_of
 from medmrf.files.images.dicom.stacks import Scan, Stack, scans_of
 from medmrf.files.images.dicom.tags import looks_like_dicom, read_header
 from medmrf.files.images.folders import files_below
@@ -25,7 +26,10 @@ def chosen_stack(path: Path, series: str | int | None) -> Stack:
     stacks = chosen_scan(path, series)
     if len(stacks) > 1:
         raise InputError(f"{path}: {choices(stacks)}")
-    return next(iter(stacks.values()))
+    (stack,) = stacks.values()
+    if stack[0].corner is not None:
+        raise InputError(f"{path}: its slices are tiles of a mosaic, which other DICOM files cannot refer to")
+    return stack
 
 
 def chosen_scan(path: Path, series: str | int | None) -> dict[str, Stack]:
@@ -57,8 +61,9 @@ def chosen_scan(path: Path, series: str | int | None) -> dict[str, Stack]:
         raise InputError(f"{path}: it has no series {series}, only {_listing(stacks)}")
     if len({scan_of[id(stack)] for stack in fitting.values()}) > 1:
         raise InputError(f"{path}: {choices(fitting)}")
-    if "MOSAIC" in next(iter(fitting.values()))[0].image_type:
-        raise InputError(f"{path}: its slices are tiled as a mosaic; convert it to NIfTI first")
+    first = next(iter(fitting.values()))[0]
+    if "MOSAIC" in first.image_type and first.corner is None:
+        raise InputError(f"{path}: its slices are tiled as a mosaic, but the header no longer says how")
     return fitting
 
 
@@ -97,7 +102,7 @@ def _frames_in(path: Path, is_alone: bool = False) -> list[Frame] | None:
         if "Columns" in dataset:
             frames = frames_of(path, dataset, file.tell())
             if frames[0].modality not in NOT_SCANS:
-                return frames
+                return tiles_of(frames[0], dataset) if "MOSAIC" in frames[0].image_type else frames
         kind = dataset.file_meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID")
         if not kind or ("Image Storage" in kind.name and "Columns" not in dataset):
             raise EOFError("the header ends early")

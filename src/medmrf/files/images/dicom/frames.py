@@ -75,6 +75,8 @@ class Frame:
     itk_spacing: tuple[float, float] | None
     rescale: tuple[float, float]
     coding: Coding
+    # The first row and column of a mosaic's tile.
+    corner: tuple[int, int] | None = None
 
     def placement(self) -> Placement:
         """Place the frame on its own."""

@@ -1,6 +1,7 @@
 """From a DICOM file or folder to the volumes of one scan."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -68,9 +69,14 @@ def _times(frames: Sequence[Frame]) -> tuple[float, ...] | None:
 
 
 def _slices(stack: Stack, as_labels: bool) -> Array:
+    mosaic_values = lru_cache(maxsize=1)(frame_values)
+
     def values(frame: Frame) -> Array:
         with reading(frame.path, "DICOM"):
-            return frame_values(frame.coding, frame.index, frame.rescale, as_labels)
+            if frame.corner is None:
+                return frame_values(frame.coding, frame.index, frame.rescale, as_labels)
+            whole = mosaic_values(frame.coding, frame.index, frame.rescale, as_labels)
+        return whole[frame.corner[0] :, frame.corner[1] :][: frame.shape[0], : frame.shape[1]]
 
     if len(stack) == 1:
         return values(stack[0])[None]

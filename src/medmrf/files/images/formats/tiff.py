@@ -19,7 +19,7 @@ from medmrf.files.images.formats import pictures
 from medmrf.files.images.placement import Placement, mm_per
 from medmrf.files.images.stored import Request, Stored, named
 from medmrf.files.limits import MAX_PICTURE_PIXELS, check_voxel_count
-from medmrf.files.reading import read_text
+from medmrf.files.reading import read_text, reading
 from medmrf.imaging.image import Image
 from medmrf.runtime.arrays import Array
 from medmrf.runtime.errors import InputError
@@ -198,15 +198,23 @@ def _ome_pixels(tiff: tifffile.TiffFile) -> dict[str, Any]:
     return np.atleast_1d(tifffile.xml2dict(tiff.ome_metadata)["OME"]["Image"])[0]["Pixels"]
 
 
+def _spacing_beside(path: Path) -> list[float] | None:
+    for file in data_files(path):
+        with reading(file, "JSON with a spacing"):
+            held = json.loads(read_text(file))
+            if isinstance(held, dict) and np.size(held.get("spacing", 0)) == 3:
+                return [float(step) for step in reversed(held["spacing"])]
+    return None
+
+
 def _placement(path: Path, tiff: tifffile.TiffFile, ome: dict[str, Any], shape: tuple[int, ...]) -> Placement:
     page, imagej = tiff.pages.first, tiff.imagej_metadata or {}
     per_unit = [page.tags.valueof(f"{axis}Resolution", (0, 1)) for axis in "XY"]
     steps = [denominator / numerator if numerator else 0 for numerator, denominator in per_unit]
     unit_mm = MM_PER_RESOLUTION_UNIT.get(page.resolutionunit, 0)
     itk_spacing = (steps[0] * unit_mm, steps[1] * unit_mm) if unit_mm and min(steps) > 0 else None
-    sidecars = [json.loads(read_text(file)) for file in data_files(path) if len(shape) == 3]
-    if sidecars and isinstance(sidecars[0], dict) and np.size(sidecars[0].get("spacing", 0)) == 3:
-        spacing = [float(step) for step in sidecars[0]["spacing"][::-1]]
+    if len(shape) == 3 and (beside := _spacing_beside(path)):
+        spacing = beside
     elif ome:
         sizes = ((ome.get(f"PhysicalSize{a}", 0), ome.get(f"PhysicalSize{a}Unit", "µm")) for a in "XYZ")
         spacing = [float(size) * (mm_per(unit) or 0) for size, unit in sizes]
