@@ -12,6 +12,8 @@ def to_json(value: object, indent: int | None = None) -> str:
 
 
 def _plain(value: Any) -> Any:
+    if type(value) in (float, int, str):  # Nearly all values, and the checks below are slow.
+        return None if type(value) is float and not math.isfinite(value) else value
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, Mapping):

@@ -83,5 +83,7 @@ def _write(out: Path, kind: Kind, cases: Sequence[Record]) -> None:
     with gate.file(out / SUMMARY_FILE, set_aside=True) as partial:
         write_table(partial, map(row, cases), [*own, *carried.values(), *LAST_COLUMNS])
     rows = [[getattr(case, name) for name in Record.__slots__] for case in cases]
-    with replacing_file(out / LEDGER_FILE) as partial, partial.open("w") as file:
-        json.dump({"kind": kind, "summary": digest_of(out / SUMMARY_FILE), "cases": rows}, file)
+    with replacing_file(out / LEDGER_FILE) as partial:
+        partial.write_text(
+            json.dumps({"kind": kind, "summary": digest_of(out / SUMMARY_FILE), "cases": rows})
+        )

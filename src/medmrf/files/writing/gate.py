@@ -83,6 +83,8 @@ class Gate:
 
     def check_folder(self, folder: Path, names: Iterable[str] = ()) -> None:
         """Refuse to replace a folder's earlier result, or to write these names into it, where that harms."""
+        if not folder.exists() and not self._missing:
+            return
         written = read_record(folder).get("files", {})
         theirs = []
         for name in dict.fromkeys([*written, *names]):
@@ -116,10 +118,10 @@ class Gate:
             )
             # Opened without creating it, so a folder that a later run cleared away is never passed as whole.
             with (fresh / RECORD_FILE).open("r+") as file:
-                json.dump(record, file)
+                file.write(json.dumps(record))
             self.check_folder(folder, names)
             earlier = read_record(folder).get("files", {})
-            if is_shared or _holds_more(folder, earlier):
+            if is_shared or (folder.exists() and _holds_more(folder, earlier)):
                 _merge(fresh, folder, names, earlier)
             else:
                 swap_folder(fresh, folder)
