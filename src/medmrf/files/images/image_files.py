@@ -1,7 +1,7 @@
 """Images, to and from any supported format."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -147,10 +147,8 @@ def open_image(path: Path, request: Request, spacing_mm: float | Sequence[float]
         return replace(stored, placement=stored.placement.with_spacing(np.ravel(spacing_mm).tolist()))
 
 
-@contextmanager
-def reading_image(path: Path) -> Iterator[None]:
-    with reading(path, "a picture" if is_picture(path) else format_of(path)):
-        yield
+def reading_image(path: Path) -> AbstractContextManager[None]:
+    return reading(path, "a picture" if is_picture(path) else format_of(path))
 
 
 @contextmanager

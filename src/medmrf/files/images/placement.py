@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from medmrf.imaging.image import Grid
-from medmrf.runtime.arrays import Floats
+from medmrf.imaging.image import Grid, Image
+from medmrf.runtime.arrays import Array, Floats
 from medmrf.runtime.errors import InputError
 
 LEFT, BACK, FEET = np.diag([1.0, 1.0, -1.0])
@@ -124,6 +124,15 @@ class FileGrid(Grid):
     """A grid that remembers its file's header, so that results are stored just as the input was."""
 
     placement: Placement | None = None
+
+
+def as_itk_stores(image: Image) -> tuple[Array, Floats]:
+    """Return the voxels with any channels last, and their affine. A slice of a patient becomes a volume."""
+    placement = Placement.of(image.grid)
+    shape = placement.shape if image.grid.plane is None else placement.volume_shape
+    voxels = np.moveaxis(image.stacked.reshape(-1, *shape), 0, -1)
+    affine = placement.affine if len(shape) == 3 else placement.affine[[0, 1, 3], 1:]
+    return voxels if image.channel_count > 1 else voxels[..., 0], affine
 
 
 def mm_per(unit: str) -> float | None:

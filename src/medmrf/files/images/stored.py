@@ -12,6 +12,7 @@ from medmrf.files.limits import check_voxel_count
 from medmrf.runtime.arrays import Array
 
 Purpose = Literal["image", "labels", "frames"]
+SECONDS_PER_UNIT = {"": 1, "s": 1, "sec": 1, "ms": 1e-3, "msec": 1e-3, "min": 60}
 # `chosen_by` puts a command's own option in place of these words.
 HOW_TO_CHOOSE = "--series or a series column"
 
@@ -83,3 +84,16 @@ def numbered(count: int) -> tuple[str, ...]:
 def named(names: Sequence[str], count: int) -> tuple[str, ...]:
     """Take a file's names for its channels, if they tell them apart."""
     return tuple(names) if len(names) == len(set(filter(None, names))) == count > 1 else numbered(count)
+
+
+def even_times(count: int, step: float, unit: str = "s") -> tuple[float, ...] | None:
+    """Return the frames' times in seconds, or None if the step or its unit is unknown."""
+    seconds = step * SECONDS_PER_UNIT.get(unit, 0)
+    return tuple(seconds * number for number in range(count)) if seconds > 0 else None
+
+
+def inverted(values: Array, bits: int) -> Array:
+    """Make bright what a file stores as dark."""
+    if values.dtype.kind == "u":
+        return (2**bits - 1) - values
+    return ~values if values.dtype.kind == "i" else -values

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import nrrd
 import numpy as np
 
+from medmrf.files.images.formats.nrrd import write_array
 from medmrf.files.limits import check_voxel_count
 from medmrf.files.transforms.frames import completed, field_from_frames, field_in_frames
 from medmrf.imaging.image import Grid
@@ -13,33 +15,12 @@ from medmrf.runtime.errors import InputError
 
 
 def write_field(path: Path, field: Floats, grid: Grid, frames: Sequence[Floats] = ()) -> None:
-    """Write the field as it lies in memory: the libraries would first copy its gigabytes."""
     if frames:
         field, grid = field_in_frames(field, grid, *frames), _in_frame(grid, frames[0])
-
-    def vector(values: Floats) -> str:
-        return f"({','.join(map(repr, values.tolist()))})"
-
-    header = [
-        "NRRD0004",
-        "type: float",
-        f"dimension: {grid.ndim + 1}",
-        "space: left-posterior-superior" if grid.ndim == 3 else "space dimension: 2",
-        f"sizes: {' '.join(map(str, (grid.ndim, *grid.shape[::-1])))}",
-        f"space directions: none {' '.join(map(vector, grid.affine[:-1, :-1].T[::-1]))}",
-        f"kinds: vector{' domain' * grid.ndim}",
-        "endian: little",
-        "encoding: raw",
-        f"space origin: {vector(grid.affine[:-1, -1])}",
-    ]
-    with path.open("wb") as file:
-        file.write("\n".join([*header, "", ""]).encode())
-        file.write(np.ascontiguousarray(field, "<f4").data)
+    write_array(path, np.asarray(field, np.float32).reshape(*grid.shape, -1), grid.affine, "vector")
 
 
 def read_field(path: Path, grid: Grid, frames: Sequence[Floats] = ()) -> Floats:
-    import nrrd
-
     stored = _in_frame(grid, frames[0]) if frames else grid
     with path.open("rb") as file:
         header = nrrd.read_header(file)

@@ -16,10 +16,12 @@ from pydicom.pixels import (
     as_pixel_options,
     convert_color_space,
     get_decoder,
+    pixel_array,
 )
 
 from medmrf.files.images.dicom.tags import PIXEL_TAGS, Tags, read_dataset
 from medmrf.files.images.formats.streams import read_array
+from medmrf.files.images.stored import inverted
 from medmrf.runtime.arrays import Array
 from medmrf.runtime.errors import InputError
 
@@ -73,9 +75,7 @@ class Coding:
     def stored(self, index: int) -> Array:
         """Return a frame's stored values, with a last axis for RGB."""
         if self.syntax == uid.DeflatedExplicitVRLittleEndian:
-            return get_decoder(self.syntax).as_array(read_dataset(self.path, with_pixels=True), index=index)[
-                0
-            ]
+            return pixel_array(read_dataset(self.path, with_pixels=True), index=index)
         with self.path.open("rb") as file:
             file.seek(self.tag_at)
             is_implicit = (start := file.read(8))[4:6] not in (b"OB", b"OW", b"OF", b"OD", b"UN")
@@ -152,10 +152,7 @@ def frame_values(coding: Coding, index: int, rescale: tuple[float, float], as_la
     if coding.is_colour(as_labels):
         return stored if stored.ndim == 3 else apply_color_lut(stored, coding.layout)[..., :3]
     if coding.photometric == "MONOCHROME1" and not as_labels:
-        top = 2**coding.bits_stored - 1
-        stored = (
-            top - stored if stored.dtype.kind == "u" else ~stored if stored.dtype.kind == "i" else -stored
-        )
+        stored = inverted(stored, coding.bits_stored)
     if coding.layout is not None and coding.layout.get("ModalityLUTSequence"):
         return apply_modality_lut(stored, coding.layout)
     slope, intercept = rescale

@@ -7,7 +7,6 @@ from nibabel import Spm2AnalyzeImage
 from nibabel.filename_parser import types_filenames
 
 from medmrf.files.images.formats import nifti
-from medmrf.files.images.formats.streams import unzipped
 from medmrf.files.images.placement import RAS_TO_LPS, Placement, mm_per
 from medmrf.files.images.stored import Request, Stored
 from medmrf.runtime.errors import InputError
@@ -21,17 +20,11 @@ def open_stored(path: Path, request: Request) -> Stored:
     header_file, voxel_file, matrix_file = _files(path)
     if not voxel_file.exists():
         raise InputError(f"its voxels, {voxel_file.name}, are missing")
-    if (header := nifti.read_header(header_file)) is not None:
+    header = nifti.read_header(header_file, Spm2AnalyzeImage.header_class)
+    if not isinstance(header, Spm2AnalyzeImage.header_class):
         return nifti.stored_by(header, voxel_file, header.get_data_offset(), nifti.placement_of(header))
-    kind = Spm2AnalyzeImage.header_class
-    with unzipped(header_file) as file:
-        block = file.read(kind.sizeof_hdr)
-    if not kind.may_contain_header(block):
-        raise ValueError("no Analyze header")
-    header = kind(block, check=False)
-    shape, stated = nifti.size_of(header)[:3][::-1], np.abs(header["pixdim"][1:4])
-    is_stated = np.isfinite(stated) & (stated > 0)
-    header["pixdim"][1:4] = np.where(is_stated, stated, 1)
+    shape = nifti.size_of(header)[:3][::-1]
+    header["pixdim"][1:4], has_spacing = nifti.spacing_of(header)
     if matrix_file.exists():
         to_lps = RAS_TO_LPS @ Spm2AnalyzeImage.from_filename(header_file).affine[:3]
     else:
@@ -40,7 +33,6 @@ def open_stored(path: Path, request: Request) -> Stored:
         # NiBabel takes every file as of the first orientation.
         to_lps = np.transpose([LPS_OF[side] for side in sides]) * (-1, 1, 1) @ header.get_best_affine()[:3]
     to_lps *= mm_per(header["vox_units"].item().decode("latin-1")) or 1
-    has_spacing = bool(is_stated[: len(shape)][np.array(shape[::-1]) > 1].all())
     placement = Placement.from_steps(shape, to_lps[:, : len(shape)], to_lps[:, 3], has_spacing)
     return nifti.stored_by(header, voxel_file, header.get_data_offset(), placement)
 

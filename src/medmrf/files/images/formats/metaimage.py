@@ -15,7 +15,7 @@ from isal import isal_zlib
 
 from medmrf.files.images.folders import listed_files
 from medmrf.files.images.formats.streams import PIECE_BYTES
-from medmrf.files.images.placement import Placement, mm_per
+from medmrf.files.images.placement import Placement, as_itk_stores, mm_per
 from medmrf.files.images.stored import Request, Stored, numbered
 from medmrf.files.limits import check_voxel_count
 from medmrf.imaging.image import Image
@@ -71,17 +71,14 @@ def data_files(path: Path) -> list[Path]:
 
 
 def write(path: Path, image: Image) -> None:
-    placement = Placement.of(image.grid)
-    shape = placement.shape if image.grid.plane is None else placement.volume_shape
-    ndim, is_vector = len(shape), image.channel_count > 1
-    voxels = np.moveaxis(image.stacked.reshape(-1, *shape), 0, -1)
-    written = sitk.GetImageFromArray(voxels if is_vector else voxels[..., 0], isVector=is_vector)
-    steps = placement.steps[:ndim, :ndim]
+    voxels, affine = as_itk_stores(image)
+    written = sitk.GetImageFromArray(voxels, isVector=image.channel_count > 1)
+    steps = affine[:-1, -2::-1]
     spacing = np.linalg.norm(steps, axis=0)
     written.SetSpacing(spacing.tolist())
     written.SetDirection((steps / spacing).ravel().tolist())
-    written.SetOrigin(placement.affine[:ndim, 3].tolist())
-    if not placement.has_spacing:
+    written.SetOrigin(affine[:-1, -1].tolist())
+    if not image.grid.has_spacing:
         written.SetMetaData(PIXELS_KEY, "pixel")
     # ITK would print, not raise, what is wrong with the folder or the disk.
     with path.open("wb") as file:

@@ -13,7 +13,7 @@ import numpy as np
 from isal import igzip
 from nibabel import Nifti1Header, Nifti2Header
 
-from medmrf.files.images.formats.streams import read_volumes, unzipped
+from medmrf.files.images.formats.streams import read_array, unzipped
 from medmrf.files.images.placement import RAS_TO_LPS, Placement
 from medmrf.files.images.stored import Request, Stored, numbered
 from medmrf.files.limits import check_voxel_count
@@ -39,18 +39,19 @@ GZIP_LEVEL = 1
 
 
 def open_stored(path: Path, request: Request) -> Stored:
-    if (header := read_header(path)) is None:
-        raise ValueError("no NIfTI header")
+    header = read_header(path)
     start = max(header.get_data_offset(), header.single_vox_offset)
     return stored_by(header, path, start, placement_of(header))
 
 
-def read_header(path: Path) -> Any:
+def read_header(path: Path, *other_kinds: Any) -> Any:
     with unzipped(path) as file:
         block = file.read(Nifti2Header.sizeof_hdr)
-    kinds = (kind for kind in (Nifti1Header, Nifti2Header) if kind.may_contain_header(block))
-    # NiBabel's own check would print what it finds, and refuses files that other programs open.
-    return next((kind(block[: kind.sizeof_hdr], check=False) for kind in kinds), None)
+    for kind in (Nifti1Header, Nifti2Header, *other_kinds):
+        if kind.may_contain_header(block):
+            # NiBabel's own check would print what it finds, and refuses files that other programs open.
+            return kind(block[: kind.sizeof_hdr], check=False)
+    raise ValueError("no known header")
 
 
 def size_of(header: Any) -> tuple[int, ...]:
@@ -59,6 +60,13 @@ def size_of(header: Any) -> tuple[int, ...]:
         raise InputError("it holds no image of two axes or more")
     check_voxel_count(size[:3] if min(size) > 0 else size)
     return size
+
+
+def spacing_of(header: Any) -> tuple[Array, bool]:
+    """Return the steps along x, y and z, or 1 for none, and whether all that matter are stated."""
+    stated, size = np.abs(header["pixdim"][1:4].astype(float)), np.array([*size_of(header), 1][:3])
+    is_stated = np.isfinite(stated) & (stated > 0)
+    return np.where(is_stated, stated, 1), bool(is_stated[size > 1].all())
 
 
 def stored_by(header: Any, path: Path, start: int, placement: Placement) -> Stored:
@@ -78,11 +86,15 @@ def stored_by(header: Any, path: Path, start: int, placement: Placement) -> Stor
 
     def read(numbers: Sequence[int]) -> Iterator[Array]:
         with unzipped(path) as file:
-            for volume in read_volumes(file, start, shape, dtype, numbers):
+            for number in numbers:
+                file.seek(start + number * math.prod(shape) * dtype.itemsize)
+                volume = read_array(file, shape, dtype)
                 if dtype.names:
                     yield np.stack([volume[colour] for colour in dtype.names])
                 else:
                     yield volume * np.float32(slope) + np.float32(intercept) if is_scaled else volume
+            # Reaching the end makes gzip compare its checksum.
+            file.read(1)
 
     if has_planes or is_vector:
         channels = () if has_planes else numbered(count)
@@ -96,19 +108,12 @@ def placement_of(header: Any) -> Placement:
     fields = {
         key: np.squeeze([header[name] for name in names]).tolist() for key, names in KEPT_FIELDS.items()
     }
-    sform, stated = np.array(fields["srow"]), np.abs(fields["pixdim"][1:4])
-    is_stated, unit = np.isfinite(stated) & (stated > 0), fields["xyzt_units"] & SPACE_BITS
-    spacing = np.where(is_stated, stated, 1)
-    has_spacing = bool(is_stated[: len(shape)][np.array(shape[::-1]) > 1].all())
+    sform, unit = np.array(fields["srow"]), fields["xyzt_units"] & SPACE_BITS
+    spacing, has_spacing = spacing_of(header)
+    has_sform = fields["sform_code"] > 0 and np.isfinite(sform).all()
     # Some programs give a lone slice no thickness.
-    axes = (
-        2 if len(shape) == 2 or (shape[0] == 1 and fields["sform_code"] > 0 and not sform[:, 2].any()) else 3
-    )
-    if (
-        fields["sform_code"] > 0
-        and np.isfinite(sform).all()
-        and np.linalg.matrix_rank(sform[:, :axes]) == axes
-    ):
+    axes = 2 if len(shape) == 2 or (shape[0] == 1 and has_sform and not sform[:, 2].any()) else 3
+    if has_sform and np.linalg.matrix_rank(sform[:, :axes]) == axes:
         to_lps, has_spacing = RAS_TO_LPS @ sform, True
     elif fields["qform_code"] > 0:
         sound = header.copy()

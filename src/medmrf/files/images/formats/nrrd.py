@@ -13,15 +13,16 @@ import numpy as np
 from isal import igzip
 
 from medmrf.files.images.folders import listed_files
+from medmrf.files.images.formats.axes import Axes
 from medmrf.files.images.formats.streams import read_array
-from medmrf.files.images.placement import Placement, mm_per
-from medmrf.files.images.stored import Request, Stored, named
-from medmrf.files.limits import check_voxel_count
+from medmrf.files.images.placement import Placement, as_itk_stores, mm_per
+from medmrf.files.images.stored import Request, Stored, even_times, named
 from medmrf.imaging.image import Image
 from medmrf.runtime.arrays import Array, Floats
 from medmrf.runtime.errors import InputError
 
 SPACE_KINDS = ("domain", "space", "???", "none")
+COLOUR_KINDS = ("rgb-color", "rgba-color", "3-color")
 # A space is LPS unless its name starts so.
 SIGNS_TO_LPS = {("ras", "right-anterior"): (-1, -1, 1), ("las", "left-anterior"): (1, -1, 1)}
 # The specification allows these without their space.
@@ -39,40 +40,38 @@ def open_stored(path: Path, request: Request) -> Stored:
     sizes = header["sizes"].tolist()
     kinds = [kind.lower() for kind in header.get("kinds", ["???"] * len(sizes))]
     space, placement = _placement(header, kinds)
-    # Slowest first, as in NumPy.
-    others = [axis for axis in reversed(range(len(sizes))) if axis not in space and sizes[axis] > 1]
-    frames = [axis for axis in others if kinds[axis] in (*SPACE_KINDS, "time")]
-    channels = [axis for axis in others if axis not in frames]
-    count = math.prod(sizes[axis] for axis in channels)
     # A probe for the type, whose many spellings pynrrd knows.
     blank = {**header, "dimension": 1, "sizes": np.zeros(1, int), "encoding": "raw", "byte skip": 0}
     dtype = nrrd.read_data(blank, io.BytesIO()).dtype
     # ITK programs save a photograph as a vector.
-    is_photograph = len(placement.shape) == 2 and dtype == np.uint8 and "vector" in kinds
-    is_colour = count in (3, 4) and (is_photograph or bool({"rgb-color", "rgba-color", "3-color"} & {*kinds}))
-    order = [*frames, *channels, *(axis for axis in reversed(range(len(sizes))) if axis not in others)]
-    # Where the frames lie one after another in one file, they are unpacked one at a time.
-    blocks = sizes[-1] if order[0] == len(sizes) - 1 and others and not (is_colour and not frames) else 1
-    block_sizes = [*sizes[:-1], sizes[-1] // blocks]
-    check_voxel_count(block_sizes)
+    colours = (*COLOUR_KINDS, "vector") if len(placement.shape) == 2 and dtype == np.uint8 else COLOUR_KINDS
 
-    def read(numbers: Sequence[int]) -> Iterator[Array]:
-        wanted, counter = set(numbers), itertools.count()
-        for block in _blocks(header, files, start, dtype, blocks):
-            turned = block.reshape(block_sizes[::-1]).T.transpose(order)
-            for volume in turned.reshape(-1, count if is_colour else 1, *placement.shape):
-                if next(counter) in wanted:
-                    yield volume
+    def letter(axis: int) -> str:
+        if axis in space:
+            return "XYZ"[space.index(axis)]
+        if kinds[axis] in SPACE_KINDS or kinds[axis] == "time":
+            return "T" if kinds[axis] == "time" and sizes[axis] > 1 else "Q"
+        return "S" if kinds[axis] in colours and sizes[axis] in (3, 4) else "C"
 
-    is_time = "time" in kinds and sizes[kinds.index("time")] > 1
+    letters = "".join(map(letter, range(len(sizes))))
+    axes = Axes(sizes[::-1], letters[::-1], may_split=True)
+
+    def read_blocks(wanted: list[int]) -> Iterator[Array]:
+        is_wanted = np.isin(np.arange(axes.blocks), wanted)
+        return itertools.compress(_blocks(header, files, start, dtype, axes.blocks), is_wanted)
+
+    time, times = letters.find("T"), None
+    if time >= 0 and sizes[time] == axes.frames:
+        unit = header["units"][time] if "units" in header else "s"
+        times = even_times(axes.frames, float(_aligned_axes(header)[0][time]), unit)
     return Stored(
         placement,
-        read,
-        () if is_colour else named(header.get(NAMES_KEY, "").split("|"), count),
-        math.prod(sizes[axis] for axis in frames),
-        is_time,
-        _times(header, kinds.index("time")) if is_time and len(frames) == 1 else None,
-        is_colour,
+        lambda numbers: axes.volumes(numbers, read_blocks),
+        named(header.get(NAMES_KEY, "").split("|"), axes.channels),
+        axes.frames,
+        "T" in letters,
+        times,
+        "S" in letters,
         modality=header.get("modality", header.get("0008|0060", "")),
         fields={key: value for key, value in header.items() if isinstance(value, str)},
     )
@@ -83,28 +82,32 @@ def data_files(path: Path) -> list[Path]:
 
 
 def write(path: Path, image: Image) -> None:
-    """Write the header ourselves, as pynrrd's holds the time of day."""
-    placement = Placement.of(image.grid)
-    shape = placement.shape if image.grid.plane is None else placement.volume_shape
-    ndim, voxels = len(shape), np.moveaxis(image.stacked.reshape(-1, *shape), 0, -1)
-    channel_kind = ["RGB-color" if image.is_colour else "list"] if image.channel_count > 1 else []
-    directions = [np.full(ndim, np.nan)] * len(channel_kind) + list(placement.steps[:ndim, :ndim].T)
-    fields = {
-        "type": {"float32": "float", "float64": "double"}.get(voxels.dtype.name, voxels.dtype.name),
-        "dimension": len(directions),
-        **({"space": "left-posterior-superior"} if ndim == 3 else {"space dimension": 2}),
-        "sizes": nrrd.format_number_list(np.array(voxels.shape[: len(directions)][::-1])),
-        "space directions": nrrd.format_optional_matrix(np.array(directions)),
-        "kinds": " ".join(channel_kind + ["domain"] * ndim),
-        "endian": "little",
-        "encoding": "raw",
-        "space origin": nrrd.format_vector(placement.affine[:ndim, 3]),
-        **({} if placement.has_spacing else {"space units": " ".join(['"pixel"'] * ndim)}),
-    }
-    lines = ["NRRD0004", *(f"{key}: {value}" for key, value in fields.items())]
-    lines += [f"{NAMES_KEY}:={' '.join('|'.join(image.channels).split())}"] * len(channel_kind)
+    voxels, affine = as_itk_stores(image)
+    more = [] if image.grid.has_spacing else ["space units:" + ' "pixel"' * (len(affine) - 1)]
+    if image.channel_count > 1:
+        more.append(f"{NAMES_KEY}:={' '.join('|'.join(image.channels).split())}")
+    write_array(path, voxels, affine, "RGB-color" if image.is_colour else "list", more)
+
+
+def write_array(path: Path, voxels: Array, affine: Floats, kind: str, more: Sequence[str] = ()) -> None:
+    """Write voxels, and any last axis as this `kind`. pynrrd would copy them, and add the time of day."""
+    ndim = len(affine) - 1
+    further = voxels.ndim - ndim
+    names = {"float32": "float", "float64": "double"}
+    header = [
+        "NRRD0004",
+        f"type: {names.get(voxels.dtype.name, voxels.dtype.name)}",
+        f"dimension: {voxels.ndim}",
+        "space: left-posterior-superior" if ndim == 3 else "space dimension: 2",
+        f"sizes: {nrrd.format_number_list(voxels.shape[::-1])}",
+        f"space directions: {'none ' * further}{nrrd.format_matrix(affine[:-1, :-1].T[::-1])}",
+        f"kinds: {' '.join([kind] * further + ['domain'] * ndim)}",
+        "endian: little",
+        "encoding: raw",
+        f"space origin: {nrrd.format_vector(affine[:-1, -1])}",
+    ]
     with path.open("wb") as file:
-        file.write("\n".join([*lines, "\n"]).encode())
+        file.write("\n".join([*header, *more, "\n"]).encode())
         file.write(np.ascontiguousarray(voxels, voxels.dtype.newbyteorder("<")).data)
 
 
@@ -167,12 +170,6 @@ def _aligned_axes(header: dict[str, Any]) -> tuple[Floats, Floats]:
         np.isnan(spacing), (high - low) / np.maximum(header["sizes"] - 1 + is_cell, 1), spacing
     )
     return np.where(spacing == 0, np.nan, spacing), np.nan_to_num(low + is_cell * spacing / 2)
-
-
-def _times(header: dict[str, Any], axis: int) -> tuple[float, ...] | None:
-    step, unit = _aligned_axes(header)[0][axis], header["units"][axis] if "units" in header else "s"
-    seconds = step * {"s": 1, "sec": 1, "": 1, "ms": 1e-3, "msec": 1e-3}.get(unit, np.nan)
-    return tuple((seconds * np.arange(header["sizes"][axis])).tolist()) if seconds > 0 else None
 
 
 def _blocks(

@@ -11,7 +11,7 @@ import PIL.Image
 from PIL import ExifTags
 
 from medmrf.files.images.placement import Placement
-from medmrf.files.images.stored import Request, Stored
+from medmrf.files.images.stored import Request, Stored, even_times
 from medmrf.files.limits import MAX_PICTURE_PIXELS, check_voxel_count
 from medmrf.files.reading import without_warnings
 from medmrf.imaging.image import Image
@@ -21,16 +21,8 @@ from medmrf.runtime.errors import InputError
 # Several times faster than the default level, for files a little larger.
 PNG_COMPRESSION = 1
 GREY_MODES = ("1", "L", "I", "F", "I;16", "I;16B", "I;16L", "I;16N")
-# By the EXIF orientation: whether to swap rows and columns, and which of them to reverse then.
-TURNS = {
-    2: (0, [-1]),
-    3: (0, [-2, -1]),
-    4: (0, [-2]),
-    5: (1, []),
-    6: (1, [-1]),
-    7: (1, [-2, -1]),
-    8: (1, [-2]),
-}
+# The axes that EXIF's orientations 1 to 4 reverse. From 5 on, rows and columns are swapped first.
+REVERSED_AXES = ((), (-1,), (-2, -1), (-2,))
 PNG_DEPTH_BYTE = 24
 PNG_SCALE = re.compile(rb"sCAL[\1\2]([\d.eE+-]+)\0([\d.]+(?:[eE][+-]?\d+)?)")
 MM_PER_INCH = 25.4
@@ -39,8 +31,8 @@ MM_PER_INCH = 25.4
 def open_stored(path: Path, request: Request) -> Stored:
     with _opened(path) as picture, path.open("rb") as file:
         start = file.read(1024)
-        # Pillow would unpack a PNG to look for an orientation behind its pixels.
-        has_exif = picture.format != "PNG" or any("exif" in str(key) for key in picture.info)
+        # Pillow turns a TIFF itself, and would unpack a PNG to look for an orientation behind its pixels.
+        has_exif = picture.format not in ("PNG", "TIFF") or any("exif" in str(key) for key in picture.info)
         orientation = picture.getexif().get(ExifTags.Base.Orientation, 1) if has_exif else 1
         # Further pictures in a JPEG are previews.
         frames = getattr(picture, "n_frames", 1) if picture.format in ("GIF", "PNG") else 1
@@ -50,7 +42,6 @@ def open_stored(path: Path, request: Request) -> Stored:
         has_opacity = request.purpose == "labels" and picture.has_transparency_data
         placement = Placement.in_pixels(turned_shape(picture.size[::-1], orientation))
         placement = replace(placement, itk_spacing=_itk_spacing(picture, start))
-        step_s = picture.info.get("duration", 0) / 1000
         palette = _palette(picture) if has_palette else None
 
     def read(numbers: Sequence[int]) -> Iterator[Array]:
@@ -64,15 +55,14 @@ def open_stored(path: Path, request: Request) -> Stored:
                 else:
                     # Pillow keeps a set bit as the byte 255, which is no valid NumPy bool.
                     values = np.array(picture.convert("L")) > 0 if picture.mode == "1" else np.array(picture)
-                # Pillow has turned a TIFF already.
-                yield values if picture.format == "TIFF" else turned(values, orientation)
+                yield turned(values, orientation)
 
     return Stored(
-        Placement.in_pixels(picture.size[::-1]) if picture.format == "TIFF" else placement,
+        placement,
         read,
         frames=frames,
         frames_are_time=True,
-        times_s=tuple(step_s * number for number in range(frames)) if step_s else None,
+        times_s=even_times(frames, picture.info.get("duration", 0), "ms"),
         is_colour=is_colour,
         palette=palette,
         is_lossy=picture.format in ("JPEG", "MPO"),
@@ -81,8 +71,11 @@ def open_stored(path: Path, request: Request) -> Stored:
 
 def turned(values: Array, orientation: int) -> Array:
     """Show the last two axes as viewers do."""
-    is_swapped, reversed_axes = TURNS.get(orientation, (0, []))
-    return np.flip(values.swapaxes(-1, -2) if is_swapped else values, tuple(reversed_axes))
+    if orientation not in range(1, 9):
+        return values
+    return np.flip(
+        values.swapaxes(-1, -2) if orientation > 4 else values, REVERSED_AXES[(orientation - 1) % 4]
+    )
 
 
 def turned_shape(shape: tuple[int, ...], orientation: int) -> tuple[int, ...]:

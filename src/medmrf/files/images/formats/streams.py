@@ -1,6 +1,5 @@
 """Voxels that lie in a file one after another, perhaps compressed."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,14 +30,3 @@ def read_array(file: Any, shape: Sequence[int], dtype: np.dtype) -> Array:
         if file.readinto(piece) < len(piece):
             raise EOFError("the voxels end early")
     return voxels
-
-
-def read_volumes(
-    file: Any, start: int, shape: Sequence[int], dtype: np.dtype, numbers: Sequence[int]
-) -> Iterator[Array]:
-    """Yield some of the volumes that lie from `start` on, in one pass."""
-    for number in numbers:
-        file.seek(start + number * math.prod(shape) * dtype.itemsize)
-        yield read_array(file, shape, dtype)
-    # Reaching the end makes gzip compare its checksum.
-    file.read(1)

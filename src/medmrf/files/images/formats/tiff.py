@@ -16,8 +16,9 @@ import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, RESUNIT
 
 from medmrf.files.images.formats import pictures
+from medmrf.files.images.formats.axes import Axes
 from medmrf.files.images.placement import Placement, mm_per
-from medmrf.files.images.stored import Request, Stored, named
+from medmrf.files.images.stored import Request, Stored, even_times, inverted, named
 from medmrf.files.limits import MAX_PICTURE_PIXELS, check_voxel_count
 from medmrf.files.reading import read_text, reading
 from medmrf.imaging.image import Image
@@ -44,9 +45,11 @@ def open_stored(path: Path, request: Request) -> Stored:
                     f"its pages are in {PHOTOMETRIC(page.photometric).name}; save them as RGB or grey"
                 )
             return pictures.open_stored(path, request)
-        sizes, axes = _axes(parts, bool(ome), request.purpose == "frames")
+        sizes, letters = _axes(parts, bool(ome), request.purpose == "frames")
         orientation = page.tags.valueof("Orientation", 1)
-        shape = pictures.turned_shape(tuple(sizes[axes.index(a)] for a in "ZYX" if a in axes), orientation)
+        shape = pictures.turned_shape(
+            tuple(sizes[letters.index(a)] for a in "ZYX" if a in letters), orientation
+        )
         placement = _placement(path, tiff, ome, shape)
         imagej = tiff.imagej_metadata or {}
         palette = _palette(page.colormap) if page.photometric == PHOTOMETRIC.PALETTE else None
@@ -54,49 +57,30 @@ def open_stored(path: Path, request: Request) -> Stored:
     # Grey with opacity is read as the other pictures' is.
     samples = [0, 0, 0, 1] if has_opacity and page.samplesperpixel == 2 else [0, 1, 2, 3][: 3 + has_opacity]
     is_colour |= has_opacity and page.samplesperpixel == 2
-    channel_axes = [n for n, axis in enumerate(axes) if axis == "C" or (axis == "S" and not is_colour)]
-    frame_axes = [n for n, axis in enumerate(axes) if axis not in "CSZYX"]
-    order = [
-        *frame_axes,
-        *channel_axes,
-        *(axes.index(a) for a in ("SZYX" if is_colour else "ZYX") if a in axes),
-    ]
-    frames, channels = (math.prod(sizes[n] for n in each) for each in (frame_axes, channel_axes))
     # A film is unpacked a frame at a time, where each frame has pages of its own.
-    pages = len(parts) * len(parts[0])
-    blocks = sizes[0] if frame_axes[:1] == [0] and pages % sizes[0] == 0 else 1
+    has_own_pages = len(parts) * len(parts[0]) % sizes[0] == 0 and letters[0] != "S"
+    axes = Axes(sizes, letters if is_colour else letters.replace("S", "C"), has_own_pages)
     check_voxel_count(shape[:-3:-1], MAX_PICTURE_PIXELS)
-    check_voxel_count([*sizes[:0:-1], sizes[0] // blocks])
+    # Programs mark boolean arrays as WhiteIsZero by default, and mean nothing by it.
+    is_inverted = page.photometric == PHOTOMETRIC.MINISWHITE and page.bitspersample > 1
+
+    def read_blocks(wanted: list[int]) -> Iterator[Array]:
+        with _opened(path) as tiff:
+            parts = _alike_series(tiff)
+            yield from (_block(parts, number, axes.blocks) for number in wanted)
 
     def read(numbers: Sequence[int]) -> Iterator[Array]:
-        with _opened(path) as tiff:
-            parts, held, volumes = _alike_series(tiff), None, np.empty(0)
-            for number in numbers:
-                block, within = divmod(number, frames * channels // blocks)
-                if block != held:
-                    values = _block(parts, block, blocks).reshape(-1, *sizes[1:]).transpose(order)
-                    held, volumes = block, values.reshape(-1, *values.shape[len(frame_axes + channel_axes) :])
-                volume = volumes[within][samples] if is_colour else volumes[within]
-                if page.photometric == PHOTOMETRIC.MINISWHITE and request.purpose != "labels":
-                    volume = _inverted(volume, page.bitspersample)
-                yield pictures.turned(volume, orientation)
+        for volume in axes.volumes(numbers, read_blocks):
+            if is_inverted and request.purpose != "labels":
+                volume = inverted(volume, page.bitspersample)
+            yield pictures.turned(volume[samples] if is_colour else volume, orientation)
 
-    step_s = float(imagej.get("finterval", 0)) * {"ms": 1e-3, "min": 60}.get(imagej.get("tunit", "s"), 1)
-    step_s = step_s or float(ome.get("TimeIncrement", 0)) * {"ms": 1e-3, "min": 60}.get(
-        ome.get("TimeIncrementUnit", "s"), 1
+    step = float(imagej.get("finterval") or ome.get("TimeIncrement", 0)) if "T" in letters else 0
+    times = even_times(axes.frames, step, imagej.get("tunit") or ome.get("TimeIncrementUnit", "s"))
+    names = named(
+        [str(each.get("Name", "")) for each in np.atleast_1d(ome.get("Channel", []))], axes.channels
     )
-    names = [str(each.get("Name", "")) for each in np.atleast_1d(ome.get("Channel", []))]
-    return Stored(
-        placement,
-        read,
-        named(names, channels),
-        frames,
-        "T" in axes,
-        tuple(step_s * number for number in range(frames)) if step_s and "T" in axes else None,
-        is_colour,
-        palette,
-        is_lossy,
-    )
+    return Stored(placement, read, names, axes.frames, "T" in letters, times, is_colour, palette, is_lossy)
 
 
 def data_files(path: Path) -> list[Path]:
@@ -121,23 +105,20 @@ def write(path: Path, image: Image) -> None:
 @contextmanager
 def _opened(path: Path) -> Iterator[tifffile.TiffFile]:
     """tifffile logs that pages are missing, and goes on without them. Raise that instead."""
-    errors: list[str] = []
     thread, logger = threading.get_ident(), logging.getLogger("tifffile")
+    said: list[str] = []
 
     def keep(record: logging.LogRecord) -> bool:
-        if (
-            record.thread == thread
-            and record.levelno >= logging.ERROR
-            and "invalid page offset" in record.getMessage()
-        ):
-            errors.append("pages are missing")
+        if record.thread == thread:
+            said.append(record.getMessage())
         return record.thread != thread
 
     logger.addFilter(keep)
     try:
         with tifffile.TiffFile(path) as tiff:
             announced = (tiff.imagej_metadata or {}).get("images", 0) * tiff.pages.first.size
-            if len(tiff.pages) < 1 or sum(each.size for each in tiff.series) < announced or errors:
+            is_short = len(tiff.pages) < 1 or sum(each.size for each in tiff.series) < announced
+            if is_short or any("invalid page offset" in message for message in said):
                 raise EOFError("pages are missing")
             yield tiff
     finally:
@@ -165,26 +146,10 @@ def _block(parts: list[Any], number: int, count: int) -> Array:
     """Read one of `count` equal runs of pages."""
     if count <= len(parts):
         own = parts[number * len(parts) // count : (number + 1) * len(parts) // count]
-        return (
-            own[0].asarray(maxworkers=1)
-            if len(own) == 1
-            else np.stack([each.asarray(maxworkers=1) for each in own])
-        )
+        arrays = [each.asarray(maxworkers=1) for each in own]
+        return arrays[0] if len(own) == 1 else np.stack(arrays)
     pages = len(parts[0]) // count
     return parts[0].asarray(key=slice(number * pages, (number + 1) * pages), maxworkers=1)
-
-
-def _inverted(values: Array, bits: int) -> Array:
-    # Programs mark boolean arrays as WhiteIsZero by default, and mean nothing by it.
-    if values.dtype == bool:
-        return values
-    return (
-        (2**bits - 1) - values
-        if values.dtype.kind == "u"
-        else ~values
-        if values.dtype.kind == "i"
-        else -values
-    )
 
 
 def _palette(colour_map: Array) -> Array:
