@@ -10,18 +10,18 @@ from medmrf.runtime.errors import InputError
 LARGEST_NUMBER = 1e60
 
 
-def as_numbers(values: ArrayLike, name: str) -> Floats:
+def as_numbers(values: ArrayLike, name: str, copy: bool | None = True) -> Floats:
     try:
         if np.iscomplexobj(values):
             raise TypeError("these are complex")
-        return np.array(values, np.float64, order="C")
+        return np.array(values, np.float64, order="C", copy=copy)
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{name} must be a regular array of numbers: {error}") from error
 
 
-def as_costs(values: ArrayLike, name: str) -> Floats:
+def as_costs(values: ArrayLike, name: str, copy: bool | None = True) -> Floats:
     """Copy costs as float64. Plus infinity forbids a choice; NaN and minus infinity mean nothing."""
-    costs = as_numbers(values, name)
+    costs = as_numbers(values, name, copy)
     if _has_integer_type(values):
         return costs
     lowest = costs.min(initial=0.0)
@@ -52,12 +52,12 @@ def as_whole_numbers(values: ArrayLike, name: str) -> Ints:
     return whole_numbers(values, name).astype(np.int64)
 
 
-def as_nodes(values: ArrayLike, node_count: int, name: str) -> Ints:
+def as_nodes(values: ArrayLike, node_count: int, name: str, copy: bool = True) -> Ints:
     nodes = whole_numbers(values, name)
     if nodes.size and (nodes.min() < 0 or nodes.max() >= node_count):
         missing = nodes[(nodes < 0) | (nodes >= node_count)][0]
         raise InputError(f"{name} name node {missing}, but the nodes are 0 to {node_count - 1}")
-    return nodes.astype(np.int32)
+    return nodes.astype(np.int32, copy=copy)
 
 
 def _has_integer_type(values: ArrayLike) -> bool:

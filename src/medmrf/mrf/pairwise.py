@@ -210,8 +210,8 @@ def _ends_and_weights(edges: ArrayLike, weights: ArrayLike, node_count: int) -> 
     return ends, as_finite(weights, (len(ends),), "weights")
 
 
-def checked_ends(edges: ArrayLike, node_count: int) -> Ints:
-    ends = as_nodes(edges, node_count, "edges")
+def checked_ends(edges: ArrayLike, node_count: int, copy: bool = True) -> Ints:
+    ends = as_nodes(edges, node_count, "edges", copy)
     if ends.size == 0:
         ends = ends.reshape(0, 2)
     if ends.ndim != 2 or ends.shape[1] != 2:

@@ -22,7 +22,7 @@ UNSEEN, FREE, ORPHAN, CHILD, ROOT = range(5)
 FRONT, BACK, SEEN, PLANTED, WOKEN, CLOCK, WORK = range(7)
 # A kernel returns after this much work, about a twentieth of a second, to let Ctrl-C through.
 WORK_PER_CALL = 5_000_000
-# Sweeps carry excess in bulk, at most so many times, and while one node in so many still has some.
+# Sweeps carry excess in bulk, at most so many times, while one node in so many has some and as many lose it.
 _MOST_SWEEPS, _SWEEP_RATIO = 4, 16
 # Nodes swept together and roots searched from together: few enough for what they touch to stay in the cache.
 _SLAB, _BATCH = 1 << 16, 128
@@ -61,16 +61,16 @@ def new_search(node_count: int) -> SearchTrees:
 def source_side(graph: Graph, network: Network, search: SearchTrees, nodes: Ints) -> Ints:
     """Maximise the flow among `nodes`, and return those that the sources still reach."""
     plant_all(graph, network, search, nodes)
-    count = -1
-    while count < 0:
-        count = _go_on(graph, network, search)
+    while (count := grow(graph, network, search, WORK_PER_CALL)) < 0:
+        pass
     return search.seen[:count].copy()
 
 
 @borrowing_kernel
-def _go_on(graph: Graph, network: Network, search: SearchTrees) -> int:
+def grow(graph: Graph, network: Network, search: SearchTrees, most_work: int) -> int:
+    """Go on for a while. Return the size of the harvest, or -1 if the search is not over."""
     search.counts[WORK] = 0
-    while is_active(search) and search.counts[WORK] < WORK_PER_CALL:
+    while is_active(search) and search.counts[WORK] < most_work:
         advance(graph, network, search)
     return -1 if is_active(search) else harvest(search)
 
@@ -102,10 +102,12 @@ def harvest(search: SearchTrees) -> int:
 def plant_all(graph: Graph, network: Network, search: SearchTrees, nodes: Ints) -> None:
     """Plant the sources among ascending `nodes`, once sweeps have merged the many small ones."""
     for first in range(0, len(nodes), _SLAB):
-        slab = nodes[first : first + _SLAB]
+        slab, before = nodes[first : first + _SLAB], 2 * _SLAB
         for sweep in range(_MOST_SWEEPS):
-            if carry(graph, network, slab, sweep) * _SWEEP_RATIO < len(slab):
+            count = carry(graph, network, slab, sweep)
+            if count * _SWEEP_RATIO < len(slab) or (before - count) * _SWEEP_RATIO < count:
                 break
+            before = count
     for node in nodes:
         if network.height[node] < network.level[node]:
             plant(graph, network, search, node)

@@ -3,7 +3,7 @@
 Problem: the cut of least capacity, which equals the greatest flow.
 Invariant: the flow stays within the capacities, and what it leaves over at a node stands for the terminals.
 Once no source reaches a sink, the nodes that the sources reach are the smallest side of a minimum cut.
-Paper: Boykov and Kolmogorov, PAMI 2004.
+Papers: Boykov and Kolmogorov, PAMI 2004, for short paths, and Goldberg and Tarjan, JACM 1988, for long ones.
 """
 
 import math
@@ -14,10 +14,19 @@ from numpy.typing import ArrayLike
 
 from medmrf.mrf.checks import as_costs
 from medmrf.mrf.pairwise import checked_ends
-from medmrf.runtime.arrays import Bools, Floats
+from medmrf.runtime.arrays import Bools, Floats, Ints
 from medmrf.runtime.errors import InputError
-from medmrf.solvers.graphcut.boykov_kolmogorov import new_search, source_side
-from medmrf.solvers.graphcut.network import INDEX, Network, graph_of
+from medmrf.runtime.kernels import borrowing_kernel
+from medmrf.solvers.graphcut.boykov_kolmogorov import WORK_PER_CALL, grow, new_search, plant_all, source_side
+from medmrf.solvers.graphcut.network import INDEX, Graph, Network, graph_of
+from medmrf.solvers.graphcut.push_relabel import push_relabel
+
+
+@dataclass(frozen=True)
+class MaxFlowSettings:
+    tree_work: float = 8.0  # looks at each arc before push-relabel takes over, if all nodes are terminals...
+    least_tree_work: float = 0.1  # ...and if none is, which still lets a small change be mended locally
+    discharges_a_node: float = 0.7  # between global relabellings, which then take half of the time
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +55,7 @@ def max_flow(
     *,
     reverse_capacities: ArrayLike | None = None,
     start: Cut | None = None,
+    settings: MaxFlowSettings = MaxFlowSettings(),
 ) -> Cut:
     """Find the set S of nodes that minimises Σ_{i∉S} source[i] + Σ_{i∈S} sink[i] + Σ_{i∈S, j∉S} c(i → j).
 
@@ -64,6 +74,8 @@ def max_flow(
         What each edge carries back. By default the same.
     start : Cut, optional
         The cut of a network with the same edges, whose flow is reused.
+    settings : MaxFlowSettings
+        Finer numbers, for experiments. They may change between releases.
 
     Returns
     -------
@@ -72,7 +84,7 @@ def max_flow(
 
     References
     ----------
-    Boykov and Kolmogorov, PAMI 2004.
+    Boykov and Kolmogorov, PAMI 2004. Goldberg and Tarjan, JACM 1988.
 
     Examples
     --------
@@ -80,35 +92,63 @@ def max_flow(
     >>> cut.value, cut.source_side.tolist()
     (2.0, [True, False])
     """
-    source = as_costs(source, "source")
-    if source.ndim != 1:
+    if np.ndim(source := as_costs(source, "source", copy=None)) != 1:
         raise InputError(f"source must have one capacity for each node, not the shape {source.shape}")
-    nodes = np.arange(len(source), dtype=INDEX)
-    ends = checked_ends(edges, len(nodes))
-    backward = capacities if reverse_capacities is None else reverse_capacities
-    links = _capacities(source, len(nodes), "source"), _capacities(sink, len(nodes), "sink")
-    limits = np.empty((len(ends), 2))
-    limits[:, 0] = _capacities(capacities, len(ends), "capacities")
-    limits[:, 1] = _capacities(backward, len(ends), "reverse_capacities")
+    count = len(source)
+    ends, source, sink = (
+        checked_ends(edges, count, copy=False),
+        _capacities(source, count, "source"),
+        _capacities(sink, count, "sink"),
+    )
+    forward = backward = _capacities(capacities, len(ends), "capacities")
+    if reverse_capacities is not None:
+        backward = _capacities(reverse_capacities, len(ends), "reverse_capacities")
     if start is not None and not (isinstance(start, Cut) and len(start._flow) == len(ends)):
         raise InputError(f"start must be the Cut of a network with the same {len(ends)} edges")
 
-    # A source must have a finite amount to send; more than any finite cut lets through is as good.
-    plenty = 2 * sum(part.sum(where=part < math.inf) for part in (*links, limits)) or 1.0
-    network = Network(limits.ravel(), np.zeros(len(ends)), links[1].copy(), np.minimum(links[0], plenty))
+    network = Network(
+        np.stack([forward, backward], axis=1).ravel(), np.zeros(len(ends)), sink.copy(), source.copy()
+    )
+    if source.max(initial=0.0) == math.inf:
+        # A source must have a finite amount to send; more than any finite cut lets through is as good.
+        plenty = 2 * sum(part.sum(where=part < math.inf) for part in (source, sink, network.capacity)) or 1.0
+        np.minimum(source, plenty, out=network.level)
     if start is not None:
-        np.clip(start._flow, -limits[:, 1], limits[:, 0], out=network.flow)
-        network.height[:] += np.bincount(ends[:, 0], network.flow, len(nodes))
-        network.height[:] -= np.bincount(ends[:, 1], network.flow, len(nodes))
-    side = np.zeros(len(nodes), bool)
-    side[source_side(graph_of(ends, len(nodes)), network, new_search(len(nodes)), nodes)] = True
-    is_cut = side[ends] > side[ends[:, ::-1]]
-    value = links[0][~side].sum() + links[1][side].sum() + limits[is_cut].sum()
+        np.clip(start._flow, -backward, forward, out=network.flow)
+        network.height[:] += np.bincount(ends[:, 0], network.flow, count)
+        network.height[:] -= np.bincount(ends[:, 1], network.flow, count)
+    graph, side = graph_of(ends, count), np.zeros(count, bool)
+    side[_maximise(graph, network, settings)] = True
+    value = np.where(side, sink, source).sum() + _capacity_leaving(graph, network.capacity, side)
     return Cut(float(value), side, network.flow)
 
 
+def _maximise(graph: Graph, network: Network, settings: MaxFlowSettings) -> Ints:
+    """Return the source side. Search trees go first, and for longer the more nodes are terminals."""
+    count = len(network.height)
+    nodes, search = np.arange(count, dtype=INDEX), new_search(count)
+    terminals = np.count_nonzero(network.height != network.level) / max(count, 1)
+    patience = int(len(graph.arcs) * (settings.least_tree_work + settings.tree_work * terminals))
+    plant_all(graph, network, search, nodes)
+    for left in range(patience, 0, -WORK_PER_CALL):
+        if (reached := grow(graph, network, search, min(left, WORK_PER_CALL))) >= 0:
+            return search.seen[:reached]
+    push_relabel(graph, network, settings.discharges_a_node)
+    return source_side(graph, network, new_search(count), nodes)
+
+
+@borrowing_kernel
+def _capacity_leaving(graph: Graph, capacity: Floats, side: Bools) -> float:
+    total = 0.0
+    for node in range(len(side)):
+        if side[node]:
+            for slot in range(graph.first[node], graph.first[node + 1]):
+                total += 0.0 if side[graph.heads[slot]] else capacity[graph.arcs[slot]]
+    return total
+
+
 def _capacities(values: ArrayLike, count: int, name: str) -> Floats:
-    capacities = as_costs(values, name)
+    capacities = as_costs(values, name, copy=None)
     if capacities.shape not in ((), (count,)):
         raise InputError(f"{name} has shape {capacities.shape}, but {(count,)} is needed")
     if capacities.min(initial=0.0) < 0:
