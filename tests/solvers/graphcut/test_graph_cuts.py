@@ -11,9 +11,11 @@ from medmrf.mrf.factors import PnPotts
 from medmrf.mrf.grids import Lattice
 from medmrf.mrf.pairwise import Potts, Springs, Table, TruncatedLinear, TruncatedQuadratic
 from medmrf.runtime.errors import InputError
+from medmrf.runtime.threads import limit_threads
 from medmrf.solvers.graphcut.expansion import Expansion
-from medmrf.solvers.graphcut.fastpd import FastPD
+from medmrf.solvers.graphcut.fastpd import FastPD, FastPDSettings
 from medmrf.solvers.graphcut.swap import Swap
+from medmrf.solvers.run import Run
 from medmrf.solvers.solve import solve
 
 seeds = st.integers(0, 10**6)
@@ -176,6 +178,50 @@ def test_a_run_that_was_cut_short_can_be_finished():
     finished = solve(energy, FastPD(), start=stopped)
     assert stopped.stop_reason == "iterations" and finished.energy < stopped.energy
     assert_no_expansion_helps(energy, finished)
+
+
+def halving(**settings):
+    return FastPD(settings=FastPDSettings(halving_nodes=0, seam_share=1, rival_ratio=0, **settings))
+
+
+@pytest.mark.parametrize("unit", [1, 0.37])
+@pytest.mark.parametrize("shape", [(47, 61), (11, 14, 17), (1, 2)])
+def test_halves_end_at_a_local_optimum_whatever_the_threads(shape, unit):
+    energy, solutions = image_energy(shape, unit=unit), []
+    for threads in 1, 2:
+        with limit_threads(threads):
+            solutions.append(solve(energy, halving(warm_up_sweeps=0)))
+    assert all(map(np.array_equal, *(solution.duals.pair for solution in solutions)))
+    assert solutions[0].duals.pair.levels.sum(dtype=float) == pytest.approx(solutions[0].energy)
+    assert solutions[0].lower_bound <= solve(energy, "trws").energy
+    assert_no_expansion_helps(energy, solutions[0])
+
+
+@given(seeds, st.sampled_from(["metric", "one table", "ragged"]))
+def test_halves_keep_true_bounds(seed, kind):
+    energy = small_energy(seed, kind)
+    assert solve(energy, halving()).lower_bound <= all_energies(energy).min() + 1e-9
+
+
+def test_halves_that_were_cut_short_can_be_finished(monkeypatch):
+    energy, looks = image_energy(), itertools.count(2, -1)
+    with monkeypatch.context() as patch:
+        patch.setattr(Run, "seconds_left", property(lambda _: next(looks)))
+        stopped = solve(energy, halving(warm_up_sweeps=0))
+    assert stopped.stop_reason == "time"
+    assert_no_expansion_helps(energy, solve(energy, FastPD(), start=stopped))
+
+
+def test_a_second_start_helps_where_edges_outweigh_nodes():
+    gains, edges = [], Lattice((24, 24)).edges
+    for seed in range(8):
+        unary = np.random.default_rng(seed).integers(100, size=(24 * 24, 20))
+        energy = Energy(unary, TruncatedLinear(edges, 12, 5))
+        once, twice = solve(energy, FastPD(settings=FastPDSettings(rival_ratio=0))), solve(energy, FastPD())
+        gains.append(1 - twice.energy / once.energy)
+        assert np.array_equal(twice.labels, twice.duals.pair.labels) or gains[-1] == 0
+        assert_no_expansion_helps(energy, twice)
+    assert min(gains) >= 0 and np.mean(gains) > 0.002
 
 
 def test_huge_costs_at_the_start_do_not_drown_the_small_ones():

@@ -21,10 +21,13 @@ from medmrf.runtime.arrays import Ints
 from medmrf.solvers.graphcut.boykov_kolmogorov import WORK_PER_CALL
 from medmrf.solvers.graphcut.costs import MoveCosts, choose_locally, costs_of, mend_labels
 from medmrf.solvers.graphcut.fastpd_bounds import bound_from_spreads
+from medmrf.solvers.graphcut.fastpd_halves import settle_halves
 from medmrf.solvers.graphcut.fastpd_moves import make_moves, new_workspace
 from medmrf.solvers.graphcut.fastpd_state import PrimalDual, check_size, cold_state, warm_state
+from medmrf.solvers.graphcut.fusion import Mover
 from medmrf.solvers.graphcut.network import INDEX, Graph, graph_of
-from medmrf.solvers.message_passing.passing import LARGE_ENERGY, Passing, in_node_order
+from medmrf.solvers.message_passing.passing import LARGE_ENERGY, Passing, precision_for
+from medmrf.solvers.message_passing.trws import TRWSSettings, sweep_order
 from medmrf.solvers.run import Method, Run
 
 # A relative gap below this is rounding.
@@ -39,6 +42,11 @@ class FastPDSettings:
     noisy_share: float = 1 / 3  # the cheapest labels are noisy if they differ across this share...
     sampled_edges: int = 4096  # ...of about so many edges
     most_paired_labels: int = 256  # with more, a message that tries every pair costs more than it saves
+    halving_nodes: int = 20_000  # from so many on, a start from nothing settles two halves side by side...
+    seam_share: float = 0.02  # ...if at most this share of the edges joins them
+    rival_ratio: float = (
+        2.0  # one label for all is a second start if its excess is under so many of the result's
+    )
     report_ratio: int = 64  # pricing a labelling costs more than a pass that changes one node in so many
     fair_gap: float = 0.01  # a bound this near is not worth sweeps, which cost as much as the moves
 
@@ -47,7 +55,8 @@ class FastPDSettings:
 class FastPD(Method):
     """Primal-dual graph cuts: expansion moves whose max-flows keep their dual variables.
 
-    A noisy start is first replaced by the labels of three sweeps of TRW-S.
+    Without a `start`, it begins from the cheapest labels or, if those are noisy, from three sweeps of TRW-S.
+    Where edges outweigh nodes, it also runs from the best single label, and fuses the two results.
 
     Parameters
     ----------
@@ -69,16 +78,14 @@ class FastPD(Method):
     name = "fastpd"
 
     def minimise(self, run: Run) -> Solution:
-        energy, previous = run.energy, run.start_duals
+        energy, previous, settings = run.energy, run.start_duals, self.settings
         self.require_pairwise(energy)
         check_size(energy)
         costs = costs_of(energy)
         if not (isinstance(previous, PrimalDual) and have_same_graph(previous.energy, energy)):
             previous = None
         graph = previous.graph if previous else graph_of(energy.edges.ends, energy.node_count)
-        labels = (run.labels if run.has_start else _first_labels(run, graph, costs, self.settings)).astype(
-            INDEX
-        )
+        labels = (run.labels if run.has_start else _first_labels(run, graph, costs, settings)).astype(INDEX)
         if run.lower_bound == math.inf or (run.best_energy == math.inf and not mend_labels(costs, labels)):
             run.offer_bound(math.inf)
             return run.solution(self.name, "infeasible")
@@ -87,12 +94,21 @@ class FastPD(Method):
             run.offer_bound(state.lower_bound)
         else:
             state = cold_state(energy, graph, costs, labels)
+            if not run.has_start and energy.node_count >= settings.halving_nodes and self.passes > 2:
+                settle_halves(state, self.passes, settings.seam_share, run.has_time)
         reason = self._descend(run, state)
+        if reason == "converged" and not run.has_start and (label := _rival_label(run, settings)) is not None:
+            first, labels = state.pair.labels, np.full_like(labels, label)
+            mend_labels(costs, labels)
+            reason = self._descend(run, state := cold_state(energy, graph, costs, labels))
+            if reason == "converged":
+                state = warm_state(state, energy, costs, _fused(run, state, first))
+                reason = self._descend(run, state)
         while reason == "converged" and _is_stale(state, run.best_energy):
             state = cold_state(energy, graph, costs, state.pair.labels)
             reason = self._descend(run, state)
         if self.bound:
-            _offer_bounds(run, state, self.settings.fair_gap)
+            _offer_bounds(run, state, settings.fair_gap)
         state.lower_bound = run.lower_bound
         if run.stop_reason is None:
             run.end_iteration(CLOSED_GAP)
@@ -100,7 +116,8 @@ class FastPD(Method):
 
     def _descend(self, run: Run, state: PrimalDual) -> StopReason:
         """Make passes. The last one is left for the caller to record, once it has the bound."""
-        pair, work = state.pair, new_workspace(state.pair, state.unsettled, state.unary_only)
+        pair, whole = state.pair, ((0, run.energy.node_count), (0, run.energy.edge_count))
+        work = new_workspace(pair, state.unsettled, state.unary_only, *whole)
         state.unsettled, reported, is_offered = None, work.logged[0], False
         reason: StopReason = "iterations"
         for number in range(1, self.passes + 1):
@@ -141,8 +158,33 @@ def _first_labels(run: Run, graph: Graph, costs: MoveCosts, settings: FastPDSett
             if run.seconds_left > 0:
                 choose_locally(graph, costs, labels, nodes)
         return labels
-    passing, ways = in_node_order(energy), [left % 2 == 0 for left in range(settings.warm_up_sweeps, 0, -1)]
+    passing = Passing(energy, sweep_order(energy, TRWSSettings()), precision_for(energy, gap=0.0))
+    ways = [left % 2 == 0 for left in range(settings.warm_up_sweeps, 0, -1)]
     return passing.labels() if _sweep(run, passing, *ways) else labels
+
+
+def _rival_label(run: Run, settings: FastPDSettings) -> int | None:
+    """Return the best label for all nodes, if that is not far worse than the result so far.
+
+    The edges then outweigh the nodes, and which local minimum the moves reach is a matter of luck.
+    """
+    energy, count = run.energy, int(run.energy.label_counts[0])
+    if count <= 2 or (energy.label_counts != count).any():
+        return None
+    unary = energy.unary.reshape(-1, count)
+    sample = unary[:: 6 * (len(unary) // (6 * settings.sampled_edges)) + 1]
+    floor, uniform = len(unary) * sample.min(axis=1).mean(), len(unary) * sample.mean(axis=0).min()
+    is_near = uniform - floor < settings.rival_ratio * (run.best_energy - floor)
+    return int(unary.sum(axis=0).argmin()) if is_near else None
+
+
+def _fused(run: Run, state: PrimalDual, first: Ints) -> Ints:
+    """Return the better of two results, with the parts of the other that improve it."""
+    labels = run.labels.astype(INDEX)
+    other = state.pair.labels if np.array_equal(labels, first) else first
+    nodes = np.flatnonzero(labels != other)
+    Mover(state.graph, state.costs, labels).make(nodes, labels[nodes], other[nodes])
+    return labels
 
 
 def _is_stale(state: PrimalDual, best_energy: float) -> bool:

@@ -38,7 +38,8 @@ _MOST_STEPS, _GRID_DEGREE = 100, 8
 class Workspace(NamedTuple):
     search: SearchTrees
     capacity: Floats
-    nodes: Ints  # all of them
+    nodes: Ints  # all that the moves may change
+    edges: tuple[int, int]  # and the range of their edges
     proposal: Ints  # equal to the labels between moves
     log: Ints  # a ring of the nodes that changed last
     logged: Ints  # one number: how many changes there have been
@@ -46,17 +47,20 @@ class Workspace(NamedTuple):
     unary_only: int  # so many of the first changes left the edges as they were
 
 
-def new_workspace(pair: Pair, unsettled: Ints | None, unary_only: int) -> Workspace:
-    """Prepare for moves on a pair that is at rest except around the nodes given. None means anywhere."""
+def new_workspace(
+    pair: Pair, unsettled: Ints | None, unary_only: int, span: tuple[int, int], edges: tuple[int, int]
+) -> Workspace:
+    """Prepare for moves on a span of nodes, which is at rest except around `unsettled`. None is anywhere."""
     label_count, node_count = pair.heights.shape
-    nodes = np.arange(node_count, dtype=INDEX)
+    nodes = np.arange(*span, dtype=INDEX)
     first = nodes if unsettled is None else unsettled
     log = np.empty(1 << node_count.bit_length(), INDEX)
     log[: len(first)] = first
     return Workspace(
         search=new_search(node_count),
-        capacity=np.empty_like(pair.held),
+        capacity=np.zeros(len(pair.held), pair.held.dtype),  # It stays zero on edges outside the range.
         nodes=nodes,
+        edges=edges,
         proposal=pair.labels.copy(),
         log=log,
         logged=np.array([len(first)], np.int64),
@@ -73,14 +77,14 @@ def make_moves(graph: Graph, costs: MoveCosts, pair: Pair, work: Workspace, firs
     for index in range(first_label, len(pair.heights)):
         label = INDEX(index)
         network = Network(work.capacity, pair.flows[label], pair.heights[label], pair.levels)
-        scans_all = (work.logged[0] - work.read[label]) * _SCAN_ALL_RATIO >= len(pair.labels)
+        scans_all = (work.logged[0] - work.read[label]) * _SCAN_ALL_RATIO >= len(work.nodes)
         if is_active(search):
             pass  # The last call ran out of work in the middle of this move.
         elif scans_all:
-            for edge in range(len(network.flow)):
+            for edge in range(work.edges[0], work.edges[1]):
                 _limit_edge(graph, costs, pair, network, INDEX(edge), label)
             plant_all(graph, network, search, work.nodes)
-            search.counts[WORK] += len(network.flow)
+            search.counts[WORK] += work.edges[1] - work.edges[0]
         else:
             _plant_from_log(graph, costs, pair, network, label, work)
         priced = search.counts[SEEN]

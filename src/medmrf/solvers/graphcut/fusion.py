@@ -33,7 +33,7 @@ def descend(run: Run, method: Method, passes: int, moves: Callable[[Ints], Itera
     if not mend_labels(costs, labels):
         run.offer_bound(math.inf)
         return run.solution(method.name, "infeasible")
-    mover = _Mover(graph_of(run.energy.edges.ends, len(labels)), costs, labels)
+    mover = Mover(graph_of(run.energy.edges.ends, len(labels)), costs, labels)
     reason: StopReason = "iterations"
     for _ in range(passes):
         has_changed = False
@@ -48,7 +48,9 @@ def descend(run: Run, method: Method, passes: int, moves: Callable[[Ints], Itera
     return run.solution(method.name, reason)
 
 
-class _Mover:
+class Mover:
+    """Makes fusion moves on `labels`, in place."""
+
     def __init__(self, graph: Graph, costs: MoveCosts, labels: Ints) -> None:
         self._graph, self._costs, self._labels = graph, costs, labels
         # Both equal the labels between moves.
@@ -57,12 +59,13 @@ class _Mover:
         self._network = Network(*map(np.zeros, (2 * edge_count, edge_count, node_count, node_count)))
         self._search = new_search(node_count)
 
-    def make(self, nodes: Ints, stay: Ints | int, go: int) -> bool:
+    def make(self, nodes: Ints, stay: Ints | int, go: Ints | int) -> bool:
         """Make the best move of its kind, and tell whether that lowered the energy."""
         graph, costs, labels, nodes = self._graph, self._costs, self._labels, nodes.astype(INDEX)
         self._stay[nodes], self._go[nodes] = stay, go
         _pose(graph, costs, self._network, nodes, labels, self._stay, self._go)
-        self._stay[source_side(graph, self._network, self._search, nodes)] = go
+        going = source_side(graph, self._network, self._search, nodes)
+        self._stay[going] = self._go[going]
         is_better = lowers_energy(graph, costs, nodes, labels, self._stay)
         if is_better:
             labels[nodes] = self._stay[nodes]

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from medmrf.mrf.checks import as_costs
+from medmrf.mrf.checks import as_costs, as_numbers
 from medmrf.mrf.pairwise import checked_ends
 from medmrf.runtime.arrays import Bools, Floats, Ints
 from medmrf.runtime.errors import InputError
@@ -92,7 +92,7 @@ def max_flow(
     >>> cut.value, cut.source_side.tolist()
     (2.0, [True, False])
     """
-    if np.ndim(source := as_costs(source, "source", copy=None)) != 1:
+    if (source := as_numbers(source, "source", copy=None)).ndim != 1:
         raise InputError(f"source must have one capacity for each node, not the shape {source.shape}")
     count = len(source)
     ends, source, sink = (
@@ -153,4 +153,4 @@ def _capacities(values: ArrayLike, count: int, name: str) -> Floats:
         raise InputError(f"{name} has shape {capacities.shape}, but {(count,)} is needed")
     if capacities.min(initial=0.0) < 0:
         raise InputError(f"{name} holds a negative capacity")
-    return np.broadcast_to(capacities, (count,))
+    return capacities if capacities.ndim else np.broadcast_to(capacities, (count,))
