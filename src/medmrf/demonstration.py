@@ -29,9 +29,7 @@ from medmrf.shapes.phantoms import chest_phantom, heart_phantom
 MODEL_FILE = "model.medmrf"
 # Few enough cases and steps to end within two minutes on two cores, compilation included.
 TEST_CASES, TRAINING_CHESTS, TRAINING_HEARTS = 6, 32, 12
-CHEST_SIDE = 128
-CHEST_OPTIONS = TrainingOptions(steps=300)
-HEART_OPTIONS = TrainingOptions(steps=120)
+CHEST_SIDE, CHEST_STEPS, HEART_STEPS = 128, 300, 120
 
 
 def demo(
@@ -56,7 +54,12 @@ def demo(
     """
     out, gate = Path(out), Gate(overwrite=overwrite)
     check_writable(out, "folder")
-    studies = {"chests": _chests, "hearts": _hearts, "registration": _registration}
+    chest = partial(chest_phantom, size=CHEST_SIDE)
+    studies: dict[str, Callable[[Path, Progress], str]] = {
+        "chests": partial(_learn, "chest", chest, TRAINING_CHESTS, CHEST_STEPS),
+        "hearts": partial(_learn, "heart", heart_phantom, TRAINING_HEARTS, HEART_STEPS),
+        "registration": _registration,
+    }
     for folder in map(out.joinpath, studies):
         if not overwrite and not read_record(folder) and any(folder.glob("[!.]*")):
             raise NotOurs(f"{folder}: it is not known as the demo's own")
@@ -94,38 +97,22 @@ def write_cases(table: Path, cases: Mapping[str, Case]) -> None:
     write_table(table, rows)
 
 
-def _chests(folder: Path, progress: Progress) -> str:
-    return _learn(
-        folder, "chest", partial(chest_phantom, size=CHEST_SIDE), TRAINING_CHESTS, CHEST_OPTIONS, progress
-    )
-
-
-def _hearts(folder: Path, progress: Progress) -> str:
-    return _learn(folder, "heart", heart_phantom, TRAINING_HEARTS, HEART_OPTIONS, progress)
-
-
 def _learn(
-    folder: Path,
-    name: str,
-    phantom: Callable[[int], Case],
-    count: int,
-    options: TrainingOptions,
-    progress: Progress,
+    name: str, phantom: Callable[[int], Case], count: int, steps: int, folder: Path, progress: Progress
 ) -> str:
     training = {f"{name}_{seed}": phantom(seed) for seed in range(TEST_CASES, TEST_CASES + count)}
     write_cases(folder / "train.csv", training)
     write_cases(folder / "test.csv", {f"{name}_{seed}": phantom(seed) for seed in range(TEST_CASES)})
-    save_model(train(list(training.values()), options, progress=progress), folder / MODEL_FILE)
+    save_model(
+        train(list(training.values()), TrainingOptions(steps=steps), progress=progress), folder / MODEL_FILE
+    )
     return "test.csv"
 
 
 def _registration(folder: Path, progress: Progress) -> str:
     pair = deformed_pair(chest_phantom(0).image)
     row = {"id": "chest"}
-    for side, image, points in (
-        ("fixed", pair.fixed, pair.fixed_points),
-        ("moving", pair.moving, pair.moving_points),
-    ):
+    for side, image, points in zip(("fixed", "moving"), pair[:2], pair[2:], strict=True):
         row |= {side: f"{side}.png", f"{side}_points": f"{side}_points.csv"}
         write_image(folder / row[side], image)
         write_points(folder / row[f"{side}_points"], image.grid.to_index(points), image.grid)

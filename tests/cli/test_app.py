@@ -66,7 +66,7 @@ def test_failures_end_without_a_traceback(monkeypatch, error, status, message):
     def fail(*_, **__):
         raise error
 
-    monkeypatch.setattr("medmrf.review.page.write_report", fail)
+    monkeypatch.setattr("medmrf.write_report", fail)
     assert run("report", "out") == (status, "", message)
 
 

@@ -51,8 +51,12 @@ def test_recovery_puts_back_what_a_kill_left_aside(tmp_path):
 
 def test_an_impossible_output_is_refused_and_nothing_is_made(tmp_path):
     (tmp_path / "file").touch()
-    check_writable(tmp_path / "new" / "deeper")
-    for path, kind in (tmp_path / "file" / "below", None), (tmp_path / "file", "folder"), (tmp_path, "file"):
+    check_writable(tmp_path / "new" / "deeper", "file")
+    for path, kind in (
+        (tmp_path / "file" / "below", "file"),
+        (tmp_path / "file", "folder"),
+        (tmp_path, "file"),
+    ):
         with pytest.raises(InputError, match="cannot be written"):
             check_writable(path, kind)
     assert names(tmp_path) == ["file"]

@@ -7,10 +7,11 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+import medmrf
 from medmrf.runtime.progress import Progress
 
 EXIT_FAILED_CASES = 1
@@ -54,6 +55,9 @@ UseImageGeometry = Annotated[
         "--use-image-geometry", help="Lay truth whose header is wrong on its image, voxel for voxel."
     ),
 ]
+Series = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The series of a DICOM folder, or volume of a 4D file.")
+]
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run the cases on this Dask scheduler's workers.")
 ]
@@ -74,6 +78,13 @@ def working(threads: int | None = None) -> Iterator[Progress]:
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))
     with limit_threads(threads), progress_bars() as progress:
         yield progress
+
+
+def call_twin(twin: str, /, threads: int | None, **given: Any) -> Any:
+    """Call the function of `medmrf` that does a command's work. Options left out keep its defaults."""
+    with working(threads) as progress:
+        options = {name: value for name, value in given.items() if value is not None}
+        return getattr(medmrf, twin)(**options, progress=progress)
 
 
 def say(message: str) -> None:

@@ -2,11 +2,12 @@
 
 import os
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Annotated
 
 import typer
 
-from medmrf.cli.conventions import Replace, Threads, working
+from medmrf.cli.conventions import Replace, Threads, call_twin
 from medmrf.cli.outcomes import finish_scores, print_scores
 
 DEFAULT_FOLDER = "medmrf-demo"
@@ -30,16 +31,9 @@ def demo(
     Trains, segments and scores in 2D and in 3D, and registers a pair. The overlays, reports and example
     inputs stay in the output folder, which is a temporary one if this folder is read-only.
     """
-    import tempfile
-
     if out is None:
-        out = Path(
-            DEFAULT_FOLDER if os.access(".", os.W_OK) else tempfile.mkdtemp(prefix=f"{DEFAULT_FOLDER}-")
-        )
-    with working(threads) as progress:
-        from medmrf.demonstration import demo as run_demo
-
-        studies = run_demo(out, overwrite=overwrite, progress=progress)
+        out = Path(DEFAULT_FOLDER if os.access(".", os.W_OK) else mkdtemp(prefix=f"{DEFAULT_FOLDER}-"))
+    studies = call_twin("demo", threads, out=out, overwrite=overwrite)
     for name, scores in studies.items():
         print(TITLES[name])
         print_scores(scores.only(PRINTED_MEASURES))

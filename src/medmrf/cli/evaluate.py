@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from medmrf.cli.conventions import AsJson, Channel, Names, Threads, UseImageGeometry, print_json, working
+from medmrf.cli.conventions import AsJson, Channel, Names, Threads, UseImageGeometry, call_twin, print_json
 from medmrf.cli.outcomes import finish_scores, print_case_scores, print_scores
 
 
@@ -24,12 +24,8 @@ def evaluate(
     A missing or failed case gets the worst scores, and stays in the means. The scores are kept in
     OUT/scores.csv, and `medmrf report` shows them.
     """
-    with working(threads) as progress:
-        from medmrf.batch.scoring import evaluate_files
-
-        scores = evaluate_files(
-            out, table, names=names, channel=channel, use_image_geometry=use_image_geometry, progress=progress
-        )
+    reading = {"names": names, "channel": channel, "use_image_geometry": use_image_geometry}
+    scores = call_twin("evaluate_files", threads, out=out, table=table, **reading)
     if as_json:
         print_json(scores.as_dict())
     else:

@@ -5,11 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from medmrf.cli.conventions import Overwrite, Scheduler, Threads, say, working
+from medmrf.cli.conventions import Overwrite, Scheduler, Series, Threads, say, working
 from medmrf.cli.outcomes import finish_batch
 from medmrf.runtime.errors import InputError
-
-Series = typer.Option(metavar="NAME", help="The series of a DICOM folder, or volume of a 4D file.")
 
 
 def register(
@@ -49,8 +47,8 @@ def register(
         float | None,
         typer.Option(metavar="GB", help="Refuse a pair that needs more. [default: what is free]"),
     ] = None,
-    fixed_series: Annotated[str | None, Series] = None,
-    moving_series: Annotated[str | None, Series] = None,
+    fixed_series: Series = None,
+    moving_series: Series = None,
     overwrite: Overwrite = False,
     scheduler: Scheduler = None,
     threads: Threads = None,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from medmrf.cli.conventions import Replace, Threads, working
+from medmrf.cli.conventions import Replace, Threads, call_twin
 
 
 def report(
@@ -18,8 +18,4 @@ def report(
     OUT/report.html works offline, and can be sent to a colleague. Run `medmrf evaluate` first to have
     scores and true outlines in it.
     """
-    with working(threads) as progress:
-        from medmrf.review.page import write_report
-
-        page = write_report(out, overwrite=overwrite, progress=progress)
-    print(page)
+    print(call_twin("write_report", **locals()))

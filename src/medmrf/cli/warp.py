@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from medmrf.cli.conventions import Replace, Threads, working
+from medmrf.cli.conventions import Replace, Series, Threads, call_twin
 
 TRANSFORM_HELP = (
     "A folder from `medmrf register`, or a transform of ITK, ANTs or elastix; inverse:PATH turns it round. "
@@ -17,7 +17,7 @@ def warp(
     source: Annotated[
         Path, typer.Argument(metavar="INPUT", help="An image, a label map, a time series, points or a mesh.")
     ],
-    transform: Annotated[list[str], typer.Option(metavar="PATH", help=TRANSFORM_HELP)],
+    transforms: Annotated[list[str], typer.Option("--transform", metavar="PATH", help=TRANSFORM_HELP)],
     to: Annotated[str, typer.Option(metavar="fixed|moving", help="The image to carry the input to.")],
     out: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")],
     reference: Annotated[
@@ -40,9 +40,7 @@ def warp(
     fill: Annotated[
         float | None, typer.Option(help="The value where the input does not reach. [default: its background]")
     ] = None,
-    series: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The series of a DICOM folder, or volume of a 4D file.")
-    ] = None,
+    series: Series = None,
     overwrite: Replace = False,
     threads: Threads = None,
 ) -> None:
@@ -50,21 +48,4 @@ def warp(
 
     It goes in either direction, and resamples once however many transforms there are.
     """
-    with working(threads) as progress:
-        from medmrf.batch.warping.warp import warp_file
-
-        warp_file(
-            source,
-            transform,
-            to,
-            out,
-            reference=reference,
-            drawn_on=drawn_on,
-            interpolation=interpolation,
-            labels=labels,
-            fill=fill,
-            series=series,
-            overwrite=overwrite,
-            progress=progress,
-        )
-    print(out)
+    print(call_twin("warp_file", **locals()))

@@ -77,11 +77,11 @@ def recover(folder: str | Path) -> None:
                 shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
 
 
-def check_writable(path: str | Path, kind: Literal["file", "folder"] | None = None) -> None:
+def check_writable(path: str | Path, kind: Literal["file", "folder"]) -> None:
     """Refuse, before any long work, an output that could not be made. Nothing is created."""
     with _writing(path):
         target = Path(path).resolve()
-        if kind and target.exists() and target.is_dir() != (kind == "folder"):
+        if target.exists() and target.is_dir() != (kind == "folder"):
             raise InputError(f"{path}: cannot be written: it is not a {kind}")
         folder = target if target.is_dir() else next(above for above in target.parents if above.exists())
         with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:

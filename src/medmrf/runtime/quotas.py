@@ -52,26 +52,23 @@ def scheduler_bytes() -> float:
 
 def _groups(root: Path, controller: str) -> Iterator[Path]:
     """Yield this process's cgroup and those above it. A container may show only the topmost."""
-    for line in _text(root / "proc/self/cgroup").splitlines():
+    listing = root / "proc/self/cgroup"
+    for line in listing.read_text().splitlines() if listing.exists() else ():
         _, controllers, name = line.split(":", 2)
         if controller in controllers.split(",") or not controllers:
             mount, own = root / "sys/fs/cgroup" / (controller if controllers else ""), Path(name.lstrip("/"))
             yield from (mount / group for group in (own, *own.parents))
 
 
-def _text(path: Path) -> str:
-    try:
-        return path.read_text()
-    except OSError:
-        return ""
-
-
 def _words(path: Path) -> list[str]:
-    return _text(path).split()
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []
 
 
 def _number(path: Path) -> float:
-    text = _text(path).strip()
+    text = "".join(_words(path))
     return int(text) if text.isdecimal() else math.inf
 
 

@@ -27,7 +27,9 @@ def fill(gate, folder, *names):
 def scan(tmp_path):
     (tmp_path / "in").mkdir()
     (tmp_path / "in/scan.raw").write_text("voxels")
-    (tmp_path / "in/scan.mhd").write_text("ElementDataFile = scan.raw\n")
+    (tmp_path / "in/scan.mhd").write_text(
+        "NDims = 2\nDimSize = 3 2\nElementType = MET_UCHAR\nElementDataFile = scan.raw\n"
+    )
     return tmp_path / "in/scan.raw"
 
 

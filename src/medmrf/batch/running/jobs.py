@@ -100,7 +100,9 @@ class Run:
         if earlier and not overwrite:
             if earlier.get("key") == now["key"] and all((folder / n).exists() for n in earlier["files"]):
                 current = earlier | now | {"values": earlier["values"] | dict(job.cells)}
-                _keep(folder, earlier, current)
+                if current != earlier:  # The inputs have moved.
+                    with replacing_file(folder / RECORD_FILE) as partial:
+                        partial.write_text(json.dumps(current))
                 return _record(job, folder, current, "reused", edited_files(folder))
             is_corrected = earlier.get("correction") or read_history(self.out, job.id).get("head")
             work = ("the corrections",) if is_corrected else job.would_undo(folder)
@@ -141,13 +143,6 @@ def _record(
     return replace(
         found, source=job.source, values=values, columns=job.columns, edited=edited, finished=time.time()
     )
-
-
-def _keep(folder: Path, earlier: Mapping[str, Any], current: Mapping[str, Any]) -> None:
-    """Note where the inputs of a result that is up to date lie now."""
-    if current != earlier:
-        with replacing_file(folder / RECORD_FILE) as partial:
-            partial.write_text(json.dumps(current))
 
 
 def _is_full_disk(error: BaseException | None) -> bool:

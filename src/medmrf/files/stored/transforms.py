@@ -94,8 +94,7 @@ def load_transform(path: str | Path) -> Transform:
     -------
     Transform
     """
-    path = Path(path)
-    folder = path.parent if path.name in (RESULT_FILE, FIELD_FILE) else path
+    folder = folder_of(Path(path)) or Path(path)
     if folder.exists() and not (folder / RESULT_FILE).is_file():
         raise InputError(f"{folder}: this is not a folder with a {RESULT_FILE}; give the results of one pair")
     with reading(folder / RESULT_FILE if folder.exists() else folder, "a transform"):

@@ -46,7 +46,7 @@ class Gate:
         inputs: Iterable[str | Path | None] = (),
         *,
         overwrite: bool = False,
-        recognises: Callable[[Path], bool] | None = None,
+        recognises: Callable[[Path], bool] = lambda path: False,
     ) -> None:
         self.inputs = [Path(path) for path in inputs if path is not None]
         self.overwrite, self._recognises = overwrite, recognises
@@ -94,7 +94,7 @@ class Gate:
                 raise InputError(f"{path}: cannot be written: a file or a folder of yours is in the way")
             if self.overwrite or not path.exists():
                 continue
-            if not (digest_of(path) == written[name] if name in written else self._is_known(path)):
+            if not (digest_of(path) == written[name] if name in written else self._recognises(path)):
                 theirs.append(name)
         if theirs:
             raise NotOurs(_whose(folder / theirs[0], theirs[0] in written), theirs)
@@ -147,10 +147,7 @@ class Gate:
 
     def _is_ours(self, path: Path) -> bool:
         stamped = provenance.stamped_digests(path)
-        return digest_of(path) in stamped if stamped else self._is_known(path)
-
-    def _is_known(self, path: Path) -> bool:
-        return self._recognises is not None and self._recognises(path)
+        return digest_of(path) in stamped if stamped else self._recognises(path)
 
 
 def _identity(path: Path) -> Hashable:
