@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -14,14 +15,14 @@ from medmrf.segmentation.appearance.network.layers.matrix_multiplication import 
 
 # Channels at each level. A level with an eighth of the cells can afford more than one with a quarter.
 WIDTHS = (16, 32, 64, 96, 128)
-WIDTHS_OF_CUBES = (32, 48, 64, 96)
-WIDTHS_OF_DETAIL = (32, 48, 64, 96)
+WIDTHS_OF_DETAIL = (32, 48, 64, 96)  # for cubes, and for thin structures
 # An axis joins in pooling and convolving once its step is within this factor of the finest.
 COMPARABLE_STEPS = 2.0
 FEWEST_CELLS_TO_POOL = 6
 
 
 class Convolution(NamedTuple):
+    source: str  # another one, "input", the "pool" of the level above, or the "merge" with a skip connection
     level: int
     kernel_shape: tuple[int, ...]
     inputs: int
@@ -64,42 +65,44 @@ class Architecture:
         return tuple(map(round_up, shape, self.cell(-1)))
 
     def convolutions(self) -> dict[str, Convolution]:
-        point, members = (1,) * len(self.blocks[0]), math.prod(self.blocks[0])
+        """Return the layers in the order in which they run."""
+        point, members, widths = (1,) * len(self.blocks[0]), math.prod(self.blocks[0]), self.widths
+        # Across thick slices, one convolution a level gives the context at a third of the cost.
+        in_plane = tuple(1 if block == 1 else 3 for block in self.blocks[0])
         layers, inputs = {}, round_up(self.input_channels * members, 8)
-        for level, (shape, width) in enumerate(zip(self.kernel_shapes, self.widths, strict=True)):
-            # Across thick slices, one convolution a level gives the context at a third of the cost.
-            in_plane = tuple(1 if block == 1 else 3 for block in self.blocks[0])
-            layers[f"enter{level}"] = Convolution(level, shape, inputs, width)
-            layers[f"down{level}"] = Convolution(level, in_plane, width, width)
-            if level > self.output_level:
-                layers[f"narrow{level}"] = Convolution(level, point, width, inputs, False)
-                layers[f"up{level - 1}"] = layers[f"down{level - 1}"]
-            inputs = width
-        if self.region_count:
-            outputs = round_up(self.region_count * members, SIMD_WIDTH)
-            layers["regions"] = Convolution(0, point, self.widths[0], outputs, False)
-        if self.landmark_count:
-            outputs = round_up(self.landmark_count, SIMD_WIDTH)
-            layers["landmarks"] = Convolution(
-                self.landmark_level, point, self.widths[self.landmark_level], outputs, False
+        for level, (shape, width) in enumerate(zip(self.kernel_shapes, widths, strict=True)):
+            layers[f"enter{level}"] = Convolution(
+                f"pool{level}" if level else "input", level, shape, inputs, width
             )
+            layers[f"down{level}"] = Convolution(f"enter{level}", level, in_plane, width, width)
+            inputs = width
+        decoded = {len(widths) - 1: f"down{len(widths) - 1}"}
+        for level in range(len(widths) - 1, self.output_level, -1):
+            layers[f"narrow{level}"] = Convolution(
+                decoded[level], level, point, widths[level], widths[level - 1], False
+            )
+            decoded[level - 1] = f"up{level - 1}"
+            layers[f"up{level - 1}"] = layers[f"down{level - 1}"]._replace(source=f"merge{level - 1}")
+        heads = {
+            "regions": (0, self.region_count * members),
+            "landmarks": (self.landmark_level, self.landmark_count),
+        }
+        for name, (level, count) in heads.items():
+            if count:
+                layers[name] = Convolution(
+                    decoded[level], level, point, widths[level], round_up(count, SIMD_WIDTH), False
+                )
         return layers
 
     def check(self, weights: Mapping[str, Floats], input_channels: int) -> None:
         """Refuse stored weights that would send a kernel out of bounds."""
         layers = self.convolutions()
-        sides = (
-            {side for sizes in self.blocks for side in sizes},
-            {side for sizes in self.kernel_shapes for side in sizes},
-        )
         expected: dict[str, tuple[int, ...]] = {name: layer.weight_shape for name, layer in layers.items()}
         expected |= {f"{name}.bias": (layer.outputs,) for name, layer in layers.items()}
-        is_regular = (
-            sides[0] <= {1, 2} and sides[1] <= {1, 3} and not any(width % SIMD_WIDTH for width in self.widths)
-        )
+        is_regular = set(chain(*self.blocks)) <= {1, 2} and set(chain(*self.kernel_shapes)) <= {1, 3}
+        is_regular &= input_channels == self.input_channels and not any(n % SIMD_WIDTH for n in self.widths)
         if (
             not is_regular
-            or input_channels != self.input_channels
             or not expected.items() <= {name: one.shape for name, one in weights.items()}.items()
         ):
             raise InputError("the network's weights do not fit its layers")
@@ -123,7 +126,7 @@ def plan_architecture(
     """Pool each axis while its cells are comparable with the finest, and enough of them are left."""
     cell, blocks, kernel_shapes = np.ones(len(patch_shape), int), [], []
     is_cubic = len(spacing) == 3 and spacing.max() < COMPARABLE_STEPS * spacing.min()
-    widths = WIDTHS_OF_CUBES if is_cubic else WIDTHS_OF_DETAIL if is_fine else WIDTHS
+    widths = WIDTHS_OF_DETAIL if is_cubic or is_fine else WIDTHS
     # Points with no contour to refine them need finer maps, and a volume's cells hold more voxels.
     landmark_level = 1 if len(spacing) == 3 or not region_count else 2
     finest = spacing.argmin()

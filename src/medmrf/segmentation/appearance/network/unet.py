@@ -1,10 +1,9 @@
 """The U-Net's forward pass, and the gradient of its weights."""
 
 import math
-from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from collections.abc import Mapping
+from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,11 +19,6 @@ HEADS = ("regions", "landmarks")
 # Most voxels are background, and a network that starts by saying so wastes no steps on it.
 INITIAL_LOG_ODDS = -3.0
 _NO_BIAS = np.empty(0, np.float32)
-
-
-class Maps(NamedTuple):
-    regions: Floats  # (structures, *shape): log-odds
-    landmarks: Floats  # (*cells, landmarks): log-probabilities of position, less a constant
 
 
 def initial_weights(architecture: Architecture, random: np.random.Generator) -> dict[str, Floats]:
@@ -54,10 +48,9 @@ class UNet:
     def __init__(self, architecture: Architecture, shape: tuple[int, ...], is_bfloat16: bool = False) -> None:
         self._architecture, self._shape, self._operands = architecture, shape, Operands(is_bfloat16)
         self._layers = architecture.convolutions()
-        self._depth = len(architecture.blocks)
         self.layouts = [
             Layout(tuple(np.floor_divide(shape, architecture.cell(level)).tolist()))
-            for level in range(self._depth)
+            for level in range(len(architecture.blocks))
         ]
         self._families = [
             (split_into_blocks(fine.cells, block), coarse.cells.ravel())
@@ -69,8 +62,11 @@ class UNet:
         self._input_slots = self._slots(architecture.input_channels, self._layers["enter0"].inputs)
         if architecture.region_count:
             self.region_slots = self._slots(architecture.region_count, self._layers["regions"].outputs)
-        self.values: dict[str, Floats] = {}
-        self._tape: list[tuple[Any, ...]] = []  # the steps of the last forward pass
+        self.values = {
+            name: aligned_zeros(self.layouts[layer.level].size, channels)
+            for result, layer in self._layers.items()
+            for name, channels in ((layer.source, layer.inputs), (result, layer.outputs))
+        }
 
     @cached_property
     def gradients(self) -> dict[str, Floats]:
@@ -81,27 +77,26 @@ class UNet:
 
     def forward(self, weights: Weights, channels: Floats) -> None:
         """Run the network on float32 of shape (channels, *shape)."""
-        architecture, latest = self._architecture, "input"
-        self._tape.clear()
-        packed = self._buffer("input", 0, self._layers["enter0"].inputs)
-        elementwise.pack(channels.reshape(architecture.input_channels, -1), self._input_slots, packed.ravel())
-        for level in range(self._depth):
-            if level:
-                latest = self._pool(latest, level)
-            latest = self._convolve(weights, f"enter{level}", latest)
-            latest = self._convolve(weights, f"down{level}", latest)
-        for level in reversed(range(architecture.output_level, self._depth)):
-            if level < self._depth - 1:
-                latest = self._convolve(weights, f"narrow{level + 1}", latest)
-                latest = self._merge(latest, f"down{level}", level)
-                latest = self._convolve(weights, f"up{level}", latest)
-            if level == architecture.landmark_level and architecture.landmark_count:
-                self._convolve(weights, "landmarks", latest)
-        if architecture.region_count:
-            self._convolve(weights, "regions", latest)
+        architecture = self._architecture
+        planes = channels.reshape(architecture.input_channels, -1)
+        elementwise.pack(planes, self._input_slots, self.values["input"].ravel())
+        for name, layer in self._layers.items():
+            source, layout, result = self.values[layer.source], self.layouts[layer.level], self.values[name]
+            if layer.source.startswith("pool"):
+                children, parents = self._families[layer.level - 1]
+                fine = self.values[f"down{layer.level - 1}"]
+                elementwise.pool(fine, children, source, parents, 1 / children.shape[1])
+            elif layer.source.startswith("merge"):
+                children, parents = self._families[layer.level]
+                skip, coarse = self.values[f"down{layer.level}"], self.values[f"narrow{layer.level + 1}"]
+                elementwise.unpool(skip, children, coarse, parents, 1.0, source)
+            words, bias = self._operands.summed_over_channels(source), weights[f"{name}.bias"]
+            span = layout.first, layout.last
+            convolve(words, self._runs[name], weights[name], bias, self._slope(name), result, *span)
+            elementwise.clear_rows(result, layout.gaps)
 
-    def maps(self) -> Maps:
-        """Return copies of what the last forward pass gave."""
+    def maps(self) -> tuple[Floats, Floats]:
+        """Return the last forward pass's log-odds (regions, *shape) and heatmaps (*cells, landmarks)."""
         architecture, landmarks = self._architecture, np.empty(0, np.float32)
         regions = np.empty((architecture.region_count, *self._shape), np.float32)
         if len(regions):
@@ -109,17 +104,38 @@ class UNet:
             elementwise.unpack(planes, self.region_slots, self.values["regions"].ravel())
         if count := architecture.landmark_count:
             landmarks = self.values["landmarks"][self.layouts[architecture.landmark_level].cells, :count]
-        return Maps(regions, landmarks)
+        return regions, landmarks
 
     def backward(self, transposed_weights: Weights, gradient: Weights) -> None:
         """Add to `gradient` that of a loss whose gradients in the heads have been set."""
-        undo: dict[str, Callable[..., None]] = {
-            "convolve": partial(self._convolve_back, transposed_weights, gradient, set()),
-            "pool": self._pool_back,
-            "merge": self._merge_back,
-        }
-        for step, *arguments in reversed(self._tape):
-            undo[step](*arguments)
+        reached = set()
+        for name, layer in reversed(self._layers.items()):
+            layout, runs, operands = self.layouts[layer.level], self._runs[name], self._operands
+            incoming, outgoing = self.gradients[name], self.gradients[layer.source]
+            elementwise.clear_rows(incoming, layout.gaps)
+            bias_gradient = gradient[f"{name}.bias"]
+            elementwise.leaky_relu_gradient(self.values[name], self._slope(name), incoming, bias_gradient)
+            right, last = operands.summed_over_positions(incoming, layout, 1)
+            left, _ = operands.summed_over_positions(self.values[layer.source], layout, 0)
+            add_weight_gradient(left, runs, right, gradient[name], layout.first, last)
+            if layer.source == "input":
+                break
+            # The first convolution to reach a source overwrites its gradient, to save clearing.
+            start = _NO_BIAS if layer.source in reached else np.zeros(layer.inputs, np.float32)
+            words, span = operands.summed_over_channels(incoming), (layout.first, layout.last)
+            convolve(words, runs, transposed_weights[name], start, 1.0, outgoing, *span)
+            reached.add(layer.source)
+            if layer.source.startswith("pool"):
+                (children, parents), fine = (
+                    self._families[layer.level - 1],
+                    self.gradients[f"down{layer.level - 1}"],
+                )
+                if layer.level <= self._architecture.output_level:
+                    fine.fill(0)  # no skip connection has written it
+                elementwise.unpool(fine, children, outgoing, parents, 1 / children.shape[1], fine)
+            elif layer.source.startswith("merge"):
+                children, parents = self._families[layer.level]
+                elementwise.pool(outgoing, children, self.gradients[f"narrow{layer.level + 1}"], parents, 1.0)
 
     def _slots(self, channels: int, width: int) -> Ints:
         """Return where each voxel's first channel lies among the flat features of level 0."""
@@ -129,62 +145,5 @@ class UNet:
         slots[members] = self.layouts[0].cells.reshape(-1, 1) * width + np.arange(members.shape[1]) * channels
         return slots
 
-    def _buffer(self, name: str, level: int, channels: int) -> Floats:
-        if name not in self.values:
-            self.values[name] = aligned_zeros(self.layouts[level].size, channels)
-        return self.values[name]
-
     def _slope(self, name: str) -> float:
         return self._architecture.negative_slope if self._layers[name].has_relu else 1.0
-
-    def _convolve(self, weights: Weights, name: str, source: str) -> str:
-        layer, words = self._layers[name], self._operands.summed_over_channels(self.values[source])
-        layout, bias = self.layouts[layer.level], weights[f"{name}.bias"]
-        result, span = self._buffer(name, layer.level, layer.outputs), (layout.first, layout.last)
-        convolve(words, self._runs[name], weights[name], bias, self._slope(name), result, *span)
-        elementwise.clear_rows(result, layout.gaps)
-        self._tape.append(("convolve", name, source))
-        return name
-
-    def _convolve_back(
-        self, transposed_weights: Weights, gradient: Weights, reached: set[str], name: str, source: str
-    ) -> None:
-        layer, runs, incoming = self._layers[name], self._runs[name], self.gradients[name]
-        layout, operands = self.layouts[layer.level], self._operands
-        elementwise.clear_rows(incoming, layout.gaps)
-        elementwise.leaky_relu_gradient(
-            self.values[name], self._slope(name), incoming, gradient[f"{name}.bias"]
-        )
-        right, last = operands.summed_over_positions(incoming, layout, 1)
-        left, _ = operands.summed_over_positions(self.values[source], layout, 0)
-        add_weight_gradient(left, runs, right, gradient[name], layout.first, last)
-        if source != "input":
-            # The first convolution to reach a source in this pass overwrites its gradient, to save clearing.
-            start = _NO_BIAS if source in reached else np.zeros(layer.inputs, np.float32)
-            words, span = operands.summed_over_channels(incoming), (layout.first, layout.last)
-            convolve(words, runs, transposed_weights[name], start, 1.0, self.gradients[source], *span)
-            reached.add(source)
-
-    def _pool(self, source: str, level: int) -> str:
-        name, (children, parents) = f"pool{level}", self._families[level - 1]
-        result = self._buffer(name, level, self.values[source].shape[1])
-        elementwise.pool(self.values[source], children, result, parents, 1 / children.shape[1])
-        self._tape.append(("pool", name, source, level))
-        return name
-
-    def _pool_back(self, name: str, source: str, level: int) -> None:
-        (children, parents), fine = self._families[level - 1], self.gradients[source]
-        if level <= self._architecture.output_level:
-            fine.fill(0)  # no skip connection has written it
-        elementwise.unpool(fine, children, self.gradients[name], parents, 1 / children.shape[1], fine)
-
-    def _merge(self, coarse: str, skip: str, level: int) -> str:
-        name, (children, parents) = f"merge{level}", self._families[level]
-        result = self._buffer(name, level, self.values[skip].shape[1])
-        elementwise.unpool(self.values[skip], children, self.values[coarse], parents, 1.0, result)
-        self._tape.append(("merge", name, coarse, level))
-        return name
-
-    def _merge_back(self, name: str, coarse: str, level: int) -> None:
-        children, parents = self._families[level]
-        elementwise.pool(self.gradients[name], children, self.gradients[coarse], parents, 1.0)

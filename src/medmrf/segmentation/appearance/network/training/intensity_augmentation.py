@@ -108,11 +108,10 @@ def _blob(shape: tuple[int, ...], random: np.random.Generator) -> Floats:
 
 def _with_borders(voxels: Floats, widest: float, random: np.random.Generator) -> Floats:
     """Cut the picture's sides off, and fill them as a collimator, an export or our own resampling would."""
-    widths = np.zeros((voxels.ndim, 2), int)
-    widths[-2:] = random.uniform(-widest, widest, (2, 2)).clip(0) * np.array(voxels.shape[-2:])[:, None]
-    kept = voxels[
-        *(slice(before, size - after) for size, (before, after) in zip(voxels.shape, widths, strict=True))
-    ]
+    sizes = np.array(voxels.shape[-2:])
+    cuts = (random.uniform(-widest, widest, (2, 2)).clip(0) * sizes[:, None]).astype(int)
+    kept = voxels[..., cuts[0, 0] : sizes[0] - cuts[0, 1], cuts[1, 0] : sizes[1] - cuts[1, 1]]
+    widths = np.pad(cuts, [(voxels.ndim - 2, 0), (0, 0)])
     if random.random() < 0.3:
         return np.pad(kept, widths, "edge")
     return np.pad(kept, widths, constant_values=random.choice([0, 0, 1, random.random()]))

@@ -34,9 +34,7 @@ def orthogonalised(matrix: Floats) -> Floats:
         return orthogonalised(matrix.T).T
     # The iteration runs on the small Gram matrix, so the tall one is multiplied only twice.
     gram = matrix.T @ matrix
-    size = np.linalg.norm(gram)
-    if size == 0:
-        return matrix
+    size = np.linalg.norm(gram) or np.float32(1)
     gram /= size
     identity = np.eye(len(gram), dtype=np.float32)
     mixing = identity / np.sqrt(size)
