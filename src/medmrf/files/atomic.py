@@ -19,7 +19,7 @@ REPLACED = ".medmrf-replaced-"
 def replacing_file(path: str | Path) -> Iterator[Path]:
     """Yield a temporary path with the same ending, which becomes `path` if the block succeeds."""
     with _writing(path):
-        target = Path(path).resolve()
+        target = _target(path)
         if target.exists() and not target.is_file():
             raise InputError(f"{path}: cannot be written: it is not a file")
         partial = _partial_beside(target)
@@ -35,7 +35,7 @@ def replacing_file(path: str | Path) -> Iterator[Path]:
 def staging_folder(path: Path, *, inside: bool = False) -> Iterator[Path]:
     """Yield an empty, hidden folder beside or inside `path`, and delete what is left of it afterwards."""
     with _writing(path):
-        target = path.resolve()
+        target = _target(path)
         if target.exists() and not target.is_dir():
             raise InputError(f"{path}: cannot be written: it is not a folder")
         partial = _partial_beside(target / "results" if inside else target)
@@ -97,12 +97,13 @@ def _writing(path: str | Path) -> Iterator[None]:
         shown = PARTIAL.sub("", str(path))
         raise InputError(f"{shown}: cannot be written: {error.strerror or error}") from error
     except InputError as error:
-        # A writer knows only the temporary path, which is absolute and follows links.
-        folder = f"{Path(path).resolve().parent}{os.sep}"
-        temporary = f"{re.escape(folder)}({PARTIAL.pattern})?{re.escape(Path(path).resolve().name)}"
-        if PARTIAL.search(str(error)) or "cannot be written" in str(error):
-            error.args = (PARTIAL.sub("", re.sub(temporary, lambda _: str(path), str(error))),)
+        error.args = (PARTIAL.sub("", str(error)),)
         raise
+
+
+def _target(path: str | Path) -> Path:
+    """Write through a link, but keep any other path as it was typed, for the sake of messages."""
+    return Path(path).resolve() if os.path.islink(path) else Path(path)  # noqa: PTH114
 
 
 def _partial_beside(target: Path) -> Path:
