@@ -50,14 +50,14 @@ def test_distances_agree_with_a_search_of_all_faces(seed, shape):
         shares = sizes.cumsum() / sizes.sum()
         percentiles.append(distances[np.searchsorted(shares, [0.95 - 1e-9, 0.95 + 1e-9])])
     measured = outline_distances(*masks, Grid.upright(shape, spacing))
-    assert measured.mean == pytest.approx(np.mean(means))
-    assert np.isclose(measured.hd95, np.max(percentiles, axis=0)).any()
+    assert measured["contour_distance"] == pytest.approx(np.mean(means))
+    assert np.isclose(measured["hd95"], np.max(percentiles, axis=0)).any()
 
 
 def test_concentric_discs_lie_their_difference_in_radius_apart():
     radius = np.hypot(*((np.indices((100, 200)).T - (50, 100)) * (1.0, 0.5)).T)
     distances = outline_distances(radius < 40, radius < 34, Grid.upright(radius.shape, (1.0, 0.5)))
-    assert distances == pytest.approx((6, 6), abs=0.35)
+    assert list(distances.values()) == pytest.approx((6, 6), abs=0.35)
 
 
 def test_overlaps_and_pixel_error():

@@ -4,23 +4,17 @@ An outline is the set of faces between voxels inside and outside the mask. Each 
 length or area, so thick slices and thin ones give the same answer.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from medmrf.imaging.image import Grid
 from medmrf.runtime.arrays import Bools, Floats, bounding_box
 
 
-class Distances(NamedTuple):
-    """In world units: the mean of the two directed means, and the larger directed 95th percentile."""
+def outline_distances(first: Bools, second: Bools, grid: Grid) -> dict[str, float]:
+    """Compare two masks, neither of them empty, in world units.
 
-    mean: float
-    hd95: float
-
-
-def outline_distances(first: Bools, second: Bools, grid: Grid) -> Distances:
-    """Compare two masks, neither of them empty."""
+    `contour_distance` is the mean of the two directed means, and `hd95` the larger directed 95th percentile.
+    """
     from scipy.spatial import KDTree
 
     outlines = _faces(first, grid), _faces(second, grid)
@@ -29,7 +23,7 @@ def outline_distances(first: Bools, second: Bools, grid: Grid) -> Distances:
         distances = KDTree(others, balanced_tree=False).query(centres)[0]
         means.append(np.average(distances, weights=sizes))
         percentiles.append(np.percentile(distances, 95, weights=sizes, method="inverted_cdf"))
-    return Distances(float(np.mean(means)), float(max(percentiles)))
+    return {"contour_distance": float(np.mean(means)), "hd95": float(max(percentiles))}
 
 
 def _faces(mask: Bools, grid: Grid) -> tuple[Floats, Floats]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -24,23 +24,12 @@ NEAR_MM = 2.0
 
 
 class Found(Protocol):
-    """The part of an `Outline` that is scored. A `Case` has it too."""
+    """The part of an `Outline` that is scored. A `Case` has it too, and stored results have its names."""
 
     @property
-    def landmarks(self) -> Mapping[str, Floats]: ...
+    def landmarks(self) -> Any: ...
     @property
-    def masks(self) -> Mapping[str, Bools]: ...
-    @property
-    def label_values(self) -> Mapping[str, int]: ...
-
-
-class Named(Protocol):
-    """The names of what a result holds."""
-
-    @property
-    def landmarks(self) -> Iterable[str]: ...
-    @property
-    def masks(self) -> Iterable[str]: ...
+    def masks(self) -> Mapping[str, Any]: ...
     @property
     def label_values(self) -> Mapping[str, int]: ...
 
@@ -60,7 +49,7 @@ class Vocabulary:
     free: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, results: Iterable[Named]) -> Self:
+    def of(cls, results: Iterable[Found]) -> Self:
         masked: dict[str, None] = {}
         marked: dict[str, None] = {}
         label_values: dict[str, int] = {}
@@ -83,14 +72,10 @@ class Vocabulary:
         known = self.masked + self.curves
         by_name = [name for name in known if name.casefold() == structure.casefold()]
         # Colours are numbered within their own set, so their values say nothing of another's.
-        by_value = [
-            name
-            for name, own in self.label_values.items()
-            if own == value and not structure.startswith(COLOUR_PREFIX)
-        ]
-        return next(
-            iter(by_value + by_name if structure == f"label_{value}" else by_name + by_value), structure
-        )
+        is_colour = structure.startswith(COLOUR_PREFIX)
+        by_value = [name for name, own in self.label_values.items() if own == value and not is_colour]
+        fitting = by_value + by_name if structure == f"label_{value}" else by_name + by_value
+        return fitting[0] if fitting else structure
 
     def _own_names(self, label_values: Mapping[str, int]) -> dict[str, str]:
         """Plain masks match whether they hold 1 or 255."""
@@ -201,8 +186,7 @@ def _mask_scores(found: Bools | None, truth: Bools, grid: Grid, by_piece: bool) 
         return overlaps | dict.fromkeys(("contour_distance", "hd95"), 0.0 if is_right else _diagonal(grid))
     shared, total = np.count_nonzero(found & truth), np.count_nonzero(found) + np.count_nonzero(truth)
     overlaps = {"dice": float(2 * shared / total), "jaccard": float(shared / (total - shared))}
-    distances = dict(zip(("contour_distance", "hd95"), outline_distances(found, truth, grid), strict=True))
-    return overlaps | (piece_scores(found, truth) if by_piece else {}) | distances
+    return overlaps | (piece_scores(found, truth) if by_piece else {}) | outline_distances(found, truth, grid)
 
 
 def _landmark_scores(found: Floats | tuple[()] | None, truth: Floats, grid: Grid) -> dict[str, float]:

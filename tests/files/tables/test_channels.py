@@ -117,10 +117,10 @@ def test_a_training_set_shares_its_channels_and_is_grey_if_any_picture_is():
     save(Path("colour.png"), ramp((5, 6, 3), np.uint8))
     save(Path("grey.png"), VOLUME[0] % 2)
     for second, channels in ("colour", COLOURS), ("grey", ()):
-        cases = load_for_training(
-            listed(f"id,image,labels\na,colour.png,grey.png\nb,{second}.png,grey.png\n")
+        rows = listed(
+            f"id,image,labels\na,colour.png,grey.png\nb,{second}.png,grey.png\nc,colour.png,grey.png"
         )
-        assert [case.image.channels for case in cases] == [channels] * 2
+        assert open_for_training(rows, is_kept=False)[1].channels == channels
 
 
 def test_cases_that_are_not_kept_are_read_again_and_those_without_truth_come_along():

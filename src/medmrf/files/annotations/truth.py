@@ -6,12 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from medmrf.files.annotations.matching import laid_on
 from medmrf.files.annotations.truth_files import NamedStructures, Painted, open_truth, painted
 from medmrf.files.annotations.values.drawings import SOFT_LABELS, Names
 from medmrf.files.annotations.values.legends import Legend, Naming, judge_label_maps, numbered
 from medmrf.files.images.image_files import read_stored
-from medmrf.files.images.placement import Placement
 from medmrf.files.reading import reading
 from medmrf.imaging.case import LabelMasks
 from medmrf.imaging.image import Grid, LabelMap
@@ -51,9 +49,7 @@ def read_labels(path: str | Path) -> LabelMap:
 
 def read_labels_on(path: str | Path, grid: Grid) -> LabelMap:
     """Read a label map for an image. It may be stored in another axis order, but is never resampled."""
-    labels = read_labels(path)
-    with reading(Path(path), "a label map"):
-        return LabelMap(laid_on(grid, labels.voxels, Placement.of(labels.grid)), grid)
+    return read_label_maps([(Path(path), grid)])[0]
 
 
 def read_label_maps(files: Sequence[tuple[Path, Grid]]) -> list[LabelMap]:

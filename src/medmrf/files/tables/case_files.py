@@ -66,10 +66,11 @@ class CaseFiles:
 
     def read_image(self, channels: bool = True) -> Image:
         """Without `channels`, colour becomes brightness, and a file of several volumes needs a series."""
-        if not channels and not self.channels:
+        if channels or self.channels:
+            image = read_channels(self.image, self.channels, self.channel_names, self.series, self.spacing_mm)
+        else:
             image = read_image(self.image, series=self.series, spacing_mm=self.spacing_mm)
-            return Image(image.voxels, image.grid, image.channels, image.modalities)
-        return read_channels(self.image, self.channels, self.channel_names, self.series, self.spacing_mm)
+        return Image(image.voxels, image.grid, image.channels, image.modalities)  # never a LabelMap
 
     def read_probabilities(
         self, grid: Grid, structures: Sequence[str], label_values: Mapping[str, int]

@@ -71,14 +71,9 @@ def read_channels(
                 raise InputError(f"the channel {name}: {error}") from error
         return _with_modalities(Image.from_channels(images), list(files))
     image = read_image(path, series=series, spacing_mm=spacing_mm, channels=True)
-    if isinstance(image, LabelMap):
-        # A scan of few values looks like labels, and a palette would then give its indices.
-        image = (
-            read_image(path, series=series, spacing_mm=spacing_mm)
-            if is_picture(path) and not image.channels
-            else image
-        )
-        image = Image(image.voxels, image.grid, image.channels, image.modalities)
+    # A scan of few values looks like labels, and a palette then gives its indices.
+    if isinstance(image, LabelMap) and is_picture(path) and not image.channels:
+        image = read_image(path, series=series, spacing_mm=spacing_mm)
     if not names or image.is_colour or (series and names[1:]):
         return image
     if len(names) != image.channel_count:
@@ -88,9 +83,6 @@ def read_channels(
 
 
 def _with_modalities(image: Image, names: Sequence[str]) -> Image:
-    named = (
-        next((kind for kind, pattern in MODALITIES.items() if pattern.search(name)), "") for name in names
-    )
-    return replace(
-        image, modalities=tuple(own or other for own, other in zip(image.modalities, named, strict=True))
-    )
+    named = (next((kind for kind, word in MODALITIES.items() if word.search(name)), "") for name in names)
+    modalities = tuple(own or other for own, other in zip(image.modalities, named, strict=True))
+    return replace(image, modalities=modalities)

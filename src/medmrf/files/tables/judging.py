@@ -3,18 +3,14 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from medmrf.files.annotations.truth_files import Painted
-from medmrf.files.annotations.values.legends import Legend, Tally, find_grounds, judge_label_maps
+from medmrf.files.annotations.values.legends import Tally, find_grounds, judge_label_maps
 from medmrf.files.names import distinct_names
 from medmrf.files.tables.case_files import CaseFiles
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
 from medmrf.runtime.threads import map_in_threads
-
-# A case's label map stands beside its masks under this name, which no structure has.
-LABELS = ""
 
 
 def judged(cases: Sequence[CaseFiles], progress: Progress = unwatched) -> tuple[list[CaseFiles], list[str]]:
@@ -22,50 +18,38 @@ def judged(cases: Sequence[CaseFiles], progress: Progress = unwatched) -> tuple[
 
     A file that cannot be read has no say, and fails when its own case is loaded.
     """
-    columns: dict[str, dict[str, Tally]] = {}
-    # Tables may be joined, so IDs can repeat.
-    keys = distinct_names(case.id for case in cases)
-    for done, tallies in enumerate(map_in_threads(_tallies, cases)):
-        progress("Reading the truth", done + 1, len(cases))
+    # Tables may be joined, so IDs can repeat, and each table may have given its own names.
+    by_key = dict(zip(distinct_names(case.id for case in cases), cases, strict=True))
+    maps: dict[str, dict[str, Tally]] = {}
+    masks: dict[str, dict[str, Tally]] = {}
+    for done, (key, tallies) in enumerate(zip(by_key, map_in_threads(_tallies, cases), strict=True), 1):
+        progress("Reading the truth", done, len(cases))
+        by_key[key] = replace(by_key[key], inverted=())
         for name, tally in tallies.items():
-            columns.setdefault(name, {})[keys[done]] = tally
-    maps = columns.pop(LABELS, {})
-    legends: dict[str, Legend] = {}
-    notes: list[str] = []
-    # Each table of a joined list may have given its own names.
-    for naming in [
-        case.naming for n, case in enumerate(cases) if n == 0 or case.naming != cases[n - 1].naming
-    ]:
-        own = {
-            key: maps[key]
-            for key, case in zip(keys, cases, strict=True)
-            if key in maps and case.naming == naming
-        }
-        found, said = judge_label_maps(own, naming)
-        legends |= found
+            (masks.setdefault(name, {}) if name else maps.setdefault(repr(by_key[key].naming), {}))[key] = (
+                tally
+            )
+    notes = []
+    for tallies in maps.values():
+        legends, said = judge_label_maps(tallies, by_key[next(iter(tallies))].naming)
         notes += said
-    inverted = {name: find_grounds(tallies) for name, tallies in columns.items()}
-    notes += [
-        f"{len(grounds)} masks of {name} fill the image but for a hole, so the hole is {name}"
-        for name, grounds in inverted.items()
-        if grounds
-    ]
-    read = []
-    for key, case in zip(keys, cases, strict=True):
-        case = replace(case, inverted=tuple(name for name, grounds in inverted.items() if key in grounds))
-        read.append(
-            replace(case, labels_by_value=legends[key].labels, names_by_label=legends[key].names)
-            if key in legends
-            else case
-        )
-    return read, notes
+        for key, legend in legends.items():
+            by_key[key] = replace(by_key[key], labels_by_value=legend.labels, names_by_label=legend.names)
+    for name, tallies in masks.items():
+        if grounds := find_grounds(tallies):
+            notes.append(
+                f"{len(grounds)} masks of {name} fill the image but for a hole, so the hole is {name}"
+            )
+        for key in grounds:
+            by_key[key] = replace(by_key[key], inverted=(*(by_key[key].inverted or ()), name))
+    return list(by_key.values()), notes
 
 
 def _tallies(case: CaseFiles) -> dict[str, Tally]:
-    files: dict[str, Path] = {**case.masks, **({LABELS: case.labels} if case.labels else {})}
+    """Tally each mask under its name, and the label map under none."""
     tallies = {}
-    for name, path in files.items():
+    for name, path in {**case.masks, **({"": case.labels} if case.labels else {})}.items():
         with suppress(InputError), case.opened(path) as file:
-            if isinstance(file, Painted) and (name != LABELS or not file.drawing.is_blended):
-                tallies[name] = file.tally(as_mask=name != LABELS)
+            if isinstance(file, Painted) and (name or not file.drawing.is_blended):
+                tallies[name] = file.tally(as_mask=bool(name))
     return tallies

@@ -1,19 +1,20 @@
 """Opening a table's cases for training: judged together, checked, and kept in memory only where they fit."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import compress
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from medmrf.files.names import folded, name_key
+from medmrf.files.names import name_key
 from medmrf.files.stored.outlines import structure_sizes
 from medmrf.files.tables.case_files import CaseFiles
 from medmrf.files.tables.judging import judged
 from medmrf.imaging.case import Case, LabelMasks, LazyCase, LazyCases
-from medmrf.imaging.image import COLOURS
+from medmrf.imaging.image import COLOURS, Image
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
@@ -24,14 +25,13 @@ from medmrf.shapes.mesh import Mesh
 STRAY_VOXELS = 8
 
 
-@dataclass
-class Occurrences:
-    """One structure's size in each case that has it, its voxels there, and its number of landmarks."""
+class Occurrence(NamedTuple):
+    """A structure in one case that is labelled for it. Without a mask, its size is that of its contour."""
 
-    labelled: int = 0
-    sizes: dict[str, float] = field(default_factory=dict)
-    voxels: dict[str, int] = field(default_factory=dict)
-    landmarks: int = 0
+    case: str
+    voxels: int | None
+    size: float
+    landmarks: int
 
 
 @dataclass
@@ -43,17 +43,18 @@ class Findings:
     ndim: int = 0
     unit: str = ""
     channels: tuple[str, ...] = ()
-    structures: dict[str, Occurrences] = field(default_factory=dict)
+    structures: dict[str, list[Occurrence]] = field(default_factory=dict)
+    label_values: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     memory_bytes: int = 0
 
     def as_dict(self) -> dict[str, Any]:
         structures = {
             name: {
-                "cases": len(found.sizes),
-                "labelled": found.labelled,
-                "median_size": median(sizes) if (sizes := list(filter(None, found.sizes.values()))) else None,
-                "landmarks": found.landmarks,
+                "cases": len(_present(found)),
+                "labelled": len(found),
+                "median_size": median([each.size for each in found if each.size] or [0]),
+                "landmarks": max(each.landmarks for each in found),
             }
             for name, found in self.structures.items()
         }
@@ -86,125 +87,99 @@ def open_for_training(
 ) -> tuple[LazyCases, Findings]:
     """Read each case once, so that any error comes before the work. Unless kept, it is read again later."""
     files, notes = judged(files, progress)
-    findings, habits = Findings(len(files), len(unlabelled), notes=notes), _Habits()
-    kept: list[Case] = []
+    findings = Findings(len(files), len(unlabelled), notes=notes)
+    kept: dict[int, Case] = {}
     # Threads would read ahead without a bound.
-    loaded = map_in_threads(CaseFiles.load, files) if is_kept else map(CaseFiles.load, files)
-    for done, (listed, case) in enumerate(zip(files, loaded, strict=True), 1):
+    for number, case in enumerate((map_in_threads if is_kept else map)(CaseFiles.load, files)):
+        with files[number].named_in_errors():
+            _check_image(files[number], case.image, files[0].id, findings)
+        _count_structures(case, findings)
+        kept |= {number: case} if is_kept else {}
+        progress("Reading the cases", number + 1, len(files))
+    _drop_or_refuse_rare(files, findings)
+    masked = [name for name, found in findings.structures.items() if any(o.voxels is not None for o in found)]
+
+    def load(listed: CaseFiles, case: Case | None = None) -> Case:
+        case = case or listed.load()
         with listed.named_in_errors():
-            habits.meet(listed, case, findings)
-        kept += [case] if is_kept else []
-        progress("Reading the cases", done, len(files))
-    habits.conclude(files, findings)
+            probabilities = listed.read_probabilities(case.image.grid, masked, findings.label_values)
+        masks = case.masks if isinstance(case.masks, LabelMasks) else _respelt(case.masks, findings)
+        landmarks = _respelt(case.landmarks, findings)
+        return replace(case, masks=masks, landmarks=landmarks, probabilities=probabilities)
 
-    def entry(listed: CaseFiles, load: Callable[[], Case]) -> LazyCase:
-        return LazyCase(listed.id, listed.patient, lambda: habits.applied(listed, load()))
-
-    loaders = [partial(kept.__getitem__, n) if is_kept else listed.load for n, listed in enumerate(files)]
-    others = LazyCases([entry(listed, listed.load) for listed in unlabelled])
-    cases = LazyCases(list(map(entry, files, loaders)), others)
+    entries = [
+        LazyCase(listed.id, listed.patient, partial(load, listed, kept.get(number)))
+        for number, listed in enumerate([*files, *unlabelled])
+    ]
     # Probabilities are matched to the whole set's structures, which were not known the first time.
-    for number in (number for number, listed in enumerate(files) if listed.probabilities):
-        cases.entries[number].load()
-    return cases, findings
+    for entry in compress(entries, (listed.probabilities for listed in files)):
+        entry.load()
+    return LazyCases(entries[: len(files)], LazyCases(entries[len(files) :])), findings
 
 
-@dataclass
-class _Habits:
-    """What the cases must share: their dimension, their channels and each structure's spelling."""
+def _check_image(listed: CaseFiles, image: Image, first: str, findings: Findings) -> None:
+    """Pictures in colour and in grey may be mixed; training then sees them all in grey."""
+    if image.voxels.dtype.kind == "f" and not np.isfinite(image.voxels).all():
+        raise InputError(f"{listed.image}: some voxels are NaN or infinite")
+    if not findings.ndim or {image.channels, findings.channels} == {(), COLOURS}:
+        findings.channels = () if findings.ndim else image.channels
+    elif odd := sorted({*image.channels} ^ {*findings.channels}):
+        verb = "has" if odd[0] in image.channels else "lacks"
+        raise InputError(f"it {verb} the channel {odd[0]}, unlike case {first}")
+    findings.ndim = findings.ndim or image.ndim
+    if image.ndim != findings.ndim:
+        raise InputError(f"{listed.image} is {image.ndim}D, but case {first} is {findings.ndim}D")
+    given, note = (
+        listed.spacing_mm or (),
+        "some images state another spacing than spacing_mm, and keep their own",
+    )
+    if (
+        not np.allclose(given, image.grid.spacing[::-1][: len(given)], rtol=0.01)
+        and note not in findings.notes
+    ):
+        findings.notes.append(note)
 
-    first: str = ""
-    is_grey: bool = False
-    spellings: dict[str, str] = field(default_factory=dict)
-    dropped: set[str] = field(default_factory=set)
-    valued: dict[str, int] = field(default_factory=dict)
-    masked: list[str] = field(default_factory=list)
-    own_spacings: list[str] = field(default_factory=list)
 
-    def meet(self, listed: CaseFiles, case: Case, findings: Findings) -> None:
-        image, grid = case.image, case.image.grid
-        if image.voxels.dtype.kind == "f" and not np.isfinite(image.voxels).all():
-            raise InputError(f"{listed.image}: some voxels are NaN or infinite")
-        channels = () if image.is_colour else image.channels
-        unit, sizes = structure_sizes({"voxel": np.ones(1, bool)}, grid)
-        if not self.first:
-            self.first, findings.ndim, findings.channels, findings.unit = case.id, grid.ndim, channels, unit
-        if grid.ndim != findings.ndim:
-            raise InputError(f"{listed.image} is {grid.ndim}D, but case {self.first} is {findings.ndim}D")
-        if odd := sorted({*map(folded, channels)} ^ {*map(folded, findings.channels)}):
-            name = next(name for name in (*findings.channels, *channels) if folded(name) in odd)
+def _count_structures(case: Case, findings: Findings) -> None:
+    findings.unit, sizes = structure_sizes({"voxel": np.ones(1, bool)}, case.image.grid)
+    findings.label_values |= case.label_values
+    spellings = {name_key(name): name for name in findings.structures.keys() - findings.label_values.keys()}
+    for name in dict.fromkeys([*case.masks, *case.landmarks]):
+        points = case.landmarks.get(name, np.empty((0, 0)))
+        voxels = int(np.count_nonzero(case.masks[name])) if name in case.masks else None
+        found = Occurrence(case.id, voxels, sizes["voxel"] * (voxels or _enclosed(points)), len(points))
+        findings.structures.setdefault(spellings.get(name_key(name), name), []).append(found)
+
+
+def _drop_or_refuse_rare(files: Sequence[CaseFiles], findings: Findings) -> None:
+    if any(row.has_truth for row in files) and not any(map(_present, findings.structures.values())):
+        raise InputError(f"case {files[0].id}: its mask or label map is empty, and so are all the others")
+    asked = {name_key(name) for row in files for name in (*row.masks, *row.regions, *row.names.values())}
+    for name, found in list(findings.structures.items()):
+        present = _present(found)
+        if name_key(name) in asked or 2 * len(present) >= len(found):
+            continue
+        if not present:
+            # A structure set made from a template lists organs that nobody drew.
+            del findings.structures[name]
+            findings.notes.append(f"{name} is empty in every case, and is left out")
+        elif name in findings.label_values and max(each.voxels or 0 for each in present) <= STRAY_VOXELS:
             raise InputError(
-                f"it {'has' if name in channels else 'lacks'} the channel {name}, unlike case {self.first}"
+                f"case {present[0].case}: {present[0].voxels} of its voxels hold "
+                f"{name.replace('label_', 'the value ')}, which few other cases have; "
+                "erase them or, if they are a structure, name it with --names"
             )
-        self.is_grey |= not image.is_colour
-        if listed.spacing_mm and not np.allclose(
-            listed.spacing_mm, grid.spacing[::-1][: len(listed.spacing_mm)], rtol=0.01
-        ):
-            self.own_spacings.append(case.id)
-        self.valued |= case.label_values
-        for name in dict.fromkeys([*case.masks, *case.landmarks]):
-            spelt = name if name in case.label_values else self.spellings.setdefault(name_key(name), name)
-            found = findings.structures.setdefault(spelt, Occurrences())
-            found.labelled += 1
-            found.landmarks = len(case.landmarks.get(name, ())) or found.landmarks
-            if name in case.masks and (voxels := int(np.count_nonzero(case.masks[name]))):
-                found.voxels[case.id], found.sizes[case.id] = voxels, voxels * sizes["voxel"]
-            elif name in case.landmarks:
-                found.sizes[case.id] = sizes["voxel"] * _enclosed(case.landmarks[name])
 
-    def conclude(self, files: Sequence[CaseFiles], findings: Findings) -> None:
-        given = {name for listed in files[:1] for name in listed.names.values()}
-        empty = [
-            name for name, found in findings.structures.items() if not found.voxels and not found.landmarks
-        ]
-        if any(listed.has_truth for listed in files) and len(empty) == len(findings.structures):
-            raise InputError(f"case {files[0].id}: its mask or label map is empty, and so are all the others")
-        for name, found in findings.structures.items():
-            is_speck = found.voxels and max(found.voxels.values()) <= STRAY_VOXELS
-            if (
-                name in self.valued
-                and name not in given
-                and is_speck
-                and 2 * len(found.voxels) < found.labelled
-            ):
-                case, voxels = next(iter(found.voxels.items()))
-                raise InputError(
-                    f"case {case}: {voxels} of its voxels hold {name.replace('label_', 'the value ')}, "
-                    "which few other cases have; erase them or, if they are a structure, name it with --names"
-                )
-        # A structure set made from a template lists organs that nobody drew.
-        asked = {name_key(name) for listed in files for name in (*listed.masks, *listed.regions)}
-        self.dropped = {name for name in empty if name not in self.valued and name_key(name) not in asked}
-        if self.dropped:
-            findings.notes.append(f"left out, because empty in every case: {', '.join(sorted(self.dropped))}")
-        findings.structures = {n: found for n, found in findings.structures.items() if n not in self.dropped}
-        self.masked = [
-            name for name, found in findings.structures.items() if found.voxels or name in self.valued
-        ]
-        if self.own_spacings:
-            findings.notes.append(
-                f"{len(self.own_spacings)} images, such as that of case {self.own_spacings[0]}, "
-                "state another spacing than spacing_mm, and keep their own"
-            )
-        if not self.is_grey and files:
-            findings.channels = COLOURS
 
-    def applied(self, listed: CaseFiles, case: Case) -> Case:
-        masks = case.masks if isinstance(case.masks, LabelMasks) else self._respelt(case.masks)
-        image = case.image.grey() if self.is_grey else case.image
-        with listed.named_in_errors():
-            probabilities = listed.read_probabilities(image.grid, self.masked, self.valued)
-        return replace(
-            case,
-            image=image,
-            masks=masks,
-            landmarks=self._respelt(case.landmarks),
-            probabilities=probabilities,
-        )
+def _present(found: Sequence[Occurrence]) -> list[Occurrence]:
+    return [each for each in found if each.voxels or each.landmarks]
 
-    def _respelt(self, truth: Mapping[str, Any]) -> dict[str, Any]:
-        spelt = {self.spellings.get(name_key(name), name): each for name, each in truth.items()}
-        return {name: each for name, each in spelt.items() if name not in self.dropped}
+
+def _respelt(truth: Mapping[str, Any], findings: Findings) -> dict[str, Any]:
+    """Keep the set's structures, each under its first spelling."""
+    spellings = {name_key(name): name for name in findings.structures}
+    spelt = {name: name if name in findings.structures else spellings.get(name_key(name)) for name in truth}
+    return {own: truth[name] for name, own in spelt.items() if own}
 
 
 def _enclosed(points: Floats) -> float:
