@@ -1,17 +1,20 @@
 """The one pipeline: preprocess → appearance → a prior for each structure → masks → quality."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import combinations
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from medmrf.imaging.image import Image
-from medmrf.runtime.arrays import Floats
+from medmrf.runtime.arrays import Array, Floats
 from medmrf.runtime.errors import InputError
+from medmrf.runtime.threads import map_in_threads
 from medmrf.segmentation.costs import Appearance
-from medmrf.segmentation.masks import fit_without_prior, whole_masks
+from medmrf.segmentation.masks.rules import MaskRules, whole_masks
+from medmrf.segmentation.masks.unaided import fit_without_prior
 from medmrf.segmentation.normalisation import Normalisation
 from medmrf.segmentation.outline import Outline
 from medmrf.segmentation.quality.assessment import Quality
@@ -26,12 +29,13 @@ Pins: TypeAlias = Mapping[tuple[str, int], ArrayLike]
 class Model:
     """A trained model, from `train` or `load_model`. Several threads may use one at once.
 
-    It also has `ndim`, and `landmark_counts` by structure.
+    It also has `ndim`, `structures`, `landmark_counts` by structure, and `needs_probabilities`, which tells
+    whether its appearance is "given".
 
     Parameters
     ----------
-    structures
-        The names of all that it finds.
+    kinds
+        Each structure's: "shape", "free" or "points".
     regions
         The structures of which the appearance gives log-odds, in its order.
     label_values
@@ -46,11 +50,15 @@ class Model:
         The Markov random fields that decide the structures.
     quality
         What a normal fit is, from held-out training cases.
+    mask_rules
+        When the appearance overrules a shape, and which structures must not overlap.
+    prior_weights
+        How much each structure's prior counts against the appearance.
     plan
         What training chose for its data set, in words, as `medmrf info` shows it.
     """
 
-    structures: tuple[str, ...]
+    kinds: dict[str, str]
     regions: tuple[str, ...]
     label_values: dict[str, int]
     normalisation: Normalisation
@@ -58,6 +66,8 @@ class Model:
     appearance: Appearance
     priors: tuple[Prior, ...]
     quality: Quality
+    mask_rules: MaskRules = MaskRules()
+    prior_weights: dict[str, float] = field(default_factory=dict)
     plan: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -70,8 +80,17 @@ class Model:
         return self.predictor.ndim
 
     @property
+    def structures(self) -> tuple[str, ...]:
+        return tuple(self.kinds)
+
+    @property
     def landmark_counts(self) -> dict[str, int]:
-        return {name: count for prior in self.priors for name, count in prior.landmark_counts.items()}
+        counts = {name: count for prior in self.priors for name, count in prior.landmark_counts.items()}
+        return {name: counts[name] for name, kind in self.kinds.items() if kind != "free"}
+
+    @property
+    def needs_probabilities(self) -> bool:
+        return hasattr(self.predictor, "predict_from")
 
     def segment(
         self,
@@ -81,6 +100,7 @@ class Model:
         exact: bool = False,
         method: Method | str | None = None,
         no_prior: bool = False,
+        probabilities: Mapping[str, Array] | None = None,
     ) -> Outline:
         """Outline the structures in an image.
 
@@ -96,6 +116,9 @@ class Model:
             The solver of the landmark search.
         no_prior
             Gives what the appearance says alone: each voxel and each landmark is decided by itself.
+        probabilities
+            For the appearance "given": maps each of `regions` to another program's probabilities, or to its
+            mask, on the image's grid.
 
         Returns
         -------
@@ -109,15 +132,18 @@ class Model:
         >>> model.segment(cases[3].image).mask("heart").shape
         (64, 64)
         """
-        return self.look(image).outline(pins, exact=exact, method=method, no_prior=no_prior)
+        return self.look(image, probabilities).outline(pins, exact=exact, method=method, no_prior=no_prior)
 
-    def look(self, image: Image) -> "CachedCosts":
+    def look(self, image: Image, probabilities: Mapping[str, Array] | None = None) -> "CachedCosts":
         """Run the appearance once, and keep its costs.
 
         Parameters
         ----------
         image
             An image of the model's dimension.
+        probabilities
+            For the appearance "given": maps each of `regions` to another program's probabilities, or to its
+            mask, on the image's grid.
 
         Returns
         -------
@@ -126,6 +152,10 @@ class Model:
         """
         if image.ndim != self.ndim:
             raise InputError(f"the model is for {self.ndim}D images, but this image is {image.ndim}D")
+        if predict_from := getattr(self.predictor, "predict_from", None):
+            return CachedCosts(self, predict_from(image, probabilities or {}, self.appearance, self.regions))
+        if probabilities:
+            raise InputError("this model has an appearance of its own, and takes no probabilities")
         normalised = self.normalisation(image, self.predictor.finest_frame(image.grid))
         return CachedCosts(self, self.predictor.predict(image, normalised, self.appearance, self.regions))
 
@@ -147,15 +177,37 @@ class CachedCosts:
     ) -> Outline:
         model = self.model
         if not no_prior:
-            fits = self.fits(Query(self._checked(pins or {}), exact, method))
+            fit = self.fit(Query(self._checked(pins or {}), exact, method, model.prior_weights))
         elif pins or exact or method:
             raise InputError("without the prior there is no search, so no pins, no method and no exact bound")
         else:
-            fits = [fit_without_prior(self.prediction, model.landmark_counts, bool(model.label_values))]
-        return outline_of(self.prediction.image, fits, model.quality, model.label_values)
+            fit = self._fit_without_prior()
+        return outline_of(self.prediction.image, fit, model.quality, model.label_values, model.kinds)
 
-    def fits(self, query: Query) -> list[Fit]:
-        return [prior.infer(self.prediction, query) for prior in self.model.priors]
+    def fit(self, query: Query) -> Fit:
+        """Let each prior decide its structures, and join their answers."""
+        # A lone prior keeps the threads for its own work.
+        each: Callable[..., Iterator[Fit]] = map_in_threads if len(self.model.priors) > 1 else map
+        fits = list(each(lambda prior: prior.infer(self.prediction, query), self.model.priors))
+        found, stages = self.model.mask_rules.applied(self.prediction, fits, query), list(fits[0].stages)
+        for fit in fits[1:]:
+            names = {stage.name for stage in stages}
+            of = f" of {', '.join(fit.structures)}"
+            stages += [replace(stage, name=stage.name + of * (stage.name in names)) for stage in fit.stages]
+        measures = {name: value for fit in fits for name, value in fit.measures.items()}
+        return Fit({name: found[name] for name in self.model.kinds}, fits[0].search, stages, measures)
+
+    def _fit_without_prior(self) -> Fit:
+        model = self.model
+        counts = {
+            n: count
+            for prior in model.priors
+            if prior.landmark_unaries
+            for n, count in prior.landmark_counts.items()
+        }
+        fit, rivals = fit_without_prior(self.prediction, counts), list(combinations(model.label_values, 2))
+        found = MaskRules.without_overlaps(self.prediction, fit.structures, rivals)
+        return fit._replace(structures={name: found[name] for name in model.kinds if name in found})
 
     def _checked(self, pins: Pins) -> dict[tuple[str, int], Floats]:
         """Refuse a pin that names no landmark of this model, or lies outside the image."""
@@ -174,9 +226,11 @@ class CachedCosts:
         return checked
 
 
-def outline_of(image: Image, fits: Sequence[Fit], quality: Quality, label_values: dict[str, int]) -> Outline:
-    """Join the priors' answers into masks on the image's grid, and judge them."""
-    found = {name: one for fit in fits for name, one in fit.structures.items()}
+def outline_of(
+    image: Image, fit: Fit, quality: Quality, label_values: Mapping[str, int], kinds: Mapping[str, str]
+) -> Outline:
+    """Put the masks on the image's grid, and judge them."""
+    found = fit.structures
     masks = whole_masks(found, image.grid)
     return Outline(
         image.grid,
@@ -184,9 +238,10 @@ def outline_of(image: Image, fits: Sequence[Fit], quality: Quality, label_values
         {name: one.landmark_confidence for name, one in found.items() if one.landmark_confidence is not None},
         {name: one.mesh for name, one in found.items() if one.mesh is not None},
         masks,
-        fits[0].search,
-        tuple(stage for fit in fits for stage in fit.stages),
+        fit.search,
+        tuple(fit.stages),
         quality.confidence(found),
-        quality.review_reasons(image, fits),
+        quality.review_reasons(image, fit),
         {name: value for name, value in label_values.items() if name in masks},
+        kinds,
     )

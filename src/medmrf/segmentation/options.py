@@ -1,6 +1,6 @@
 """The choices that training offers."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,17 +13,22 @@ class Plugin(NamedTuple):
     module: str
     stored_class: str
     dimensions: tuple[int, ...] = (2, 3)
+    gives_regions: bool = True
 
 
 _NETWORK = Plugin("medmrf.segmentation.appearance.network.learning", "NetworkAppearance")
-_DESCRIPTORS = Plugin("medmrf.segmentation.appearance.descriptors.learning", "TemplateAppearance", (2,))
+_DESCRIPTORS = Plugin(
+    "medmrf.segmentation.appearance.descriptors.learning", "TemplateAppearance", (2,), False
+)
 APPEARANCES = {
     "network": _NETWORK,
     "daisy": _DESCRIPTORS,
     "sift4": _DESCRIPTORS,
     "sift8": _DESCRIPTORS,
     "regions": _NETWORK._replace(dimensions=(3,)),
+    "given": Plugin("medmrf.segmentation.appearance.given", "GivenAppearance"),
 }
+KINDS = ("shape", "free", "points")
 CHOICES: dict[str, Collection[str]] = {
     "appearance": APPEARANCES,
     "effort": ("quick", "normal", "thorough"),
@@ -40,7 +45,8 @@ class TrainingOptions:
     Parameters
     ----------
     appearance
-        "network"; in 2D also "daisy", "sift4" or "sift8"; in 3D also "regions".
+        "network", or another program's probabilities as "given"; in 2D also "daisy", "sift4" or "sift8";
+        in 3D also "regions".
     effort
         "quick", "normal" or "thorough": sets the network's number of steps.
     steps
@@ -60,6 +66,8 @@ class TrainingOptions:
     start_from
         An earlier `Model` with a network and the same channels, whose weights are the first. Training is then
         shorter. Give all the cases, old and new; they may have new structures.
+    kinds
+        Maps a structure to "shape", "free" or "points". Training chooses the kinds of all others.
     """
 
     appearance: str = "network"
@@ -72,11 +80,17 @@ class TrainingOptions:
     loss: str = "contour"
     svm_c: float | None = None
     start_from: Any = field(default=None, repr=False)  # a `Model`, which lies in a layer above
+    kinds: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
             if getattr(self, name) not in choices:
                 raise InputError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)}")
+        for name, kind in self.kinds.items():
+            if kind not in KINDS:
+                raise InputError(f"the kind of {name} must be one of {', '.join(KINDS)}, not {kind}")
+            if kind != "points" and name in self.open_structures:
+                raise InputError(f"{name} cannot be both open and of the kind {kind}")
         if self.steps is not None and self.steps < 1:
             raise InputError(f"steps must be at least 1, not {self.steps}")
         if self.seed < 0:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from medmrf.imaging.image import Grid
 from medmrf.mrf.solution import Solution, relative_gap
 from medmrf.runtime.arrays import Bools, Floats, Ints
 from medmrf.runtime.errors import InputError
+from medmrf.segmentation.pieces import piece_sizes
 from medmrf.shapes.mesh import Mesh
 
 
@@ -61,6 +63,8 @@ class Outline:
         Why a person should look at this result, in plain words.
     label_values
         Each structure's value in `label_map`.
+    kinds
+        Each structure's: a "shape" has all of these, a "free" one only a mask, and "points" only landmarks.
     """
 
     grid: Grid
@@ -73,10 +77,16 @@ class Outline:
     confidence: float
     review_reasons: tuple[str, ...] = ()
     label_values: Mapping[str, int] = field(default_factory=dict)
+    kinds: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def needs_review(self) -> bool:
         return bool(self.review_reasons)
+
+    @cached_property
+    def piece_sizes(self) -> dict[str, Ints]:
+        """The voxels in each piece of each free structure, largest first. A shared corner joins two."""
+        return {name: piece_sizes(self.masks[name]) for name, kind in self.kinds.items() if kind == "free"}
 
     def mask(self, structure: str) -> Bools:
         """Return one structure's mask.

@@ -1,7 +1,7 @@
 """What the stages of the pipeline hand to each other. Only a prior knows the dimension."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 from medmrf.imaging.image import Grid, Image
@@ -43,11 +43,18 @@ class Predictor(Protocol):
 
 
 class Query(NamedTuple):
-    """What is asked of a prior. `pins` are checked array indices, by structure and landmark."""
+    """What is asked of a prior. `pins` are checked array indices, by structure and landmark.
+
+    `weights` say how much each structure's prior counts against the appearance.
+    """
 
     pins: Mapping[tuple[str, int], Floats] = {}
     exact: bool = False
     method: Method | str | None = None
+    weights: Mapping[str, float] = {}
+
+    def weight(self, structure: str) -> float:
+        return self.weights.get(structure, 1.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +62,7 @@ class StructureFit:
     """One structure as a prior found it, in indices of the image. `mask` fills `box`.
 
     `expected_overlap` is the score that it can expect if the log-odds are right, and `strain` the mean cost
-    of its landmarks' edges.
+    of its landmarks' edges. An appearance that shows no more than `least_voxels` of it has not found it.
     """
 
     landmarks: Floats | None = None
@@ -66,6 +73,12 @@ class StructureFit:
     expected_overlap: float | None = None
     strain: float = 0.0
     is_absent: bool = False
+    least_voxels: float = 0
+
+    def absent(self) -> "StructureFit":
+        """Return this without a mesh, and with landmarks that are not to be trusted."""
+        unsure = None if self.landmark_confidence is None else 0 * self.landmark_confidence
+        return replace(self, landmark_confidence=unsure, mesh=None, is_absent=True)
 
 
 class Fit(NamedTuple):
@@ -78,6 +91,7 @@ class Fit(NamedTuple):
     search: Stage
     stages: Sequence[Stage]
     measures: Mapping[str, float] = {}
+    are_exclusive: bool = False  # whether its masks already leave no overlap and no crack
 
 
 class Prior(Protocol):

@@ -1,26 +1,34 @@
-"""From labelled cases to a model: learn the priors, then the appearance, then what a normal fit is."""
+"""From labelled cases to a model: choose the kinds, learn the priors and the appearance, then weigh them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from medmrf.imaging.case import Case
+from medmrf.imaging.case import Case, LazyCase, LazyCases
 from medmrf.runtime.arrays import Bools
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
-from medmrf.runtime.threads import map_in_threads
+from medmrf.segmentation.appearance.coarse_to_fine import CoarseToFine
+from medmrf.segmentation.appearance.given import GivenAppearance, GivenPredictor
 from medmrf.segmentation.appearance.learning import Learnt, TrainingTask, patient_groups
+from medmrf.segmentation.appearance.plan import each_case
 from medmrf.segmentation.appearance.planning.configurations import plan_sampling
 from medmrf.segmentation.appearance.samples import prepare_samples
 from medmrf.segmentation.checkpoints import Checkpoint
-from medmrf.segmentation.contours.learning import learn_contours, with_springs
+from medmrf.segmentation.contours.pose_search import PoseSearch
+from medmrf.segmentation.contours.prior import ContourPrior
 from medmrf.segmentation.model import Model
+from medmrf.segmentation.normalisation import Normalisation
 from medmrf.segmentation.options import APPEARANCES, TrainingOptions
 from medmrf.segmentation.quality.assessment import Calibration, Quality
-from medmrf.segmentation.stages import Prior, Query
-from medmrf.segmentation.surfaces.learning import learn_surface_model
+from medmrf.segmentation.selection.kinds import KindSettings, choose_kinds, describe_kinds
+from medmrf.segmentation.selection.priors import LearntPriors, PriorLearner
+from medmrf.segmentation.selection.survey import Survey
+from medmrf.segmentation.selection.weights import WeightSelection
+from medmrf.segmentation.stages import Fit, Predictor, Query
 
 FEWEST_CASES = 3  # two to have a variance, and one to hold out
 
@@ -33,7 +41,7 @@ def train(
     checkpoint: Checkpoint | None = None,
     on_plan: Callable[[dict[str, str]], object] | None = None,
 ) -> Model:
-    """Learn a model from landmarks where the cases have them, and else from their masks.
+    """Learn a model. Each structure gets a kind, and a prior of the weight that held-out cases favour.
 
     Parameters
     ----------
@@ -65,54 +73,149 @@ def train(
     ('right_lung', 'left_lung', 'heart')
     """
     options = options or TrainingOptions()
-    cases = [case if case.id else replace(case, id=f"number {i}") for i, case in enumerate(cases, 1)]
-    _check(cases, options)
-    prior: Prior
-    if cases[0].image.ndim == 2:
-        contours = learn_contours(cases, options, progress)
-        prior, quality, is_complete = contours.prior, Quality(landmark_exponent=0.15), contours.is_shown
-        plan = plan_sampling(cases, contours.prior.regions, contours=contours, progress=progress)
+    cases = _named(LazyCases.of(cases))
+    survey = _checked(cases, options, progress)
+    chosen = choose_kinds(survey, options, KindSettings())
+    kinds = {name: kind for name, (kind, _) in chosen.items()}
+    regions = tuple(name for name, kind in kinds.items() if kind != "points")
+    label_values = _label_values(cases.ids, survey, regions)
+    priors = PriorLearner(cases, survey, kinds, options, progress).learn(bool(label_values))
+
+    def announce(lines: dict[str, str]) -> None:
+        if on_plan:
+            on_plan(describe_kinds(chosen) | lines)
+
+    if options.appearance == "given":
+        unseen, appearance = _take_given(survey, priors, announce)
     else:
-        surfaces = learn_surface_model(cases, progress)
-        prior = replace(surfaces.prior, data_term="regions" if options.appearance == "regions" else "network")
-        is_complete = np.array([all(mask.any() for mask in case.masks.values()) for case in cases])
-        quality, is_complete = surfaces.quality, is_complete | ~is_complete.any()
-        plan = plan_sampling(cases, tuple(prior.landmark_counts), progress=progress)
-    if options.start_from is not None:
-        plan = plan._replace(normalisation=plan.normalisation.ordered_as(options.start_from.normalisation))
-    structures, is_held_out = tuple(prior.landmark_counts), hold_out(cases, is_complete, options.seed)
-    label_values = {} if plan.contour_regions else _label_values(cases, structures)
-
-    learner, described = (
-        import_module(APPEARANCES[options.appearance].module),
-        {"values": plan.normalisation.describe()},
-    )
-    chosen, costs = learner.describe(plan, options) if hasattr(learner, "describe") else ({}, {})
-    described |= chosen
-    if on_plan:
-        on_plan(described | costs)
-    samples = prepare_samples(cases, plan, is_held_out, progress)
-    task = TrainingTask(samples, plan, prior, options, progress, checkpoint)
-    validation, final = learner.learn(task)
-
-    def model_with(learnt: Learnt, quality: Quality) -> Model:
-        predictor, own = with_springs(plan.predictor, prior, learnt.parts, quality.thresholds)
-        return Model(
-            structures,
-            plan.regions,
-            label_values,
-            plan.normalisation,
-            predictor,
-            learnt.appearance,
-            (own,),
-            quality,
-            described,
+        unseen, appearance = _learn_appearance(
+            cases, survey, kinds, priors, options, progress, checkpoint, announce
         )
 
-    unseen = [cases[number].image for number in np.flatnonzero(is_held_out & is_complete).tolist()]
-    look = model_with(validation, quality).look
-    fits = list(map_in_threads(lambda image: look(image).fits(Query()), unseen))
-    return model_with(final, quality.calibrated(fits, Calibration()))
+    selection, held_out = WeightSelection(), cases.subset(unseen)
+    model = Model(
+        kinds,
+        regions,
+        label_values,
+        appearance.normalisation,
+        appearance.predictor,
+        appearance.validation.appearance,
+        priors.priors,
+        _first_quality(survey, priors),
+        priors.rules,
+        selection.defaults(kinds),
+    )
+    model = _with(model, appearance.validation)
+    if options.appearance != "regions":
+        fixed = [
+            name
+            for name in kinds
+            if name in options.kinds or (survey.ndim == 2 and survey.has_contours(name))
+        ]
+        model = selection.chosen(model, selection.scores(model, held_out, progress), fixed)
+
+    def fit(_: int, case: Case) -> Fit:
+        look = model.look(case.image, case.probabilities if model.needs_probabilities else None)
+        return look.fit(Query(weights=model.prior_weights))
+
+    quality = model.quality.calibrated(each_case(fit, held_out, "Calibrating", progress), Calibration())
+    chosen |= {
+        name: ("free", "better without a template on held-out cases")
+        for name in kinds
+        if model.kinds[name] != kinds[name]
+    }
+    plan = describe_kinds(chosen, model.prior_weights) | appearance.plan
+    return _with(replace(model, quality=quality, plan=plan), appearance.final)
+
+
+class _Appearance(NamedTuple):
+    normalisation: Normalisation
+    predictor: Predictor
+    validation: Learnt
+    final: Learnt
+    plan: dict[str, str]
+
+
+def _learn_appearance(
+    cases: LazyCases,
+    survey: Survey,
+    kinds: Mapping[str, str],
+    priors: LearntPriors,
+    options: TrainingOptions,
+    progress: Progress,
+    checkpoint: Checkpoint | None,
+    announce: Callable[[dict[str, str]], None],
+) -> tuple[list[int], _Appearance]:
+    """Return the numbers of the cases that the validation appearance has not seen, and the appearances."""
+    regions = [name for name, kind in kinds.items() if kind != "points"]
+    free = [name for name in regions if kinds[name] == "free"]
+    plan = plan_sampling(cases, regions, free, priors.contours, priors.points, progress)
+    if options.start_from is not None:
+        plan = plan._replace(normalisation=plan.normalisation.ordered_as(options.start_from.normalisation))
+    is_complete = (
+        priors.contours.is_shown
+        if priors.contours
+        else np.array([all(c.extents.values()) for c in survey.cases])
+    )
+    is_complete = is_complete | ~is_complete.any()
+    is_held_out = hold_out(cases, is_complete, options.seed)
+    learner = import_module(APPEARANCES[options.appearance].module)
+    described, costs = learner.describe(plan, options) if hasattr(learner, "describe") else ({}, {})
+    described = {"values": plan.normalisation.describe()} | described
+    announce(described | costs)
+    samples = prepare_samples(cases, plan, is_held_out, progress)
+    validation, final = learner.learn(
+        TrainingTask(samples, plan, priors.priors[0], options, progress, checkpoint)
+    )
+    unseen = np.flatnonzero(is_held_out & is_complete).tolist()
+    return unseen, _Appearance(plan.normalisation, plan.predictor, validation, final, described)
+
+
+def _take_given(
+    survey: Survey, priors: LearntPriors, announce: Callable[[dict[str, str]], None], most: int = 32
+) -> tuple[list[int], _Appearance]:
+    """Nothing is learnt, so all cases with probabilities can weigh the priors: the `most` that is of use."""
+    numbers = [number for number, case in enumerate(survey.cases) if case.has_probabilities]
+    if not numbers:
+        raise InputError("the appearance given needs probabilities for some of the cases, and none has any")
+    contours, given = priors.contours and priors.contours.prior, Learnt(GivenAppearance())
+    search = None
+    if contours:
+        # Probabilities show their own scale, so only turned pictures call for other poses.
+        is_turned = contours.poses.widest_turn_radians > contours.poses.turn_step_radians / 2
+        search = PoseSearch(contours.poses, contours.parts, rivals=2 * is_turned, augmentations=())
+    predictor = GivenPredictor(survey.ndim, search)
+    announce(described := {"appearance": "given by another program"})
+    return numbers[:: -(-len(numbers) // most)], _Appearance(
+        Normalisation(), predictor, given, given, described
+    )
+
+
+def _with(model: Model, learnt: Learnt) -> Model:
+    """Give a model an appearance, any springs that were learnt with it, and its pose search's threshold."""
+
+    def updated(part: Any) -> Any:
+        if isinstance(part, CoarseToFine | GivenPredictor):
+            return replace(part, coarse=updated(part.coarse))
+        if isinstance(part, PoseSearch):
+            part = replace(part, worst_normal_misfit=model.quality.thresholds.get("coarse_misfit"))
+        return (
+            replace(part, parts=learnt.parts)
+            if learnt.parts and isinstance(part, PoseSearch | ContourPrior)
+            else part
+        )
+
+    priors = tuple(map(updated, model.priors))
+    return replace(model, appearance=learnt.appearance, predictor=updated(model.predictor), priors=priors)
+
+
+def _first_quality(survey: Survey, priors: LearntPriors) -> Quality:
+    if survey.ndim == 2:
+        return Quality(landmark_exponent=0.15)
+    sizes = {name: [extent.size for extent in survey.extents(name)] for name in priors.rules.pieces}
+    return Quality(
+        volume_ranges_mm3={name: (min(own), max(own)) for name, own in sizes.items()}, least_overlap=0.7
+    )
 
 
 def hold_out(cases: Sequence[Case], is_fit: Bools, seed: int, share: float = 0.15, most: int = 16) -> Bools:
@@ -120,7 +223,7 @@ def hold_out(cases: Sequence[Case], is_fit: Bools, seed: int, share: float = 0.1
 
     Only the cases that are fit for it count. `most` is enough for a median and a deviation.
     """
-    patients = patient_groups([case.patient for case in cases])
+    patients = patient_groups(LazyCases.of(cases).patients)
     wanted = min(max(round(share * len(cases)), 1), most)
     is_held_out = np.zeros(len(cases), bool)
     candidates = np.random.default_rng(seed).permutation(np.unique(patients[is_fit]))
@@ -132,44 +235,49 @@ def hold_out(cases: Sequence[Case], is_fit: Bools, seed: int, share: float = 0.1
     return is_held_out
 
 
-def _label_values(cases: Sequence[Case], structures: Sequence[str]) -> dict[str, int]:
-    """Return each structure's value, if all structures came from label maps."""
+def _label_values(ids: Sequence[str], survey: Survey, regions: Sequence[str]) -> dict[str, int]:
+    """Return each region's value, if all came from label maps."""
     values: dict[str, int] = {}
-    for case in cases:
-        for name, value in case.label_values.items():
+    for case, surveyed in zip(ids, survey.cases, strict=True):
+        for name, value in surveyed.label_values.items():
             if values.setdefault(name, int(value)) != value:
-                raise InputError(
-                    f"case {case.id}: {name} has the label {value}, but {values[name]} in others"
-                )
-    return {name: values[name] for name in structures} if set(structures) <= set(values) else {}
+                raise InputError(f"case {case}: {name} has the label {value}, but {values[name]} in others")
+    drawn = survey.ndim == 2 and any(map(survey.has_contours, regions))
+    return {name: values[name] for name in regions} if set(regions) <= set(values) and not drawn else {}
 
 
-def _check(cases: Sequence[Case], options: TrainingOptions) -> None:
+def _named(cases: LazyCases) -> LazyCases:
+    def named(one: LazyCase, name: str) -> LazyCase:
+        return one if one.id else LazyCase(name, one.patient, lambda: replace(one.load(), id=name))
+
+    return replace(cases, entries=[named(one, f"number {n}") for n, one in enumerate(cases.entries, 1)])
+
+
+def _checked(cases: LazyCases, options: TrainingOptions, progress: Progress) -> Survey:
     if len(cases) < FEWEST_CASES:
         raise InputError(f"training needs at least {FEWEST_CASES} cases, but there are {len(cases)}")
     ndim = cases[0].image.ndim
-    if options.appearance not in (
-        fit := [name for name, one in APPEARANCES.items() if ndim in one.dimensions]
-    ):
-        raise InputError(f"{ndim}D images take the appearance {', '.join(fit)}, not {options.appearance}")
-    if ndim == 3 and options.open_structures:
-        raise InputError("only the contours of a 2D model can be open")
+    suitable = [name for name, one in APPEARANCES.items() if ndim in one.dimensions]
+    if options.appearance not in suitable:
+        raise InputError(
+            f"{ndim}D images take the appearance {', '.join(suitable)}, not {options.appearance}"
+        )
     if (earlier := options.start_from) is not None:
         try:
             if earlier.ndim != ndim:
                 raise InputError(f"that is {earlier.ndim}D")
             earlier.normalisation.matched(cases[0].image)
         except InputError as error:
-            raise InputError(f"case {cases[0].id} does not suit the earlier model: {error}") from error
-    for case in cases:
-        voxels = case.image.voxels
-        if case.image.ndim != ndim:
-            raise InputError(f"case {case.id} is {case.image.ndim}D, but case {cases[0].id} is {ndim}D")
-        if not case.landmarks and not case.masks:
-            raise InputError(f"case {case.id} has neither landmarks nor masks")
-        if ndim == 3 and not case.masks:
-            raise InputError(f"case {case.id} has no masks, and a 3D model is learnt from masks")
-        if not np.isfinite([voxels.min(), voxels.max()]).all():
-            raise InputError(f"case {case.id}: the image holds NaN or infinite values")
-        if voxels.min() == voxels.max():
-            raise InputError(f"case {case.id}: the image is blank")
+            raise InputError(f"case {cases.ids[0]} does not suit the earlier model: {error}") from error
+    survey = Survey.of(cases, progress)
+    without = [name for name, case in zip(cases.ids, survey.cases, strict=True) if not case.landmark_forms]
+    if (
+        ndim == 2
+        and without
+        and set(survey.marked) & set(survey.masked)
+        and not all(c.extents for c in survey.cases)
+    ):
+        raise InputError(
+            f"case {without[0]} has no landmarks; give landmarks for all cases, or masks for all"
+        )
+    return survey

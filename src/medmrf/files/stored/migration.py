@@ -27,7 +27,7 @@ def from_format_1(content: Any, arrays: dict[str, Array]) -> dict[str, Any]:
 def _picture_model(old: Any, thresholds: dict[str, float]) -> dict[str, Any]:
     curves, shape = old["parts"]["curves"], {"poses": old["poses"], "parts": old["parts"]}
     return {
-        "structures": list(dict.fromkeys(curve["structure"] for curve in curves)),
+        "kinds": {curve["structure"]: "shape" if curve["is_closed"] else "points" for curve in curves},
         "regions": list(dict.fromkeys(curve["structure"] for curve in curves if curve["is_closed"])),
         "predictor": shape | {"worst_normal_misfit": thresholds.get("coarse_misfit")},
         "priors": [shape | {"are_exclusive": bool(old["label_values"])}],
@@ -43,7 +43,7 @@ def _volume_model(old: Any, thresholds: dict[str, float], arrays: dict[str, Arra
     prior = {key: surfaces[key] for key in ("template", "rotations", "piece_counts", "are_exclusive")}
     prior |= {"distances": surfaces["prior"], "region_statistics": surfaces["regions"]}
     return {
-        "structures": names,
+        "kinds": dict.fromkeys(names, "shape"),
         "regions": names,
         "normalisation": {"windows": [frames.get("window_hu")]},
         "predictor": {

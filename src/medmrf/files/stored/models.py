@@ -16,6 +16,7 @@ from medmrf.files.stored.schema import decoded, encoded
 from medmrf.runtime.arrays import Array
 from medmrf.runtime.errors import InputError
 from medmrf.segmentation.appearance.coarse_to_fine import CoarseToFine
+from medmrf.segmentation.appearance.given import GivenPredictor
 from medmrf.segmentation.appearance.sliding_window import SlidingWindow
 from medmrf.segmentation.checkpoints import TrainingState
 from medmrf.segmentation.contours.pose_search import PoseSearch
@@ -23,8 +24,10 @@ from medmrf.segmentation.contours.prior import ContourPrior
 from medmrf.segmentation.costs import Appearance
 from medmrf.segmentation.model import Model
 from medmrf.segmentation.options import APPEARANCES
+from medmrf.segmentation.points.prior import PointPrior
 from medmrf.segmentation.stages import Predictor, Prior
 from medmrf.segmentation.surfaces.prior import SurfacePrior
+from medmrf.segmentation.voxels.prior import VoxelPrior
 
 FORMAT_VERSION = 2
 MODEL_FORMAT, STATE_FORMAT = "medmrf model", "medmrf training state"
@@ -33,9 +36,9 @@ MODEL_FORMAT, STATE_FORMAT = "medmrf model", "medmrf training state"
 def _slots() -> dict[Any, list[Any]]:
     """Return the only classes that a file can choose between."""
     return {
-        Predictor: [PoseSearch, SlidingWindow, CoarseToFine],
+        Predictor: [PoseSearch, SlidingWindow, CoarseToFine, GivenPredictor],
         Appearance: [getattr(import_module(one.module), one.stored_class) for one in APPEARANCES.values()],
-        Prior: [ContourPrior, SurfacePrior],
+        Prior: [ContourPrior, SurfacePrior, VoxelPrior, PointPrior],
     }
 
 

@@ -37,8 +37,8 @@ def decoded(data: Any, kind: Any, arrays: Mapping[str, Array], slots: Mapping[An
     """Build a value of the type `kind`, or raise. `slots` gives the classes that each open slot takes."""
     origin, arguments = get_origin(kind), get_args(kind)
     if kind in slots:
-        data, known = dict(data), {one.stored_as: one for one in slots[kind]}
-        if (name := data.pop("type")) not in known:
+        known = {one.stored_as: one for one in slots[kind]}
+        if (name := data["type"]) not in known:
             raise InputError(f"it holds a part of the type {name}, which this medmrf does not know")
         kind = known[name]
     elif origin is UnionType and arguments[1] is NoneType:
@@ -49,7 +49,7 @@ def decoded(data: Any, kind: Any, arrays: Mapping[str, Array], slots: Mapping[An
             raise ValueError("it holds numbers that are not finite, or of another type")
         return array
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        hints = get_type_hints(kind)
+        hints, data = get_type_hints(kind), {key: data[key] for key in data if key != "type"}
         return kind(**{key: decoded(value, hints[key], arrays, slots) for key, value in data.items()})
     if origin is dict:
         return {key: decoded(value, arguments[1], arrays, slots) for key, value in data.items()}

@@ -1,16 +1,17 @@
-"""The curves of a 2D model, and where they lie in each training case."""
+"""The curves of a part model, and where they lie in each training case."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from medmrf.imaging.case import Case
+from medmrf.imaging.image import Grid
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.errors import InputError
-from medmrf.runtime.progress import Progress
 from medmrf.segmentation.contours.parts import Curve, structure_spans
-from medmrf.segmentation.correspondence.contours import corresponding_contours
+from medmrf.segmentation.correspondence.contours import Contours
 from medmrf.shapes.geometry import crosses_itself, signed_volume
 from medmrf.shapes.mesh import Mesh
 
@@ -19,70 +20,62 @@ MOST_LANDMARKS = 2000
 FARTHEST_OUTSIDE = 0.25
 
 
-def has_landmarks(cases: Sequence[Case]) -> bool:
-    """Tell whether to learn from landmarks, and refuse a mixture in which some cases would go unused."""
-    without = [case for case in cases if not case.landmarks]
-    if without and not all(case.masks for case in cases):
-        raise InputError(
-            f"case {without[0].id} has no landmarks; give landmarks for all cases, or masks for all"
-        )
-    return not without
+class _Marks(NamedTuple):
+    id: str
+    grid: Grid
+    landmarks: Mapping[str, Floats]
 
 
 def annotate(
-    cases: Sequence[Case], open_structures: Sequence[str], progress: Progress
+    cases: Sequence[Case],
+    marked: Sequence[str],
+    open_structures: Collection[str],
+    traced: Contours | None = None,
 ) -> tuple[tuple[Curve, ...], Floats]:
-    """Return the curves, and their landmarks as array indices (cases, landmarks, 2), NaN where unknown."""
-    landmarks: Sequence[Mapping[str, Floats]]
-    if has_landmarks(cases):
-        curves, landmarks = _curves_of_landmarks(cases, open_structures), [case.landmarks for case in cases]
-    elif open_structures:
-        raise InputError("a structure can be open only when it is learnt from landmarks")
-    else:
-        contours = corresponding_contours(cases, progress)
-        if empty := [name for case in cases for name in case.masks if name not in contours.sizes]:
-            raise InputError(f"no case has a mask of {empty[0]} with a pixel in it")
-        curves = tuple(Curve(name, size) for name, sizes in contours.sizes.items() for size in sizes)
-        landmarks = contours.landmarks
-    count = sum(curve.size for curve in curves)
-    if not 2 <= count <= MOST_LANDMARKS:
-        raise InputError(f"a model needs from 2 to {MOST_LANDMARKS} landmarks, but the cases give {count}")
-    shapes = np.full((len(cases), count, 2), np.nan)
+    """Return the curves of the structures `marked` by landmarks, and then of those `traced` from masks.
+
+    Also return their landmarks in the world (cases, landmarks, D), NaN where unknown.
+    """
+    marks = [_Marks(case.id, case.image.grid, case.landmarks) for case in cases]
+    curves = [_curve_of(marks, name, name in open_structures) for name in marked]
+    if traced:
+        curves += [Curve(name, size) for name, sizes in traced.sizes.items() for size in sizes]
+    if (count := sum(curve.size for curve in curves)) > MOST_LANDMARKS:
+        raise InputError(f"a model takes up to {MOST_LANDMARKS} landmarks, but the cases give {count}")
+    shapes = np.full((len(cases), count, marks[0].grid.ndim), np.nan)
     for name, span in structure_spans(curves).items():
-        for shape, known in zip(shapes, landmarks, strict=True):
-            shape[span] = known.get(name, np.nan)
-    return curves, shapes
+        for number, (shape, own) in enumerate(zip(shapes, marks, strict=True)):
+            known = traced.landmarks[number] if traced and name in traced.sizes else own.landmarks
+            shape[span] = own.grid.to_world(known[name]) if name in known else np.nan
+    return tuple(curves), shapes
 
 
-def _curves_of_landmarks(cases: Sequence[Case], open_structures: Sequence[str]) -> tuple[Curve, ...]:
-    names = list(dict.fromkeys(name for case in cases for name in case.landmarks))
-    for name in open_structures:
-        if name not in names:
-            raise InputError(f"there is no structure {name} to leave open, only {', '.join(names)}")
-    curves = []
-    for name in names:
-        labelled = [case for case in cases if name in case.landmarks]
-        [(size, _)] = Counter(len(case.landmarks[name]) for case in labelled).most_common(1)
-        for case in labelled:
-            _check_points(case, name, size)
-        curves.append(Curve(name, size, is_closed=size >= 3 and name not in open_structures))
-        if curves[-1].is_closed:
-            _check_order(labelled, name)
-            _check_direction(labelled, name)
-    return tuple(curves)
+def _curve_of(cases: Sequence[_Marks], name: str, is_open: bool) -> Curve:
+    labelled = [case for case in cases if name in case.landmarks]
+    [(size, _)] = Counter(len(case.landmarks[name]) for case in labelled).most_common(1)
+    for case in labelled:
+        _check_points(case, name, size)
+    if not is_open:
+        _check_order(labelled, name)
+        _check_direction(labelled, name)
+    return Curve(name, size, not is_open)
 
 
-def _check_points(case: Case, name: str, size: int) -> None:
+def _check_points(case: _Marks, name: str, size: int) -> None:
     points = case.landmarks[name]
     if len(points) != size:
         raise InputError(f"case {case.id}: {name} has {len(points)} landmarks, but {size} in other cases")
-    if (np.abs(points / case.image.grid.shape - 0.5) > 0.5 + FARTHEST_OUTSIDE).any():
+    if (np.abs(points / case.grid.shape - 0.5) > 0.5 + FARTHEST_OUTSIDE).any():
         raise InputError(f"case {case.id}: landmarks of {name} lie far outside the image")
 
 
-def _check_order(cases: Sequence[Case], name: str) -> None:
+def is_no_contour(points: Floats) -> bool:
+    return points.shape[1] != 2 or len(points) < 3 or crosses_itself(Mesh.polygon(points))
+
+
+def _check_order(cases: Sequence[_Marks], name: str) -> None:
     """Refuse separate points that were taken for a contour: untangling it would move them."""
-    tangled = [case for case in cases if crosses_itself(Mesh.polygon(case.landmarks[name]))]
+    tangled = [case for case in cases if is_no_contour(case.landmarks[name])]
     if 2 * len(tangled) > len(cases):
         raise InputError(
             f"case {tangled[0].id}: the contour of {name} crosses itself, as in most cases; "
@@ -90,10 +83,8 @@ def _check_order(cases: Sequence[Case], name: str) -> None:
         )
 
 
-def _check_direction(cases: Sequence[Case], name: str) -> None:
-    signs = np.sign(
-        [signed_volume(Mesh.polygon(case.image.grid.to_world(case.landmarks[name]))) for case in cases]
-    )
+def _check_direction(cases: Sequence[_Marks], name: str) -> None:
+    signs = np.sign([signed_volume(Mesh.polygon(case.grid.to_world(case.landmarks[name]))) for case in cases])
     odd = np.flatnonzero(signs == (-1 if signs.sum() >= 0 else 1))
     if len(odd):
         raise InputError(

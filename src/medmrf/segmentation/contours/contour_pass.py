@@ -41,6 +41,7 @@ class Contour(NamedTuple):
     points: Floats
     region: str
     pins: Sequence[Pin] = ()
+    weight: float = 1.0  # of its smoothness and anchoring against the regions
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,7 @@ class ContourPass:
             is_past = (interpolate(inside, twice_as_far, 0) > 0.5) != is_within
             strips[is_past & (strips * between > 0)] = 0
         costs = np.zeros((len(normals), len(offsets)))
-        np.cumsum(strips * -np.diff(offsets), axis=1, out=costs[:, 1:])
+        np.cumsum(strips * -np.diff(offsets) / contour.weight, axis=1, out=costs[:, 1:])
         for pin in contour.pins:
             distances = np.linalg.norm(contour.points - pin.position, axis=1)
             costs *= np.minimum(distances / pin.reach_px, 1)[:, None] ** 4

@@ -1,7 +1,7 @@
 """The shape side of the 2D part model: landmarks on curves, and the springs that join them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 import numpy as np
@@ -49,6 +49,16 @@ class Parts:
     rest: Floats
     stiffness: Floats
 
+    @property
+    def regions(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(curve.structure for curve in self.curves if curve.is_closed))
+
+    def weighted(self, weights: Mapping[str, float]) -> "Parts":
+        """Scale the springs that hold the landmarks of open curves, by their structures' weights."""
+        own = [1.0 if curve.is_closed else weights.get(curve.structure, 1.0) for curve in self.curves]
+        shares = np.repeat(own, [curve.size for curve in self.curves])[self.edges].min(axis=1, keepdims=True)
+        return self if (shares == 1).all() else replace(self, stiffness=self.stiffness * shares)
+
     def springs(self, slack: Floats | float = 0.0) -> Springs:
         """Return the springs, with `slack` added to the variance that each allows."""
         return Springs(self.edges, self.stiffness / (1 + 2 * slack * self.stiffness), self.rest)
@@ -57,7 +67,7 @@ class Parts:
 def learn_parts(
     curves: Sequence[Curve], shapes: Floats, graph: str = "loopy", settings: SpringSettings = SpringSettings()
 ) -> Parts:
-    """Fit Gaussian springs to aligned shapes (cases, landmarks, 2), in which NaN marks a missing point.
+    """Fit Gaussian springs to aligned shapes (cases, landmarks, D), in which NaN marks a missing point.
 
     The graph "loopy" closes the contours and links the curves; "chains" does neither.
     """

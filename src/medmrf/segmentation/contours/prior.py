@@ -13,10 +13,17 @@ from medmrf.segmentation.contours.contour_pass import Contour, ContourPass, Pin,
 from medmrf.segmentation.contours.masks import masks_of
 from medmrf.segmentation.contours.parts import Parts, spans_of, structure_spans
 from medmrf.segmentation.contours.poses import Poses
-from medmrf.segmentation.contours.search import LandmarkSearch, Pinned, Placement, between_pixels, chance_near
+from medmrf.segmentation.contours.search import (
+    LandmarkSearch,
+    Pinned,
+    Placement,
+    between_pixels,
+    chance_near,
+    pinned_in,
+)
 from medmrf.segmentation.costs import LandmarkCosts, probability
-from medmrf.segmentation.masks import expected_dice
 from medmrf.segmentation.outline import Stage
+from medmrf.segmentation.pieces import expected_dice, log_odds_on
 from medmrf.segmentation.preprocessing import box_around
 from medmrf.segmentation.stages import Fit, Prediction, Query, StructureFit
 from medmrf.shapes.alignment import scale_of
@@ -42,6 +49,7 @@ class ContourPrior:
     landmark_tolerance: float = 0.04  # within this share of the whole shape's size, a landmark is right
     near_px: float = 30  # regions further from an outline are something else, which the shape rules out
     absent_overlap: float = 0.3  # the expected Jaccard index below which a structure seems absent
+    absent_share: float = 0.1  # of its contour's area: an appearance that shows less has not found it
 
     def __post_init__(self) -> None:
         if self.poses.mean.shape != (sum(self.landmark_counts.values()), 2):
@@ -55,20 +63,12 @@ class ContourPrior:
     def landmark_unaries(self) -> int:
         return len(self.poses.mean)
 
-    @property
-    def regions(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(curve.structure for curve in self.parts.curves if curve.is_closed))
-
     def infer(self, prediction: Prediction, query: Query) -> Fit:
         grid, frame, costs = prediction.image.grid, prediction.frame, prediction.landmarks
         assert costs is not None
-        spans = structure_spans(self.parts.curves)
-        pinned = {
-            spans[structure].start + index: frame.to_index(grid.to_world(position))
-            for (structure, index), position in query.pins.items()
-        }
-        unpinned, placement, stages = self._place(prediction, costs, pinned, query)
-        landmarks = between_pixels(self.parts, costs, placement.positions, pinned)
+        pinned, parts = pinned_in(frame, grid, self.parts, query.pins), self.parts.weighted(query.weights)
+        unpinned, placement, stages = self._place(prediction, costs, parts, pinned, query)
+        landmarks = between_pixels(parts, costs, placement.positions, pinned)
         confidence = chance_near(
             costs, landmarks, self.landmark_tolerance * np.ptp(self.poses.mean, 0).mean()
         )
@@ -77,8 +77,12 @@ class ContourPrior:
             node: Pin(position, self.least_pin_reach_px + 2 * math.dist(position, unpinned.positions[node]))
             for node, position in pinned.items()
         }
-        log_odds = {name: prediction.log_odds[name].voxels for name in self.regions if prediction.log_odds}
-        meshes, rounds = self._boundaries(landmarks, log_odds, pins)
+        log_odds = {
+            name: log_odds_on(prediction.log_odds[name], frame)
+            for name in self.parts.regions
+            if prediction.log_odds
+        }
+        meshes, rounds = self._boundaries(landmarks, log_odds, pins, query)
         overlaps = {name: self._expected_jaccard(own, meshes[name]) for name, own in log_odds.items()}
 
         to_input = np.linalg.inv(grid.affine) @ frame.affine
@@ -93,14 +97,17 @@ class ContourPrior:
                 masks.get(name),
                 expected_overlap=overlaps.get(name),
                 is_absent=overlaps.get(name, 1) < self.absent_overlap,
+                least_voxels=self.absent_share * np.count_nonzero(masks.get(name, 0)),
             )
-            for name, span in spans.items()
+            for name, span in structure_spans(parts.curves).items()
         }
         measures = {"coarse_misfit": prediction.memo["coarse landmarks"].misfit, "misfit": unpinned.misfit}
-        return Fit(found, stages[-1], [*stages, *rounds], measures)
+        return Fit(
+            found, stages[-1 if parts is self.parts else -2], [*stages, *rounds], measures, self.are_exclusive
+        )
 
     def _place(
-        self, prediction: Prediction, costs: LandmarkCosts, pinned: Pinned, query: Query
+        self, prediction: Prediction, costs: LandmarkCosts, weighted: Parts, pinned: Pinned, query: Query
     ) -> tuple[Placement, Placement, list[Stage]]:
         """Return the landmarks without the pins and with them, and the energies on the way."""
         search, parts, frame, memo = self.search, self.parts, prediction.frame, prediction.memo
@@ -122,22 +129,25 @@ class ContourPrior:
             placement = search.everywhere(parts, costs, frame.shape, placement.positions, pinned, method)
             covers = f"the whole image: all {frame.shape[1]} × {frame.shape[0]} {pixels}"
             stages.append(Stage.of("exact landmarks", placement.solution, covers))
+        if weighted is not parts:
+            placement = search.in_windows(weighted, costs, frame.shape, placement.positions, pinned, method)
+            stages.append(
+                Stage.of("points", placement.solution, f"{windows}, with the points' springs weighted")
+            )
         return memo["landmarks"], placement, stages
 
     def _boundaries(
-        self, landmarks: Floats, log_odds: dict[str, Floats], pins: dict[int, Pin]
+        self, landmarks: Floats, log_odds: dict[str, Floats], pins: dict[int, Pin], query: Query
     ) -> tuple[dict[str, Mesh], list[Stage]]:
         """Return a mesh for each closed structure, and move its landmarks onto it."""
         curves = self.parts.curves
         closed = [
             (one.structure, span) for one, span in zip(curves, spans_of(curves), strict=True) if one.is_closed
         ]
-        contours = [
-            Contour(
-                without_loops(landmarks[span]), name, [pins[n] for n in pins if span.start <= n < span.stop]
-            )
-            for name, span in closed
-        ]
+        contours = []
+        for name, span in closed:
+            own = [pin for node, pin in pins.items() if span.start <= node < span.stop]
+            contours.append(Contour(without_loops(landmarks[span]), name, own, query.weight(name) or 1.0))
         contours, stages = self.contour_pass.fit(contours, log_odds) if log_odds else (contours, [])
         for (_, span), (points, *_) in zip(closed, contours, strict=True):
             landmarks[span] = (
@@ -146,9 +156,9 @@ class ContourPrior:
         for node, pin in pins.items():
             landmarks[node] = pin.position
         meshes = {}
-        for name in self.regions:
-            own = [contour.points for contour in contours if contour.region == name]
-            meshes[name] = Mesh.contours(np.concatenate(own), [len(points) for points in own])
+        for name in self.parts.regions:
+            dense = [contour.points for contour in contours if contour.region == name]
+            meshes[name] = Mesh.contours(np.concatenate(dense), list(map(len, dense)))
         return meshes, stages
 
     def _expected_jaccard(self, log_odds: Floats, mesh: Mesh) -> float:

@@ -6,12 +6,13 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from medmrf.imaging.image import Grid
 from medmrf.mrf.domains import LabelGrids
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.pairwise import Springs
 from medmrf.mrf.solution import Solution
 from medmrf.runtime.arrays import Floats, Ints
-from medmrf.segmentation.contours.parts import Parts
+from medmrf.segmentation.contours.parts import Parts, structure_spans
 from medmrf.segmentation.costs import LandmarkCosts
 from medmrf.solvers.message_passing.trws import TRWS
 from medmrf.solvers.run import Method
@@ -99,15 +100,25 @@ class LandmarkSearch:
         return minimise(costs.landmark_costs(windows), windows, parts.springs(), pinned, method, start)
 
 
+def pinned_in(frame: Grid, grid: Grid, parts: Parts, pins: Mapping[tuple[str, int], Floats]) -> Pinned:
+    """Take the pins of a part model's structures from an image's `grid` to the `frame`."""
+    spans = structure_spans(parts.curves)
+    own = {spans[name].start + index: place for (name, index), place in pins.items() if name in spans}
+    return {node: frame.to_index(grid.to_world(place)) for node, place in own.items()}
+
+
 def between_pixels(parts: Parts, costs: LandmarkCosts, positions: Floats, pinned: Pinned) -> Floats:
     """Minimise the springs plus a parabola through each landmark's costs, within half a pixel."""
-    count = len(positions)
-    around = costs.landmark_costs(LabelGrids(np.rint(positions) - 1, 3)).reshape(count, 3, 3)
+    count, ndim = positions.shape
+    around = costs.landmark_costs(LabelGrids(np.rint(positions) - 1, 3)).reshape(count, *[3] * ndim)
     incidence = np.zeros((len(parts.edges), count))
     np.put_along_axis(incidence, parts.edges, [-1, 1], axis=1)
     is_free = ~np.isin(np.arange(count), list(pinned))
     refined = positions.copy()
-    for axis, (before, here, after) in enumerate((around[:, :, 1].T, around[:, 1].T)):
+    for axis in range(ndim):
+        before, here, after = np.moveaxis(around, axis + 1, 0).reshape(3, count, -1)[
+            ..., 3 ** (ndim - 1) // 2
+        ]
         pulls = 2 * incidence.T * parts.stiffness[:, axis]
         curvature = pulls @ incidence + np.diag(np.maximum(before - 2 * here + after, 1e-3))
         slope = (after - before) / 2 + pulls @ (incidence @ positions[:, axis] - parts.rest[:, axis])
@@ -120,13 +131,13 @@ def chance_near(costs: LandmarkCosts, positions: Floats, tolerance_px: float) ->
     """Return the chance, by appearance alone, that each landmark is within the tolerance of its position."""
     grids, unary = costs.coarse_costs()
     odds = np.exp(np.maximum(unary.min(axis=1, keepdims=True) - unary, -30)).reshape(-1, *grids.shape[0])
-    nearness = []
-    for axis in range(2):
+    near = odds
+    for axis in range(grids.ndim):
         centres = grids.origin[0, axis] + grids.step[0, axis] * np.arange(grids.shape[0, axis])
         beyond = np.abs(centres - positions[:, axis, None]) - tolerance_px
-        nearness.append(np.clip(0.5 - beyond / grids.step[0, axis], 0, 1).astype(np.float32))
-    near = nearness[0][:, None] @ odds @ nearness[1][..., None]
-    return np.minimum(near.ravel() / odds.sum(axis=(1, 2)), 1).astype(float)
+        shares = np.clip(0.5 - beyond / grids.step[0, axis], 0, 1).astype(np.float32)
+        near = (shares[:, None] @ near.reshape(*shares.shape, -1))[:, 0]
+    return np.minimum(near.ravel() / odds.reshape(len(odds), -1).sum(axis=1), 1).astype(float)
 
 
 def minimise(

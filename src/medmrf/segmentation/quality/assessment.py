@@ -42,9 +42,9 @@ class Quality:
     most_strain: float = 2.5  # about three deviations from the usual shape
     landmark_exponent: float = 0.0  # how much unsure landmarks lower a case's confidence
 
-    def calibrated(self, held_out: Sequence[Sequence[Fit]], calibration: Calibration) -> "Quality":
+    def calibrated(self, held_out: Sequence[Fit], calibration: Calibration) -> "Quality":
         """Learn the thresholds from the fits of cases that the appearance has not seen."""
-        cases = [_measures(fits) for fits in held_out]
+        cases = [_measures(fit) for fit in held_out]
         thresholds = {name: calibration.threshold(name, [case[name] for case in cases]) for name in cases[0]}
         return replace(self, thresholds=thresholds)
 
@@ -54,12 +54,12 @@ class Quality:
         of_landmarks = np.concatenate(sure).mean() if sure else 1
         return float(np.mean(overlaps) * of_landmarks**self.landmark_exponent if overlaps else of_landmarks)
 
-    def review_reasons(self, image: Image, fits: Sequence[Fit]) -> tuple[str, ...]:
-        past = [name for name, value in _measures(fits).items() if value > self.thresholds.get(name, np.inf)]
+    def review_reasons(self, image: Image, fit: Fit) -> tuple[str, ...]:
+        past = [name for name, value in _measures(fit).items() if value > self.thresholds.get(name, np.inf)]
         reasons = [reason for name, reason in REASONS.items() if name in past]
         if image.voxels.min() == image.voxels.max():
             reasons = ["the image is blank"]
-        found = {name: one for fit in fits for name, one in fit.structures.items()}
+        found = fit.structures
         if all(one.is_absent for one in found.values()):
             return (*reasons, f"the image does not seem to show the organ: no sign of {', '.join(found)}")
         doubts = [self._reason(name, one, image.grid.voxel_size) for name, one in found.items()]
@@ -68,7 +68,7 @@ class Quality:
     def _reason(self, name: str, found: StructureFit, voxel_size: float) -> str:
         if found.is_absent:
             return f"{name} seems absent"
-        if found.expected_overlap is not None and found.expected_overlap < self.least_overlap:
+        if found.mesh and found.expected_overlap is not None and found.expected_overlap < self.least_overlap:
             return f"the image gives weak support to the outline of {name}"
         if name in self.volume_ranges_mm3 and found.mask is not None:
             ml = np.count_nonzero(found.mask) * voxel_size / 1000
@@ -79,9 +79,9 @@ class Quality:
         return f"the shape of {name} is unlike those of the training cases" if is_strained else ""
 
 
-def _measures(fits: Sequence[Fit]) -> dict[str, float]:
-    measures = {name: value for fit in fits for name, value in fit.measures.items()}
-    overlaps = [one.expected_overlap for fit in fits for one in fit.structures.values()]
+def _measures(fit: Fit) -> dict[str, float]:
+    measures = dict(fit.measures)
+    overlaps = [one.expected_overlap for one in fit.structures.values()]
     if known := [overlap for overlap in overlaps if overlap is not None]:
         measures["expected_error"] = 1 - float(np.mean(known))
     return measures

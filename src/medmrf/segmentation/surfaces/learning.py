@@ -44,16 +44,11 @@ class SurfaceModel:
         pins: Mapping[tuple[str, int], Floats] | None = None,
     ) -> Outline:
         """Outline the structures, given each one's log-odds (structures, *log_odds_grid.shape)."""
-        regions = {
-            name: Image(one, log_odds_grid) for name, one in zip(self.structures, log_odds, strict=True)
-        }
-        prior, prediction = (
-            replace(self.prior, data_term=data_term),
-            Prediction(image, regions, log_odds_grid),
+        regions = dict(zip(self.structures, (Image(one, log_odds_grid) for one in log_odds), strict=True))
+        fit = replace(self.prior, data_term=data_term).infer(
+            Prediction(image, regions, log_odds_grid), Query(pins or {})
         )
-        return outline_of(
-            image, [prior.infer(prediction, Query(pins or {}))], self.quality, self.label_values
-        )
+        return outline_of(image, fit, self.quality, self.label_values, dict.fromkeys(regions, "shape"))
 
 
 def learn_surface_model(cases: Sequence[Case], progress: Progress = unwatched) -> SurfaceModel:
@@ -67,7 +62,15 @@ def learn_surface_model(cases: Sequence[Case], progress: Progress = unwatched) -
         raise InputError(
             f"no case has a mask of {never_seen[0] if never_seen else 'anything'} with a voxel in it"
         )
-    cases = [straightened_case(case) for case in cases if labelled(case)]
+    return learn_surfaces(
+        [straightened_case(case) for case in cases if labelled(case)], piece_counts, progress
+    )
+
+
+def learn_surfaces(
+    cases: Sequence[Case], piece_counts: Mapping[str, int], progress: Progress
+) -> SurfaceModel:
+    """Learn one template for the structures of `piece_counts`. Every case must show one of them."""
     return model_of(
         cases, corresponding_surfaces(cases, piece_counts, progress), tuple(piece_counts.values())
     )

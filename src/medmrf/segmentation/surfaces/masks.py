@@ -4,6 +4,7 @@ The surfaces decide everything but a band along them. In that band they are a pr
 which hold detail that is finer than a triangle.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +14,8 @@ from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import resample
 from medmrf.runtime.arrays import Bools, Floats
 from medmrf.segmentation.costs import probability
-from medmrf.segmentation.preprocessing import subgrid, thick_axes
+from medmrf.segmentation.pieces import box_on, ends_of, largest_pieces, tight_box
+from medmrf.segmentation.preprocessing import Box, subgrid, thick_axes
 from medmrf.segmentation.surfaces.fitting.data_terms import LogOdds
 from medmrf.segmentation.surfaces.fitting.pins import Pins
 from medmrf.segmentation.surfaces.fitting.template import Template
@@ -41,9 +43,11 @@ class Band:
     sure_log_odds: float = 6.0  # and where the log-odds are not heeded: as sure as they could have been
     gap_share: float = 0.25  # in a thick slice that confirms less of the surface, the surface decides
 
-    def voxels_around(self, template: Template, vertices: Floats, log_odds: LogOdds, grid: Grid) -> Voxels:
+    def voxels_around(
+        self, template: Template, vertices: Floats, log_odds: LogOdds, grid: Grid, least_weight: float
+    ) -> Voxels:
         indices = grid.to_index(vertices)
-        margin = 3 * self.sigma * template.edge_lengths.max() / grid.spacing + 1
+        margin = 3 * self._sigma(least_weight) * template.edge_lengths.max() / grid.spacing + 1
         first = np.clip(np.ceil(indices.min(axis=0) - margin), 0, np.subtract(grid.shape, 1)).astype(int)
         last = np.clip(np.ceil(indices.max(axis=0) + margin), first + 1, grid.shape).astype(int)
         part = subgrid(grid, first, last)
@@ -53,28 +57,36 @@ class Band:
         )
         return Voxels(tuple(map(slice, first, last)), part, enclosed, seen)
 
-    def posterior(self, template: Template, voxels: Voxels, pins: Pins, heeds_log_odds: bool) -> Floats:
+    def posterior(
+        self, template: Template, voxels: Voxels, pins: Pins, weights: Sequence[float], heeds_log_odds: bool
+    ) -> Floats:
         """Return the probability of each structure at each voxel."""
         trust: Floats = np.array(heeds_log_odds, np.float32)
         if len(pins.points):
             points = voxels.grid.to_world(np.moveaxis(np.indices(voxels.grid.shape), 0, -1))
             trust = trust * pins.trust(points)
         shares = []
-        for enclosed, log_odds, start in zip(voxels.enclosed, voxels.log_odds, template.starts, strict=False):
+        for enclosed, log_odds, start, own in zip(
+            voxels.enclosed, voxels.log_odds, template.starts, weights, strict=False
+        ):
             edge = template.edge_lengths[start] / voxels.grid.spacing
             own_trust = trust * ~self._gaps(enclosed, log_odds, voxels.grid)
-            weight = self.sure_log_odds + own_trust * (self.surface_log_odds - self.sure_log_odds)
+            weight = self.sure_log_odds + own_trust * (own * self.surface_log_odds - self.sure_log_odds)
             share = probability(
                 own_trust * log_odds + weight * (2 * smooth(enclosed, self.fade_sigma * edge) - 1)
             )
-            band = smooth(enclosed, self.sigma * edge)
+            band = smooth(enclosed, self._sigma(own) * edge)
             shares.append(np.where(band > 1 - self.edge, 1, share * (band > self.edge)))
         return np.array(shares, np.float32)
+
+    def _sigma(self, weight: float) -> float:
+        """A lighter prior leaves a wider band to the log-odds."""
+        return self.sigma / min(weight, 1) ** 0.5
 
     def _gaps(self, enclosed: Bools, log_odds: Floats, grid: Grid) -> Bools:
         """Mark the thick slices where the evidence fails, between others where it holds."""
         gaps = np.zeros((1, 1, 1), bool)
-        for axis in np.flatnonzero(thick_axes(grid)):
+        for axis in np.flatnonzero(thick_axes(grid) & (self.gap_share > 0)):
             others = tuple({0, 1, 2} - {axis})
             confirmed = (enclosed & (log_odds > 0)).sum(axis=others, keepdims=True)
             holds = confirmed > self.gap_share * enclosed.sum(axis=others, keepdims=True)
@@ -88,3 +100,20 @@ def decided(shares: Floats, are_exclusive: bool) -> Bools:
     if not are_exclusive:
         return shares > 0.5
     return (shares.argmax(axis=0) == np.arange(len(shares))[:, None, None, None]) & (shares.sum(axis=0) > 0.5)
+
+
+def on_finer_grid(
+    masks: Bools, shares: Floats, coarse: Grid, grid: Grid, piece_counts: Sequence[int], are_exclusive: bool
+) -> tuple[Box, Bools]:
+    """Carry masks to a box of a much finer grid. Their `shares` place the boundary between the voxels."""
+    box = tight_box(masks.max(axis=0), 2)
+    box = box if box[0].stop else (slice(0, 1),) * 3
+    masks, shares = masks[:, *box], np.clip(shares[:, *box], 0.002, 0.998)
+    shares = np.where(masks, np.maximum(shares, 0.6), np.where(shares > 0.5, 0.1, shares))
+    part = subgrid(coarse, *ends_of(box))
+    fine = subgrid(grid, *ends_of(box := box_on(grid, part)))
+    found = np.array(
+        [resample(Image(np.log(own / (1 - own)), part), fine, antialias=False).voxels for own in shares]
+    )
+    masks = found > 0 if len(found) == 1 else decided(probability(found), are_exclusive)
+    return box, np.array(list(map(largest_pieces, masks, piece_counts)))

@@ -1,6 +1,6 @@
 """The 3D prior: a template of closed surfaces, fitted to one volume."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -9,8 +9,8 @@ from medmrf.imaging.image import Grid, Image, apply_affine
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.errors import InputError
 from medmrf.segmentation.costs import probability
-from medmrf.segmentation.masks import expected_dice
 from medmrf.segmentation.outline import Stage
+from medmrf.segmentation.pieces import expected_dice, on_one_grid
 from medmrf.segmentation.stages import Fit, Prediction, Query, StructureFit
 from medmrf.segmentation.surfaces.fitting.controls import ControlSearch
 from medmrf.segmentation.surfaces.fitting.data_terms import DataTerm, LogOdds, LogOddsSettings
@@ -19,7 +19,7 @@ from medmrf.segmentation.surfaces.fitting.pins import Pins
 from medmrf.segmentation.surfaces.fitting.pose import InitialAlignment
 from medmrf.segmentation.surfaces.fitting.refinement import Refinement
 from medmrf.segmentation.surfaces.fitting.template import Template
-from medmrf.segmentation.surfaces.masks import Band, decided
+from medmrf.segmentation.surfaces.masks import Band, decided, on_finer_grid
 from medmrf.segmentation.surfaces.regions import RegionStatistics
 from medmrf.segmentation.surfaces.slices import SliceSettings, SliceShifts, patched
 from medmrf.segmentation.surfaces.topology import Topology
@@ -54,6 +54,9 @@ class SurfacePrior:
     topology: Topology = Topology()
     pin_reach: float = 0.4  # in radii of the organ: a little more than a control point's cell
     absent_share: float = 0.1  # of its least volume: a structure of which less is seen is absent
+    most_oversampling: float | None = (
+        3.0  # an image with more voxels for each of the log-odds' is masked on those
+    )
     faint_log_odds: float = -4.0  # count as none, or a wide background would outweigh a small structure
 
     @property
@@ -67,41 +70,67 @@ class SurfacePrior:
                 "an exact search is for 2D models; in a volume the bound covers each step's moves"
             )
         template, image, names = self.template, prediction.image, self.template.structures
-        owners, seen_on = template.owners[template.controls], prediction.log_odds[names[0]].grid
-        log_odds = np.array([prediction.log_odds[name].voxels for name in names])
+        owners, key = template.owners[template.controls], f"surfaces of {names[0]}"
+        log_odds, seen_on = on_one_grid(prediction.log_odds[name] for name in names)
+        held = {(name, index): place for (name, index), place in query.pins.items() if name in names}
         pins = Pins(
-            np.array([np.flatnonzero(owners == names.index(name))[index] for name, index in query.pins], int),
-            image.grid.to_world(np.reshape(list(query.pins.values()), (-1, 3))),
+            np.array([np.flatnonzero(owners == names.index(name))[index] for name, index in held], int),
+            image.grid.to_world(np.reshape(list(held.values()), (-1, 3))),
             self.pin_reach * template.radius,
         )
-        vertices, confidences, strains, stages = self._surfaces(image, log_odds, seen_on, pins, query.method)
+        memo = {} if held or query.method else prediction.memo
+        if key not in memo:
+            memo[key] = self._surfaces(image, log_odds, seen_on, pins, query.method)
+        vertices, confidences, strains, stages = memo[key]
 
-        rimmed = LogOdds.rimmed(log_odds, seen_on, self.log_odds)
-        voxels = self.band.voxels_around(template, vertices, rimmed, image.grid)
-        seen = (voxels.enclosed & (voxels.log_odds > 0)).sum(axis=(1, 2, 3)) * image.grid.voxel_size
-        is_absent = seen < self.absent_share * self.least_volumes_mm3
-        is_absent[owners[pins.controls]] = False
-        shares = self.band.posterior(template, voxels, pins, heeds_log_odds=self.data_term == "network")
-        shares[is_absent] = 0
-        masks = decided(shares, self.are_exclusive)
-        masks = self.topology.mended(masks, template, vertices, voxels, self.piece_counts, self.are_exclusive)
-
-        indices, chances = image.grid.to_index(vertices), probability(voxels.log_odds)
-        chances[voxels.log_odds <= self.faint_log_odds] = 0
-        found = {
-            name: StructureFit(
-                indices[template.controls[owners == own]],
-                confidences[owners == own] * ~is_absent[own],
-                None if is_absent[own] else mesh,
-                masks[own],
-                voxels.box,
-                expected_dice(masks[own], chances[own]),
-                strains[owners == own].mean(),
-                bool(is_absent[own]),
+        indices, found = image.grid.to_index(vertices), {}
+        least_voxels = self.absent_share * self.least_volumes_mm3 / image.grid.voxel_size
+        for own, (name, mesh) in enumerate(template.meshes(indices).items()):
+            is_own = owners == own
+            found[name] = StructureFit(
+                indices[template.controls[is_own]],
+                confidences[is_own],
+                mesh,
+                strain=strains[is_own].mean(),
+                least_voxels=least_voxels[own],
             )
-            for own, (name, mesh) in enumerate(template.meshes(indices).items())
+        if held or any(map(query.weight, names)):
+            weights = [query.weight(name) or 1.0 for name in names]
+            rimmed = LogOdds.rimmed(log_odds, seen_on, self.log_odds)
+            found = self._with_masks(found, vertices, rimmed, image.grid, pins, weights)
+        return Fit(found, stages[len(self.controls.steps) - 1], stages, are_exclusive=self.are_exclusive)
+
+    def _with_masks(
+        self,
+        found: dict[str, StructureFit],
+        vertices: Floats,
+        log_odds: LogOdds,
+        grid: Grid,
+        pins: Pins,
+        weights: list[float],
+    ) -> dict[str, StructureFit]:
+        template, most = self.template, self.most_oversampling
+        working = log_odds.grid if most and log_odds.grid.voxel_size > most * grid.voxel_size else grid
+        voxels = self.band.voxels_around(template, vertices, log_odds, working, min(weights))
+        seen = (voxels.enclosed & (voxels.log_odds > 0)).sum(axis=(1, 2, 3)) * working.voxel_size
+        is_absent = seen < self.absent_share * self.least_volumes_mm3
+        is_absent[template.owners[template.controls[pins.controls]]] = False
+        shares = self.band.posterior(template, voxels, pins, weights, self.data_term == "network")
+        shares[is_absent] = 0
+        box, masks = voxels.box, decided(shares, self.are_exclusive)
+        masks = self.topology.mended(masks, template, vertices, voxels, self.piece_counts, self.are_exclusive)
+        chances = probability(voxels.log_odds) * (voxels.log_odds > self.faint_log_odds)
+        overlaps = list(map(expected_dice, masks, chances))
+        if working is not grid:
+            box, masks = on_finer_grid(
+                masks, shares, voxels.grid, grid, self.piece_counts, self.are_exclusive
+            )
+        return {
+            name: replace(one.absent() if absent else one, mask=mask, box=box, expected_overlap=overlap)
+            for (name, one), mask, overlap, absent in zip(
+                found.items(), masks, overlaps, is_absent, strict=True
+            )
         }
-        return Fit(found, stages[len(self.controls.steps) - 1], stages)
 
     def _surfaces(
         self, image: Image, log_odds: Floats, grid: Grid, pins: Pins, method: Method | str | None

@@ -12,7 +12,7 @@ from medmrf.imaging.image import Grid, Image, apply_affine
 from medmrf.imaging.resample import resample
 from medmrf.runtime.arrays import Floats
 from medmrf.segmentation.correspondence.tracing import SPECK_SHARE
-from medmrf.segmentation.masks import largest_pieces
+from medmrf.segmentation.pieces import largest_pieces
 from medmrf.segmentation.preprocessing import subgrid
 from medmrf.segmentation.surfaces.fitting.data_terms import LogOdds, signed_depths
 from medmrf.segmentation.surfaces.fitting.pose import InitialAlignment

@@ -24,7 +24,7 @@ class SliceSettings:
     """Lengths are in radii of the largest section."""
 
     block: float = 0.08  # in which sections are compared, blurred by one block
-    longest_jump: float = 1.0
+    longest_jump: float = 1.0  # 0 where the training masks showed none
     least_likeness: float = 0.6  # a jump is believed if it makes two sections this alike, as a cosine,
     least_gain: float = 0.08  # and this much more so than they were
     shortest_jump: float = 0.7  # of the step between slices; less is the drift of a slanted organ
@@ -44,6 +44,8 @@ class SliceShifts:
         """Find the jumps, given the share (structures, *grid.shape) of each voxel that each structure has."""
         axis = int(grid.spacing.argmax())
         steps = np.zeros((grid.shape[axis], 3))
+        if not settings.longest_jump:
+            return cls(grid, axis, steps)
         largest = np.moveaxis(shares > 0.5, axis + 1, 0).any(axis=1).sum(axis=(1, 2)).max()
         if thick_axes(grid).sum() == 1 and largest > 0:
             radius = np.sqrt(largest * grid.voxel_size / grid.spacing[axis] / np.pi)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from medmrf.runtime.arrays import Bools, Floats, Ints
-from medmrf.segmentation.masks import largest_pieces, ranked_pieces
+from medmrf.segmentation.pieces import largest_pieces, ranked_pieces
 from medmrf.segmentation.preprocessing import thick_axes
 from medmrf.segmentation.surfaces.fitting.template import Template
 from medmrf.segmentation.surfaces.masks import Voxels

@@ -87,7 +87,7 @@ def plan_sampling(
         for configuration in configurations
         for size, framing in zip(voxels, configuration.framings, strict=True)
     )
-    drawn = contours.prior.regions if contours and contours.from_landmarks else ()
+    drawn = tuple(contours.from_landmarks) if contours else ()
     sizes = int(kept * (2 * channels + 1)), max(voxels) * channels
     return SamplingPlan(tuple(regions), normalisation, predictor, configurations, drawn, *sizes)
 
@@ -112,7 +112,7 @@ class _Planner:
         patch = tuple(np.maximum(sides, self.settings.least_patch_px).astype(int).tolist())
         pixel = np.median([framing.frame.spacing[0] for framing in framings])
         predictor = PoseSearch(poses, contours.prior.parts)
-        if not contours.prior.regions:
+        if not contours.prior.parts.regions:
             predictor = replace(
                 predictor, augmentations=tuple((0.0, one) for one in self.settings.point_scales)
             )

@@ -1,0 +1,1 @@
+"""From the priors' answers to masks on the image's own grid."""

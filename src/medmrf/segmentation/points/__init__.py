@@ -1,0 +1,1 @@
+"""The prior for plain landmarks in a volume."""

@@ -1,0 +1,140 @@
+"""A prior must earn its place: trying weights on cases that the appearance has not seen."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from medmrf.imaging.case import Case
+from medmrf.runtime.arrays import Bools, Floats
+from medmrf.runtime.progress import Progress
+from medmrf.segmentation.appearance.plan import each_case
+from medmrf.segmentation.masks.unaided import PieceRule, thresholded
+from medmrf.segmentation.model import Model
+from medmrf.segmentation.stages import Prior, Query, StructureFit
+from medmrf.segmentation.voxels.prior import VoxelPrior
+
+Scores = dict[str, Floats]
+"""For each structure and case: a score under each weight of its kind, then as free under both piece rules."""
+
+
+@dataclass(frozen=True)
+class WeightSelection:
+    """Each kind's first weight is its default. Differences are in Dice."""
+
+    shape: tuple[float, ...] = (1.0, 1 / 3, 3.0, 0.0)  # with the last, the appearance decides the mask
+    free: tuple[float, ...] = (0.25, 0.0, 0.5, 1.0)
+    points: tuple[float, ...] = (0.1, 0.02, 0.3, 1.0)
+    least_gain: float = 0.001  # for which a default is given up; it must also exceed its standard error
+    tolerance: float = 0.004  # that a shape prior may lose on one case, and less on more, and still be heeded
+    misfit: float = 0.05  # a shape that loses this much does not follow its structure, which is then free
+    pieces_gain: float = 0.01  # for which a structure is freed from its usual number of pieces
+    least_dice: float = 0.3  # an appearance that scores less says nothing about the prior
+
+    def defaults(self, kinds: Mapping[str, str]) -> dict[str, float]:
+        return {name: getattr(self, kind)[0] for name, kind in kinds.items()}
+
+    def scores(self, model: Model, cases: Sequence[Case], progress: Progress) -> Scores:
+        found = each_case(lambda _, case: self._scores(model, case), cases, "Weighing priors", progress)
+        return {
+            name: np.array(own)
+            for name in model.kinds
+            if (own := [one[name] for one in found if name in one])
+        }
+
+    def _scores(self, model: Model, case: Case) -> dict[str, list[float]]:
+        look = model.look(case.image, case.probabilities if model.needs_probabilities else None)
+        trials = []
+        for place in range(len(self.shape)):
+            weights = {name: getattr(self, kind)[place] for name, kind in model.kinds.items()}
+            trials.append(look.fit(Query(weights=weights)).structures)
+        scores = {}
+        for name, kind in model.kinds.items():
+            own = [trial[name] for trial in trials]
+            if kind == "points" and name in case.landmarks:
+                world, truth = case.image.grid.to_world, case.landmarks[name]
+                scores[name] = [
+                    -np.linalg.norm(world(np.asarray(one.landmarks)) - world(truth), axis=1).mean()
+                    for one in own
+                ]
+            elif name in case.masks and name in look.prediction.log_odds and (mask := case.masks[name]).any():
+                for count in (_piece_rules(model)[name].count, None):
+                    own.append(
+                        thresholded(look.prediction.log_odds[name], case.image.grid, PieceRule(count))[0]
+                    )
+                scores[name] = _dice(own, mask, case.ignored)
+        return scores
+
+    def chosen(self, model: Model, scores: Scores, fixed: Collection[str]) -> Model:
+        """Return the model with the best weights. Shapes that are not `fixed` may become free."""
+        weights, rules, freed = dict(model.prior_weights), _piece_rules(model), {}
+        if points := [name for name in scores if model.kinds[name] == "points"]:
+            # One weight serves all points, since each has too few errors to choose by.
+            best = self.points[self._best(np.vstack([scores[name] for name in points]), 0)]
+            weights |= {name: best for name, kind in model.kinds.items() if kind == "points"}
+        scores = {
+            n: own
+            for n, own in scores.items()
+            if n not in points and own.mean(axis=0).max() >= self.least_dice
+        }
+        for name in [name for name in scores if model.kinds[name] == "free"]:
+            weights[name] = self.free[self._best(scores[name][:, :-2], self.least_gain)]
+            freed[name] = self._piece_rule(rules[name], scores[name])
+        for prior in model.priors:
+            shapes = [name for name in prior.landmark_counts if name in scores]
+            best_of = {name: self._best(scores[name][:, :-3], self.least_gain) for name in shapes}
+            losses = {
+                name: scores[name][:, -3:].mean(axis=0) - scores[name][:, best].mean()
+                for name, best in best_of.items()
+            }
+            cases = min((len(scores[name]) for name in shapes), default=1)
+            has_earned = (
+                not shapes
+                or np.mean([loss[:2].max() for loss in losses.values()]) <= self.tolerance / cases**0.5
+            )
+            for name, (alone, *as_free) in losses.items():
+                weights[name] = self.shape[best_of[name] if has_earned or alone <= 0 else -1]
+                is_misfit = max(as_free) > min(self.misfit, max(alone, 0) + self.pieces_gain)
+                if is_misfit and cases > 1 and name not in fixed:
+                    weights[name], freed[name] = 0.0, self._piece_rule(rules[name], scores[name])
+        return _with_free(replace(model, prior_weights=weights), freed)
+
+    def _best(self, scores: Floats, least_gain: float) -> int:
+        """Return the column that beats the first by most, beyond the doubt, or else the first."""
+        gains = scores - scores[:, :1]
+        doubts = gains.std(axis=0, ddof=1) / len(gains) ** 0.5 if len(gains) > 1 else np.abs(gains[0]) / 2
+        sure = gains.mean(axis=0) - doubts
+        return int(sure.argmax()) if sure.max() > least_gain else 0
+
+    def _piece_rule(self, rule: PieceRule, scores: Floats) -> PieceRule:
+        usual, all_pieces = scores[:, -2:].mean(axis=0)
+        return PieceRule(None if all_pieces > usual + self.pieces_gain else rule.count)
+
+
+def _piece_rules(model: Model) -> dict[str, PieceRule]:
+    free = [prior.pieces for prior in model.priors if isinstance(prior, VoxelPrior)]
+    return model.mask_rules.pieces | {name: rule for pieces in free for name, rule in pieces.items()}
+
+
+def _with_free(model: Model, rules: dict[str, PieceRule]) -> Model:
+    """Make some structures free. A prior that has others too, or that finds the pose, keeps them hidden."""
+    kinds = model.kinds | dict.fromkeys(rules, "free")
+    free = {name: rule for name, rule in (_piece_rules(model) | rules).items() if kinds[name] == "free"}
+    priors: list[Prior] = [
+        one for one in model.priors if one.landmark_unaries or set(one.landmark_counts) - set(free)
+    ]
+    shapes = {name: rule for name, rule in model.mask_rules.pieces.items() if name not in free}
+    return replace(
+        model,
+        kinds=kinds,
+        priors=(*priors, *[VoxelPrior(free)] * bool(free)),
+        mask_rules=replace(model.mask_rules, pieces=shapes),
+    )
+
+
+def _dice(trials: Sequence[StructureFit], truth: Bools, ignored: Bools | None) -> list[float]:
+    size, scores = np.count_nonzero(truth), []
+    for one in trials:
+        mask = np.asarray(one.mask) if ignored is None else np.asarray(one.mask) & ~ignored[one.box]
+        scores.append(float(2 * np.count_nonzero(mask & truth[one.box]) / (size + np.count_nonzero(mask))))
+    return scores

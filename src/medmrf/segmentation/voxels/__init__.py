@@ -1,0 +1,1 @@
+"""The prior for structures with no stable shape."""
