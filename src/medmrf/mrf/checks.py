@@ -27,11 +27,16 @@ def as_costs(values: ArrayLike, name: str, copy: bool | None = True) -> Floats:
     lowest = costs.min(initial=0.0)
     if np.isnan(lowest) or lowest == -np.inf:
         raise InputError(f"{name} holds {'NaN' if np.isnan(lowest) else 'minus infinity'}")
+    _check_size(largest_finite(costs, lowest), name)
+    return costs
+
+
+def largest_finite(costs: Floats, lowest: float | None = None) -> float:
+    """Return the size of the largest cost that forbids nothing."""
     highest = costs.max(initial=0.0)
     if highest == np.inf:
         highest = costs.max(initial=0.0, where=costs < np.inf)
-    _check_size(max(highest, -lowest), name)
-    return costs
+    return float(max(highest, -(costs.min(initial=0.0) if lowest is None else lowest)))
 
 
 def as_finite(values: ArrayLike, shape: tuple[int, ...], name: str) -> Floats:
@@ -46,10 +51,6 @@ def as_finite(values: ArrayLike, shape: tuple[int, ...], name: str) -> Floats:
         return numbers if numbers.shape == shape else np.broadcast_to(numbers, shape).copy()
     except ValueError:
         raise InputError(f"{name} has shape {numbers.shape}, but {shape} is needed") from None
-
-
-def as_whole_numbers(values: ArrayLike, name: str) -> Ints:
-    return whole_numbers(values, name).astype(np.int64)
 
 
 def as_nodes(values: ArrayLike, node_count: int, name: str, copy: bool = True) -> Ints:

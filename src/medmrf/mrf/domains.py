@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from medmrf.mrf.checks import as_finite, as_numbers, as_whole_numbers
+from medmrf.mrf.checks import as_finite, as_numbers, whole_numbers
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.errors import InputError
 
@@ -52,7 +52,7 @@ class LabelGrids:
             raise InputError(f"origin must have shape (nodes, dimensions), not {layout}")
         self.origin = as_finite(origin, layout, "origin")
         self.step = as_finite(step, layout, "step")
-        self.shape = as_whole_numbers(as_finite(shape, layout, "shape"), "shape")
+        self.shape = whole_numbers(as_finite(shape, layout, "shape"), "shape")
         if (self.shape < 1).any() or (self.step <= 0).any():
             raise InputError("the shape and the step of a label grid must be positive")
         self.ndim: int = layout[1]

@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from medmrf.mrf.checks import as_costs, as_whole_numbers, whole_numbers
+from medmrf.mrf.checks import as_costs, whole_numbers
 from medmrf.mrf.domains import Domain, no_positions
 from medmrf.mrf.factors import HigherOrder, pack_factors, price_factors
 from medmrf.mrf.pairwise import Pairwise, pack_edges
@@ -165,7 +165,7 @@ def _flat_unary(unary: ArrayLike | Sequence[ArrayLike], counts: ArrayLike | None
         if costs.ndim == 2:
             own_counts = np.full(len(costs), costs.shape[1])
         elif costs.ndim == 1 and counts is not None:
-            own_counts = as_whole_numbers(counts, "label_counts").ravel()
+            own_counts = whole_numbers(counts, "label_counts").ravel()
         else:
             raise InputError(f"unary must have shape (nodes, labels), not {costs.shape}")
     if len(own_counts) == 0 or own_counts.min() < 1:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from medmrf.mrf.checks import as_costs, as_finite, as_nodes, as_whole_numbers
+from medmrf.mrf.checks import as_costs, as_finite, as_nodes, whole_numbers
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.kernels import kernel
@@ -101,7 +101,7 @@ class Patterns:
     def packed(self, label_counts: Ints) -> Factors:
         cliques = _equal_cliques(self.cliques, len(label_counts))
         count, arity = cliques.shape
-        patterns = as_whole_numbers(self.patterns, "patterns")
+        patterns = whole_numbers(self.patterns, "patterns").astype(np.int64)
         if patterns.ndim != 2 or patterns.shape[1] != arity or len(patterns) == 0:
             raise InputError(f"patterns must have shape (patterns, {arity}), not {patterns.shape}")
         if patterns.min() < 0 or (patterns.max(axis=0) >= label_counts[cliques]).any():

@@ -33,3 +33,17 @@ def _find_least(costs: Floats, offsets: Ints, labels: Ints) -> None:
             best = label if row[label] < least else best
             least = min(least, row[label])
         labels[node] = best
+
+
+def grouped(keys: Ints, key_count: int) -> tuple[Ints, Ints]:
+    """Sort items by their keys, stably. Return where each key's items begin, and the items."""
+    starts, items = starts_of(np.bincount(keys, minlength=key_count)), np.empty(len(keys), np.int64)
+    _deal(keys.astype(np.int64, copy=False), starts.copy(), items)
+    return starts, items
+
+
+@borrowing_kernel
+def _deal(keys: Ints, places: Ints, items: Ints) -> None:
+    for item, key in enumerate(keys):
+        items[places[key]] = item
+        places[key] += 1

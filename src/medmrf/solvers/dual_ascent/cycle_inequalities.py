@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from medmrf.mrf.ragged import starts_of
+from medmrf.mrf.ragged import grouped, starts_of
 from medmrf.runtime.arrays import Bools, Floats, Ints
 from medmrf.runtime.kernels import borrowing_kernel, kernel
 from medmrf.solvers.dual_ascent.reparametrisation import Masks
@@ -86,8 +86,7 @@ def frustrated_cycles(
     ends = np.empty(2 * link_count, np.int64)
     entries_read = _link_questions(tables, weights, asked, asked_first, links, ends, changes)
     setup = LINK_WORK * link_count + 2 * entries_read
-    first = starts_of(np.bincount(ends, minlength=len(asked)))
-    graph, most_looks = (first, np.argsort(ends, kind="stable"), ends, changes), max(work, setup) / LOOK_WORK
+    graph, most_looks = (*grouped(ends, len(asked)), ends, changes), max(work, setup) / LOOK_WORK
     roots = random.permutation(len(asked))
     length, walks, looks = _shortest_odd_walks(*graph, roots, float(most_looks), settings)
     steps = np.column_stack([links[walks >> 1], walks & 1])

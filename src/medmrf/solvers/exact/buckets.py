@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from medmrf.mrf.ragged import starts_of
+from medmrf.mrf.ragged import grouped, starts_of
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.kernels import borrowing_kernel, kernel
 from medmrf.solvers.exact.orders import PLANNING_WORK, Plan, candidate_plans, plan_elimination, sweep_ranks
@@ -84,14 +84,9 @@ def eliminate(tables: Tables, plan: Plan, may_go_on: Callable[[], bool]) -> Ints
     node = np.concatenate([tables.node, plan.scope])
     owner = np.minimum.reduceat(np.append(position[node], buckets), first[:-1])
     owner[first[:-1] == first[1:]] = buckets
-    inputs = _Inputs(
-        np.concatenate([tables.start[:-1], len(tables.costs) + plan.address]),
-        first,
-        node,
-        np.concatenate([tables.stride, plan.stride]),
-        starts_of(np.bincount(owner, minlength=buckets)),
-        np.argsort(owner, kind="stable"),
-    )
+    address = np.concatenate([tables.start[:-1], len(tables.costs) + plan.address])
+    stride = np.concatenate([tables.stride, plan.stride])
+    inputs = _Inputs(address, first, node, stride, *grouped(owner, buckets))
     values = np.empty(len(tables.costs) + plan.room)
     values[: len(tables.costs)] = tables.costs
     choice_start = starts_of(plan.size)

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from medmrf.mrf.checks import largest_finite
 from medmrf.mrf.domains import Positions
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.factors import Factors
 from medmrf.mrf.pairwise import Edges
 from medmrf.mrf.prices import pair_price
-from medmrf.mrf.ragged import starts_of
+from medmrf.mrf.ragged import grouped, starts_of
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.kernels import borrowing_kernel
 
@@ -58,7 +59,7 @@ class Tables(NamedTuple):
         is_finite = self.costs < np.inf
         if is_finite.all():
             return self
-        penalty = 1 + 2 * len(self.start) * np.abs(self.costs).max(initial=0.0, where=is_finite)
+        penalty = 1 + 2 * len(self.start) * largest_finite(self.costs)
         return self._replace(costs=np.where(is_finite, self.costs, penalty))
 
 
@@ -85,29 +86,28 @@ def tabulate(energy: Energy, scopes: Scopes, kept: Ints, *, with_constants: bool
     offsets = np.searchsorted(kept, energy.offsets)
     label = kept - np.repeat(energy.offsets[:-1], np.diff(offsets))
     start, first = np.empty((2, energy.node_count + len(scopes.first)), np.int64)
-    slots = np.empty((4, energy.node_count + len(scopes.nodes)), np.int64)
-    node_first = np.ones_like(offsets)
-    count = _lay_out(scopes, offsets, start, first, node_first, *slots)
-    costs, (node, table, stride, node_slots) = np.zeros(start[count]), slots[:, : first[count]]
+    slots = np.empty((3, energy.node_count + len(scopes.nodes)), np.int64)
+    count = _lay_out(scopes, offsets, start, first, *slots)
+    costs, (node, table, stride) = np.zeros(start[count]), slots[:, : first[count]]
+    by_node, node_slots = grouped(node, energy.node_count)
     costs[: len(kept)] = energy.unary[kept]
     terms = energy.edges, energy.positions, energy.factors, energy.offsets
     _fill(costs, offsets, label, scopes, *terms, with_constants)
     return Tables(
-        costs, start[: count + 1], first[: count + 1], node, table, stride, node_first, node_slots, label
+        costs, start[: count + 1], first[: count + 1], node, table, stride, by_node, node_slots, label
     )
 
 
 @borrowing_kernel
 def _lay_out(
-    scopes: Scopes, offsets: Ints, start: Ints, first: Ints, node_first: Ints,
-    node: Ints, table: Ints, stride: Ints, node_slots: Ints,
-) -> int:  # fmt: skip
-    """Fill the indices of `Tables`, of which `node_first` comes as ones, and count the tables."""
+    scopes: Scopes, offsets: Ints, start: Ints, first: Ints, node: Ints, table: Ints, stride: Ints
+) -> int:
+    """Fill the indices of `Tables`, and count the tables."""
     nodes = len(offsets) - 1
     for own in range(nodes):
         start[own], first[own], node[own], table[own], stride[own] = offsets[own], own, own, own, 1
     tables, slots = nodes, nodes
-    start[tables], first[tables], node_first[nodes] = offsets[nodes], slots, 0
+    start[tables], first[tables] = offsets[nodes], slots
     for term in range(len(scopes.first) - 1):
         end = slots
         for member in scopes.nodes[scopes.first[term] : scopes.first[term + 1]]:
@@ -119,14 +119,8 @@ def _lay_out(
             for slot in range(end - 1, slots - 1, -1):
                 table[slot], stride[slot] = tables, size
                 size *= offsets[node[slot] + 1] - offsets[node[slot]]
-                node_first[node[slot]] += 1
             tables, slots = tables + 1, end
             start[tables], first[tables] = start[tables - 1] + size, slots
-    for own in range(nodes):
-        node_first[own + 1] += node_first[own]
-    for slot in range(slots - 1, -1, -1):
-        node_first[node[slot]] -= 1
-        node_slots[node_first[node[slot]]] = slot
     return tables
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from medmrf.mrf.ragged import grouped
 from medmrf.mrf.solution import Solution
 from medmrf.runtime.arrays import Ints
 from medmrf.solvers.graphcut.fusion import Move, descend
@@ -37,8 +38,8 @@ class Swap(Method):
     def minimise(self, run: Run) -> Solution:
         def moves(labels: Ints) -> Iterator[Move]:
             count = int(run.energy.label_counts.max())
-            order, sizes = np.argsort(labels, kind="stable"), np.bincount(labels, minlength=count)
-            members = np.split(order, np.cumsum(sizes)[:-1])
+            starts, by_label = grouped(labels, count)
+            members = np.split(by_label, starts[1:-1])
             for alpha in range(count):
                 for beta in range(alpha + 1, count):
                     if len(members[alpha]) or len(members[beta]):

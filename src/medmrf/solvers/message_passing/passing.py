@@ -6,22 +6,15 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
+from medmrf.mrf.checks import largest_finite
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.message_costs import Workspace, message_costs, new_workspace, padded, rounding_allowance
 from medmrf.mrf.pairwise import GRID_SPRING, TABLE
-from medmrf.mrf.ragged import starts_of
+from medmrf.mrf.ragged import grouped, starts_of
 from medmrf.runtime.arrays import Floats, Ints
-from medmrf.runtime.kernels import borrowing_kernel
 from medmrf.runtime.simd import aligned_zeros, epsilon
 from medmrf.runtime.threads import map_in_threads
-from medmrf.solvers.message_passing.sweeps import (
-    Graph,
-    choose_labels,
-    lay_out_unary,
-    raise_beliefs,
-    sort_links,
-    sweep,
-)
+from medmrf.solvers.message_passing.sweeps import Graph, choose_labels, lay_out_unary, raise_beliefs, sweep
 
 # Single precision leaves a relative gap of a few millionths, so a smaller one than this is sought in double,
 SINGLE_GAP = 1e-5
@@ -45,8 +38,8 @@ def always() -> bool:
 
 def largest_cost(energy: Energy) -> float:
     """Return a limit to the size of any one finite cost."""
-    pair = _largest_finite(energy.edges.weight) * _largest_unweighted(energy)
-    return max(_largest_finite(energy.unary), pair)
+    pair = largest_finite(energy.edges.weight) * _largest_unweighted(energy)
+    return max(largest_finite(energy.unary), pair)
 
 
 def in_node_order(energy: Energy, dtype: DTypeLike | None = None) -> "Passing":
@@ -59,30 +52,20 @@ def precision_for(energy: Energy, gap: float) -> DTypeLike:
     if gap < SINGLE_GAP and len(energy.unary) <= LARGE_ENERGY:
         return np.float64
     least, most = SINGLE_RANGE
-    fits = least <= largest_cost(energy) <= most and _largest_finite(energy.edges.parameters) <= most
+    fits = least <= largest_cost(energy) <= most and largest_finite(energy.edges.parameters) <= most
     return np.float32 if fits else np.float64
 
 
 def _largest_unweighted(energy: Energy) -> float:
     kinds, positions = energy.edges.kind, energy.positions
-    largest = parameter = _largest_finite(energy.edges.parameters)
+    largest = parameter = largest_finite(energy.edges.parameters)
     if (kinds != TABLE).any():
         largest = max(largest, float(energy.label_counts.max()) ** 2)
     if (kinds >= GRID_SPRING).any():
         parts = positions.origin, positions.step * positions.shape, positions.points
-        stretch = 1 + parameter + 2 * sum(_largest_finite(part.ravel()) for part in parts)
+        stretch = 1 + parameter + 2 * sum(largest_finite(part) for part in parts)
         largest = max(largest, positions.points.shape[1] * parameter * stretch * stretch)
     return largest
-
-
-@borrowing_kernel
-def _largest_finite(values: Floats) -> float:
-    # Sizes order as their bits do, and a maximum of integers is vectorised.
-    bits, largest = values.view(np.int64), 0
-    for index in range(len(bits)):
-        size = bits[index] & 0x7FFF_FFFF_FFFF_FFFF
-        largest = max(largest, size if size < 0x7FF0_0000_0000_0000 else 0)
-    return np.int64(largest).view(np.float64)
 
 
 class Passing:
@@ -214,11 +197,12 @@ def _graph(energy: Energy, order: Ints, dtype: DTypeLike, is_forest: bool) -> tu
     ends, sizes = energy.edges.ends, padded(energy.label_counts, dtype)
     ranks = np.empty_like(order)
     ranks[order] = np.arange(len(order))
-    bounds, links = np.zeros(2 * len(order) + 2, np.int64), np.empty(ends.size, np.int64)
-    sort_links(ends, ranks, bounds, links)
-    runs = np.diff(bounds[:-1])
+    is_first_earlier = ranks[ends[:, 0]] < ranks[ends[:, 1]]
+    keys = 2 * ends + np.stack([is_first_earlier, ~is_first_earlier], axis=1)
+    bounds, links = grouped(keys.ravel(), 2 * len(order))
+    runs = np.diff(bounds)
     shares = np.ones(len(order)) if is_forest else 1 / np.maximum(runs[::2], runs[1::2]).clip(1)
     slots = starts_of(np.maximum(sizes[ends[:, 0]], sizes[ends[:, 1]]))
     rows = starts_of(sizes)
     allowance = rounding_allowance(dtype, energy.positions.points.shape[1])
-    return Graph(links, bounds[:-1], slots[links >> 1], rows, shares, allowance, epsilon(dtype) / 2), slots
+    return Graph(links, bounds, slots[links >> 1], rows, shares, allowance, epsilon(dtype) / 2), slots

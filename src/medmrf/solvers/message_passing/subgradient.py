@@ -11,12 +11,12 @@ Paper: Komodakis, Paragios and Tziritas, ICCV 2007.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from medmrf.mrf.energy import have_same_graph
-from medmrf.mrf.solution import Solution, StopReason
+from medmrf.mrf.solution import Duals, Solution, StopReason
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.errors import InputError
 from medmrf.solvers.message_passing.passing import largest_cost
@@ -80,14 +80,12 @@ class Subgradient(Method):
 
             return follow_subgradient(run, self.name, self.iterations, self.gap)
         slaves = Slaves(run.energy)
-        form = _ByLabel(slaves) if self.multipliers == "labels" else _ByPosition(slaves)
-        ascent = _PolyakSteps(form.start(run), self.settings)
+        form = _by_label(slaves, run.start_duals) if self.multipliers == "labels" else _by_position(slaves)
+        ascent = _PolyakSteps(form.start, self.settings)
         reason = self._iterate(run, slaves, form, ascent)
         return run.solution(self.name, reason, SlaveDuals(slaves, form.costs(ascent.best_multipliers)))
 
-    def _iterate(
-        self, run: Run, slaves: Slaves, form: "_ByLabel | _ByPosition", ascent: "_PolyakSteps"
-    ) -> StopReason:
+    def _iterate(self, run: Run, slaves: Slaves, form: "_Multipliers", ascent: "_PolyakSteps") -> StopReason:
         # No finite energy is above this, so a higher bound proves that there is none.
         highest = 2 * (largest_cost(run.energy) or 1) * (run.energy.node_count + run.energy.edge_count)
         labelled_at = 0
@@ -105,7 +103,7 @@ class Subgradient(Method):
                 labelled_at = iteration
             if run.end_iteration(self.gap) or slaves.agree(labels) or ascent.has_ended:
                 return "converged"
-            ascent.step(form.subgradient(labels), min(run.best_energy, 2 * highest), form.projected)
+            ascent.step(form.votes(labels), min(run.best_energy, 2 * highest), form.projected)
         return "iterations"
 
 
@@ -136,9 +134,9 @@ class _PolyakSteps:
             self._best_before_round, self._rise = self._best, math.inf
             self._patience *= self._settings.patience_growth
 
-    def step(self, subgradient: Floats, energy: float, project: Callable[[Floats], Floats]) -> None:
+    def step(self, votes: Floats, energy: float, project: Callable[[Floats], Floats]) -> None:
         """Move on. The subgradient's array becomes the new multipliers."""
-        gap = energy - self._best
+        gap, subgradient = energy - self._best, project(votes)
         if self._rise == math.inf:
             self._rise = gap * (
                 self._settings.warm_rise if self.multipliers.any() else self._settings.cold_rise
@@ -154,37 +152,30 @@ class _PolyakSteps:
             self.multipliers = project(np.add(self.multipliers, subgradient, out=subgradient))
 
 
-class _ByLabel:
-    """The multipliers are the extra costs themselves."""
+class _Multipliers(NamedTuple):
+    """What the multipliers are: the extra costs themselves, or the slopes of costs linear in position."""
 
-    def __init__(self, slaves: Slaves) -> None:
-        self._slaves, self.projected = slaves, slaves.centred_by_label
-
-    def start(self, run: Run) -> Floats:
-        duals = run.start_duals
-        if isinstance(duals, SlaveDuals) and have_same_graph(duals.slaves.energy, run.energy):
-            return duals.extra
-        if isinstance(duals, MessageDuals) and have_same_graph(duals.windows[0].passing.energy, run.energy):
-            return self._slaves.extra_from_messages(duals.fork(duals.windows[0].passing))
-        return np.zeros(len(self._slaves.split.unary))
-
-    def costs(self, multipliers: Floats) -> Floats:
-        return multipliers
-
-    def subgradient(self, labels: Ints) -> Floats:
-        is_chosen = np.zeros(len(self._slaves.split.unary))
-        is_chosen[self._slaves.split.offsets[:-1] + labels] = 1
-        return self.projected(is_chosen)
+    start: Floats
+    costs: Callable[[Floats], Floats]
+    votes: Callable[[Ints], Floats]  # the derivative of the chains' costs, at their labels
+    projected: Callable[[Floats], Floats]
 
 
-class _ByPosition:
-    """The multipliers are the slopes of extra costs that are linear in position."""
+def _by_label(slaves: Slaves, duals: Duals | None) -> _Multipliers:
+    def votes(labels: Ints) -> Floats:
+        is_chosen = np.zeros(len(start))
+        is_chosen[slaves.split.offsets[:-1] + labels] = 1
+        return is_chosen
 
-    def __init__(self, slaves: Slaves) -> None:
-        self._slaves, self.projected, self.costs = slaves, slaves.centred_by_copy, slaves.position_costs
+    start: Floats = np.zeros(len(slaves.split.unary))
+    if isinstance(duals, SlaveDuals) and have_same_graph(duals.slaves.energy, slaves.energy):
+        start = duals.extra
+    elif isinstance(duals, MessageDuals) and have_same_graph(duals.windows[0].passing.energy, slaves.energy):
+        start = slaves.extra_from_messages(duals.fork(duals.windows[0].passing))
+    return _Multipliers(start, np.asarray, votes, slaves.centred_by_label)
 
-    def start(self, run: Run) -> Floats:
-        return self._slaves.no_slopes()
 
-    def subgradient(self, labels: Ints) -> Floats:
-        return self.projected(self._slaves.positions_of(labels))
+def _by_position(slaves: Slaves) -> _Multipliers:
+    return _Multipliers(
+        slaves.no_slopes(), slaves.position_costs, slaves.positions_of, slaves.centred_by_copy
+    )

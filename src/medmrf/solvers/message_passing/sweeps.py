@@ -41,20 +41,6 @@ class Graph(NamedTuple):
 
 
 @borrowing_kernel
-def sort_links(ends: Ints, ranks: Ints, bounds: Ints, links: Ints) -> None:
-    """Fill a graph's `links`, and its `bounds`, which come as zeros with one to spare."""
-    end = at(ends, 0)
-    for link in range(len(links)):
-        bounds[2 * end[link] + (ranks[end[link ^ 1]] > ranks[end[link]]) + 2] += 1
-    for run in range(1, len(bounds)):
-        bounds[run] += bounds[run - 1]
-    for link in range(len(links)):
-        run = 2 * end[link] + (ranks[end[link ^ 1]] > ranks[end[link]]) + 1
-        links[bounds[run]] = link
-        bounds[run] += 1
-
-
-@borrowing_kernel
 def lay_out_unary(unary: Floats, offsets: Ints, minima: Floats, rows: Ints, out: Floats) -> None:
     """Write each node's minimum, and its costs less that into a row that is padded with infinity."""
     for node in range(len(minima)):

@@ -8,16 +8,15 @@ Paper: Pearl, "Probabilistic reasoning in intelligent systems", 1988.
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from medmrf.mrf.energy import Energy
-from medmrf.mrf.solution import Solution
-from medmrf.runtime.arrays import Bools, Floats, Ints
+from medmrf.mrf.solution import PlainDuals, Solution
+from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.errors import InputError
-from medmrf.runtime.kernels import borrowing_kernel
 from medmrf.solvers.message_passing.passing import Passing
-from medmrf.solvers.message_passing.sweeps import sort_links
 from medmrf.solvers.run import Method, Run
 
 
@@ -38,20 +37,17 @@ class Tree(Method):
         optimum = run.offer_labels(passing.labels())
         run.offer_bound(optimum if optimum < math.inf else passing.lower_bound)
         run.end_iteration()
-        return run.solution(self.name, "converged", TreeDuals(passing, run.lower_bound))
+        return run.solution(
+            self.name, "converged", PlainDuals(partial(_min_marginals, passing, run.lower_bound))
+        )
 
 
-@dataclass(frozen=True)
-class TreeDuals:
-    passing: Passing
-    optimum: float
-
-    def min_marginals(self) -> Floats:
-        if self.optimum == math.inf:
-            return np.full(len(self.passing.energy.unary), math.inf)
-        passing = self.passing.fork()
-        passing.sweep(True)
-        return passing.raised_beliefs(self.optimum - passing.forward_minima)
+def _min_marginals(passing: Passing, optimum: float) -> Floats:
+    if optimum == math.inf:
+        return np.full(len(passing.energy.unary), math.inf)
+    passing = passing.fork()
+    passing.sweep(True)
+    return passing.raised_beliefs(optimum - passing.forward_minima)
 
 
 def is_forest(energy: Energy) -> bool:
@@ -63,26 +59,14 @@ def parents_first(ends: Ints, node_count: int) -> Ints | None:
     """Order the nodes so that each has at most one earlier neighbour, or return None if there is a cycle."""
     if len(ends) >= node_count:
         return None
-    bounds, links = np.zeros(2 * node_count + 2, np.int64), np.empty(ends.size, np.int64)
-    order = np.arange(node_count)
-    sort_links(ends, order, bounds, links)
-    trees = _search_breadth_first(ends.ravel(), bounds, links, np.zeros(node_count, bool), order)
-    return order if trees + len(ends) == node_count else None
+    from scipy.sparse import coo_array, csgraph
 
+    def graph(pairs: Ints) -> coo_array:
+        return coo_array((np.ones(len(pairs)), pairs.T), (node_count + 1, node_count + 1))
 
-@borrowing_kernel
-def _search_breadth_first(ends: Ints, bounds: Ints, links: Ints, is_seen: Bools, order: Ints) -> int:
-    """Write the order in which nodes are found, and count the connected components."""
-    done = found = components = 0
-    for root in range(len(order)):
-        if not is_seen[root]:
-            order[found], is_seen[root] = root, True
-            found, components = found + 1, components + 1
-        while done < found:
-            for index in range(bounds[2 * order[done]], bounds[2 * order[done] + 2]):
-                neighbour = ends[links[index] ^ 1]
-                if not is_seen[neighbour]:
-                    order[found], is_seen[neighbour] = neighbour, True
-                    found += 1
-            done += 1
-    return components
+    # One more node, which is first alone and then the parent of all roots.
+    roots = np.unique(csgraph.connected_components(graph(ends), directed=False)[1], return_index=True)[1]
+    if len(roots) - 1 + len(ends) != node_count:
+        return None
+    rooted = np.concatenate([ends, np.column_stack([np.full(len(roots), node_count), roots])])
+    return csgraph.breadth_first_order(graph(rooted), node_count, directed=False)[0][1:].astype(np.int64)
