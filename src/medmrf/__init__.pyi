@@ -1,3 +1,6 @@
+from .batch.cohorts.atlases import segment_by_atlases as segment_by_atlases
+from .batch.cohorts.motion import motion_files as motion_files
+from .batch.cohorts.templates import template_files as template_files
 from .batch.folds import cross_validate as cross_validate
 from .batch.registering import register_files as register_files
 from .batch.registering import register_table as register_table
@@ -5,6 +8,11 @@ from .batch.scoring import evaluate_files as evaluate_files
 from .batch.segmenting import segment_files as segment_files
 from .batch.training import train_files as train_files
 from .batch.warping.warp import warp_file as warp_file
+from .cohort.atlases import Atlases as Atlases
+from .cohort.motion import Motion as Motion
+from .cohort.motion import correct_motion as correct_motion
+from .cohort.template import Template as Template
+from .cohort.template import build_template as build_template
 from .demonstration import demo as demo
 from .evaluation.outlines import evaluate as evaluate
 from .evaluation.scores import Scores as Scores

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from medmrf.batch.inputs import list_cases, origin_of, source_of
 from medmrf.batch.pinning import pins_by_case
@@ -27,8 +27,11 @@ from medmrf.files.writing.gate import Gate
 from medmrf.files.writing.locks import locked
 from medmrf.files.writing.provenance import digest_of, read_json
 from medmrf.imaging.gaps import with_gaps_filled
+from medmrf.imaging.image import Image
+from medmrf.runtime.arrays import Floats
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
+from medmrf.segmentation.outline import Outline
 
 if TYPE_CHECKING:
     from medmrf.segmentation.model import Model
@@ -60,7 +63,7 @@ class SegmentJob(Job):
     pins: Pins | None
 
     @classmethod
-    def of(cls, case: CaseFiles, shared: Settings, pins: Pins | None = None) -> "SegmentJob":
+    def of(cls, case: CaseFiles, shared: Settings, pins: Pins | None = None) -> Self:
         return cls(
             id=case.id,
             source=source_of(case),
@@ -92,19 +95,28 @@ class SegmentJob(Job):
             1, len(self.case.channels or self.case.channel_names)
         )
 
+    def known(self) -> tuple[Sequence[str], Sequence[str]]:
+        """Return the structures that are found, and the channels that this takes."""
+        model = _model(self.shared.model, self.shared.model_digest)
+        return model.structures, model.normalisation.channels
+
+    def outlined(self, image: Image, pins: Mapping[tuple[str, int], Floats], progress: Progress) -> Outline:
+        model = _model(self.shared.model, self.shared.model_digest)
+        return model.segment(image, pins=pins or None, exact=self.shared.exact, method=self.shared.method)
+
     def perform(self, folder: Path, progress: Progress) -> Mapping[str, Any]:
         settings, case = self.shared, self.case
         if "dicom-seg" in settings.exports:
             check_dicom_seg(case.image)
-        model = _model(settings.model, settings.model_digest)
+        structures, channels = self.known()
         began = time.perf_counter()
-        image = case.read_image(channels=bool(model.normalisation.channels))
-        spelt = {folded(name): name for name in model.structures}
+        image = case.read_image(channels=bool(channels))
+        spelt = {folded(name): name for name in structures}
         given = self.pins.for_case(case.id, image.grid) if self.pins else {}
         pins = {(spelt.get(folded(name), name), index): place for (name, index), place in given.items()}
         try:
             image, gaps = with_gaps_filled(image)
-            outline = model.segment(image, pins=pins or None, exact=settings.exact, method=settings.method)
+            outline = self.outlined(image, pins, progress)
         except InputError as error:
             raise InputError(f"{case.image}: {error}") from error
         if gaps:
@@ -172,9 +184,7 @@ def segment_files(
         A case that fails raises nothing.
     """
     model, out, paths = Path(model), Path(out), [Path(path) for path in inputs]
-    _check_options(method, exports)
-    if not any(path.exists() for path in paths):
-        raise InputError(f"{paths[0]}: there is no such file or folder" if paths else "there is no input")
+    check_options(paths, method, exports)
     settings = Settings(model, digest_of(model), exact, method, tuple(sorted(set(exports))))
     loaded = _model(settings.model, settings.model_digest)
     if exact and loaded.ndim == 3:
@@ -200,7 +210,9 @@ def _model(path: Path, digest: str) -> "Model":
     return model
 
 
-def _check_options(method: str | None, exports: Collection[str]) -> None:
+def check_options(paths: Sequence[Path], method: str | None, exports: Collection[str]) -> None:
+    if not any(path.exists() for path in paths):
+        raise InputError(f"{paths[0]}: there is no such file or folder" if paths else "there is no input")
     if method is not None:
         from medmrf.solvers.solve import as_method
 

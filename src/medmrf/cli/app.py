@@ -13,7 +13,20 @@ from typer.core import TyperCommand
 
 import medmrf
 from medmrf.batch.running.failures import explain
-from medmrf.cli import demo, evaluate, info, register, report, review, segment, solve, train, warp
+from medmrf.cli import (
+    demo,
+    evaluate,
+    info,
+    motion,
+    register,
+    report,
+    review,
+    segment,
+    solve,
+    template,
+    train,
+    warp,
+)
 from medmrf.cli.conventions import EXIT_BAD_INPUT, say
 from medmrf.runtime.errors import InputError
 
@@ -24,6 +37,8 @@ COMMANDS = (
     evaluate.evaluate,
     register.register,
     warp.warp,
+    template.template,
+    motion.motion,
     report.report,
     review.review,
     solve.solve,

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from medmrf.files.names import case_folder
-from medmrf.files.writing.provenance import digest_of_values, read_json, read_record
+from medmrf.files.writing.provenance import RECORD_FILE, digest_of_values, read_json, read_record
 from medmrf.runtime.errors import InputError
 
 LEDGER_FILE = ".ledger.json"
 # These differ between two runs that found the same.
 INCIDENTAL_FILES = ("result.json", "overlay.png", "before_after.png", "pictures/", "segmentation.dcm")
 
-Kind = Literal["segment", "register"]
+Kind = Literal["segment", "register", "motion"]
 Status = Literal["done", "reused", "kept", "failed"]
 
 
@@ -85,7 +85,9 @@ def read_run(out: Path) -> tuple[Kind | None, list[Record]]:
     ledger = read_json(out / LEDGER_FILE)
     kind = ledger.get("kind")
     listed = [Record(*fields) for fields in ledger.get("cases", ())]
-    records = {c.id: c for c in listed if c.status == "failed" or case_folder(out, c.id).is_dir()}
+    records = {
+        c.id: c for c in listed if c.status == "failed" or (case_folder(out, c.id) / RECORD_FILE).exists()
+    }
     for folder in sorted(out.glob("[!.]*")):
         stored = read_record(folder)
         if "kind" in stored and stored["kind"] == (kind := kind or stored["kind"]):

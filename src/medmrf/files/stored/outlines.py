@@ -31,7 +31,8 @@ def write_outline(
     """Write landmarks, masks, the label map and meshes, in the formats that suit the input `source`."""
     grid, suffix = outline.grid, output_suffix(source, outline.grid.ndim)
     file_names = dict(zip(outline.masks, distinct_names(outline.masks), strict=True))
-    write_landmarks(folder / "landmarks.csv", outline.landmarks, grid, outline.landmark_confidence)
+    if outline.landmarks:
+        write_landmarks(folder / "landmarks.csv", outline.landmarks, grid, outline.landmark_confidence)
     for structure, mask in outline.masks.items():
         write_image(folder / "masks" / f"{file_names[structure]}{suffix}", Image(mask, grid))
     if outline.label_values:

@@ -15,7 +15,7 @@ import numpy as np
 from medmrf.runtime.arrays import Array, Floats, Ints
 from medmrf.runtime.errors import InputError
 
-ARRAY_KINDS = {Floats: "f", Ints: "iu"}
+ARRAY_KINDS = {Floats: "f", Ints: "iu", Array: "biuf"}
 
 
 def encoded(value: Any, arrays: dict[str, Array]) -> Any:

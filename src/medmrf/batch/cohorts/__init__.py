@@ -1,0 +1,1 @@
+"""Templates and motion correction, from files to files."""
