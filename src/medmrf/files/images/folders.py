@@ -1,7 +1,6 @@
 """Which files make up one input."""
 
 import os
-import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,9 +8,6 @@ from medmrf.files.images.formats.registry import DICOM, format_and_ending
 
 # A DICOM file has this mark after its preamble, whatever its name.
 DICOM_MARK, PREAMBLE_BYTES = b"DICM", 128
-# A pattern as in C, and then perhaps the first and last number and the step.
-NUMBERED_FILES = re.compile(r"(.*%\d*d\S*)((?:\s+-?\d+)*)")
-MAX_DATA_FILES = 100_000
 
 
 def input_files(path: str | Path) -> list[Path]:
@@ -25,18 +21,6 @@ def input_files(path: str | Path) -> list[Path]:
         if kind.has_data_files:
             return [path, *filter(Path.is_file, kind.module.data_files(path))]
     return [path]
-
-
-def listed_files(header: Path, field: str, lines: list[str], slices: int = 1) -> list[Path]:
-    """Return a NRRD or MetaImage header's data files: one, a numbered run, or the `lines` below."""
-    if numbered := NUMBERED_FILES.fullmatch(field):
-        given = [int(word) for word in numbered[2].split()][:3]
-        first = given[0] if given else 1
-        first, last, step = given + [first, first + slices - 1, 1][len(given) :]
-        numbers = range(first, last + (1 if step > 0 else -1), step)[:MAX_DATA_FILES]
-        return [header.parent / (numbered[1] % number) for number in numbers]
-    names = lines if re.fullmatch(r"LIST(\s+\dD?)?", field) else [field]
-    return [header.parent / name.strip() for name in names if name.strip()]
 
 
 def images_in(folder: Path) -> list[Path]:

@@ -13,8 +13,7 @@ import numpy as np
 import SimpleITK as sitk
 from isal import isal_zlib
 
-from medmrf.files.images.folders import listed_files
-from medmrf.files.images.formats.streams import PIECE_BYTES
+from medmrf.files.images.formats.streams import PIECE_BYTES, listed_files
 from medmrf.files.images.placement import Placement, as_itk_stores, mm_per
 from medmrf.files.images.stored import Request, Stored, numbered
 from medmrf.files.limits import check_voxel_count

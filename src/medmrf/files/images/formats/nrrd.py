@@ -12,9 +12,8 @@ import nrrd
 import numpy as np
 from isal import igzip
 
-from medmrf.files.images.folders import listed_files
 from medmrf.files.images.formats.axes import Axes
-from medmrf.files.images.formats.streams import read_array
+from medmrf.files.images.formats.streams import listed_files, read_array
 from medmrf.files.images.placement import Placement, as_itk_stores, mm_per
 from medmrf.files.images.stored import Request, Stored, even_times, named
 from medmrf.imaging.image import Image

@@ -1,5 +1,6 @@
 """Voxels that lie in a file one after another, perhaps compressed."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,21 @@ from medmrf.runtime.arrays import Array
 GZIP_MAGIC = b"\x1f\x8b"
 # Compressed bytes are unpacked into a copy first, which this keeps within the processor's cache.
 PIECE_BYTES = 2**20
+# A pattern as in C, and then perhaps the first and last number and the step.
+NUMBERED_FILES = re.compile(r"(.*%\d*d\S*)((?:\s+-?\d+)*)")
+MAX_DATA_FILES = 100_000
+
+
+def listed_files(header: Path, field: str, lines: list[str], slices: int = 1) -> list[Path]:
+    """Return a NRRD or MetaImage header's data files: one, a numbered run, or the `lines` below."""
+    if numbered := NUMBERED_FILES.fullmatch(field):
+        given = [int(word) for word in numbered[2].split()][:3]
+        first = given[0] if given else 1
+        first, last, step = given + [first, first + slices - 1, 1][len(given) :]
+        numbers = range(first, last + (1 if step > 0 else -1), step)[:MAX_DATA_FILES]
+        return [header.parent / (numbered[1] % number) for number in numbers]
+    names = lines if re.fullmatch(r"LIST(\s+\dD?)?", field) else [field]
+    return [header.parent / name.strip() for name in names if name.strip()]
 
 
 @contextmanager
