@@ -66,3 +66,13 @@ def test_the_public_landmarks_are_read_as_expected(shared_data):
         assert (facts["points"], facts["records"]) == (int(row["points"]), int(row["records"])), row["file"]
         assert facts["first"] == numbers(" ".join(row[f"first_{axis}"] for axis in "xyz"))
         assert row["coordinate_system"] in ("", facts["coordinate_system"])
+
+
+def test_channels_are_counted_and_chosen_with_the_commands_own_option(tmp_path):
+    grid = oblique_grid((3, 4, 5))
+    write_image(tmp_path / "a.nrrd", Image(ramp((2, 3, 4, 5)), grid, ("T1", "T2")))
+    facts = info(tmp_path / "a.nrrd")
+    assert [facts[key] for key in ("size", "channels", "channel_names")] == [[5, 4, 3], 2, ["T1", "T2"]]
+    chosen = json.loads(run("info", tmp_path / "a.nrrd", "--series", "t2", "--json").out)
+    assert (chosen["channels"], chosen["min"]) == (1, 60)
+    assert "choose one with --series, from 1 to 2" in run("info", tmp_path / "a.nrrd", "--series", "3").err
