@@ -19,7 +19,7 @@ from medmrf.review.listing import Listing, key_of
 from medmrf.review.rendering import data_address
 from medmrf.runtime.errors import InputError
 
-THUMBNAIL_SIZE = 480, 240
+THUMBNAIL_SIZE = 660, 240
 EIGHT_BITS = [[0, 255]]
 
 
@@ -43,6 +43,11 @@ def figures_of(listing: Listing, record: Record, folder: Path) -> dict[str, Any]
             for name in names
         ],
     }
+    if (folder / "motion.png").is_file():
+        charts = (folder / name for name in ("motion.png", "before_after.png"))
+        details["charts"] = [
+            data_address(path.read_bytes(), "image/png") for path in charts if path.is_file()
+        ]
     if unusual := listing.unusual(record):
         details["notices"].append(["flagged", f"Among these cases, {' and '.join(unusual)}."])
     if failure := listing.scores.get(record.id, {}).get("failure"):

@@ -66,11 +66,14 @@ class Listing:
                 "register",
                 [record_of("", stored) if stored else Record("", "done", "", pair_values(result))],
             )
+        elif (stored := read_record(out)).get("kind") == "motion":
+            reasons = {"review_reasons": "; ".join(stored["values"]["review_reasons"])}
+            kind, records = "register", [record_of("", stored | {"values": stored["values"] | reasons})]
         else:
             found, records = read_run(out) if out.is_dir() else (None, [])
             if found is None:
                 raise InputError(
-                    f"{out}: there are no results of `medmrf segment` or `medmrf register` in it"
+                    f"{out}: it holds no results of `segment`, `register`, `template` or `motion`"
                 )
             kind = "segment" if found == "segment" else "register"
         return cls(

@@ -154,3 +154,33 @@ def test_a_registration_is_compared_in_every_way(viewer, tmp_path):
         warped = client.get("pair", "voxels", layer="warped")
         stored = medmrf.read_image(out / "pair" / "warped.png").voxels
         assert np.nanmax(np.abs(warped - stored)) <= 1
+
+
+def test_a_template_and_a_series_open_too(viewer, tmp_path):
+    voxels = medmrf.chest_phantom(0, 64).image.voxels
+    frames = [medmrf.Image.from_array(np.roll(voxels, by, 1), 2.0) for by in (0, 0, 3)]
+    medmrf.write_frames(tmp_path / "film.nii.gz", frames, 3)
+    medmrf.motion_files(tmp_path / "film.nii.gz", tmp_path / "motion")
+    with serving(tmp_path / "motion") as client:
+        page = viewer.open(client.address)
+        expect(page.locator("#timeline output")).to_contain_text("frame 3 of 3")
+        page.keyboard.press(".")
+        expect(page.locator("#timeline output")).to_contain_text("frame 1 of 3")
+        assert np.array_equal(client.get("", "voxels", layer="moving", channel=2), frames[2].voxels)
+        resting = [client.get("", "voxels", layer="warped", channel=n)[8:-8, 8:-8] for n in (0, 2)]
+        assert np.corrcoef(*map(np.ravel, resting))[0, 1] > 0.97 and viewer.hidden_controls() == []
+    page = viewer.open(medmrf.write_report(tmp_path / "motion").as_uri())
+    expect(page.locator("#stage img")).to_have_count(2)
+
+    for number, frame in enumerate(frames[1:]):
+        medmrf.write_image(tmp_path / f"{number}.nii.gz", frame)
+    write_table(tmp_path / "cases.csv", [{"image": f"{number}.nii.gz"} for number in range(2)])
+    medmrf.template_files(
+        tmp_path / "cases.csv", tmp_path / "cohort", medmrf.RegistrationOptions(kind="rigid")
+    )
+    with serving(tmp_path / "cohort") as client:
+        template = medmrf.read_image(tmp_path / "cohort" / "template.nii.gz").voxels
+        assert (
+            np.array_equal(client.get("1", "voxels", layer="fixed"), template)
+            and not client.get("1")["takesGuides"]
+        )

@@ -91,7 +91,7 @@ def motion_files(
         source=str(path),
         origin=Origin((path,), (series,)),
         reads=[labels] if labels else [],
-        recipe=described({"case": {"image": path, "series": series}, "options": options}),
+        recipe=described({"case": {"image": path, "series": series, "channel": channel}, "options": options}),
         channel=channel,
         labels_frame=1 if labels_frame is None else labels_frame,
         names=parse_names(names) if isinstance(names, str) else dict(names or {}),

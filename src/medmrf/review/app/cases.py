@@ -20,6 +20,7 @@ from medmrf.review.details import figures_of
 from medmrf.review.listing import Listing
 from medmrf.runtime.arrays import Array
 from medmrf.runtime.errors import InputError
+from medmrf.segmentation.corrections.windows import thick_axis
 
 # The browser has arrays of these; all else travels as float32.
 SENT_TYPES = ("uint8", "int16", "uint16")
@@ -78,8 +79,7 @@ class OpenCase:
 
     def voxels(self, view: View, layer: str, channel: int) -> Array:
         """Return a plane as rows of pixels, with any colour along a last axis."""
-        plane, is_colour = self.plane(view, layer)
-        plane = np.moveaxis(plane, 0, -1) if is_colour else plane[channel if 0 <= channel < len(plane) else 0]
+        plane = self.plane(view, layer, channel)
         return np.ascontiguousarray(plane, plane.dtype.name if plane.dtype.name in SENT_TYPES else np.float32)
 
     def described(self, listing: Listing, record: Record) -> dict[str, Any]:
@@ -100,8 +100,10 @@ class OpenCase:
         views = self.views
         return {
             "views": [view.described() | {"axis": view.axis, "count": _count(view)} for view in views],
-            # The plane that was scanned, where slices are thick.
-            "plane": max(range(len(views)), key=lambda n: round(self.grid.spacing[views[n].axis or 0], 2)),
+            # Where slices are thick, the plane that was scanned is the one to work in.
+            "mainPlane": next(
+                (n for n, view in enumerate(views) if view.axis == thick_axis(self.grid)), None
+            ),
             "worldPerUnit": (self.grid.spacing * self.grid.shape).max() / VIEW_SIDE,
             "about": {
                 "voxels": _joined(self.grid.shape, "d"),
@@ -112,8 +114,7 @@ class OpenCase:
             "canRestore": bool(self.history.state["head"]),
         }
 
-    def plane(self, view: View, layer: str) -> tuple[Array, bool]:
-        """Return a layer's plane with its channels first, and whether these are colours."""
+    def plane(self, view: View, layer: str, channel: int) -> Array:
         raise InputError("this case has no voxels to show")
 
     def marks(self, view: View) -> Mapping[str, Any]:
@@ -128,6 +129,15 @@ class OpenCase:
     def writer(self) -> Writer | None:
         """Return what writes the result as it is at this moment, or None for the original."""
         return None
+
+
+def shown_channel(image: Image, channel: int) -> Image:
+    return image if image.is_colour else image.channel(channel % image.channel_count)
+
+
+def pixels_of(image: Image, view: View) -> Array:
+    plane = view.cut(image.voxels)
+    return np.moveaxis(plane, 0, -1) if image.is_colour else plane
 
 
 def windows_of(image: Image, views: list[View]) -> list[tuple[float, float]]:

@@ -19,6 +19,7 @@ from medmrf.files.tables.case_files import CaseFiles
 from medmrf.files.tables.spreadsheets import read_table, write_table
 from medmrf.files.writing.gate import Gate
 from medmrf.files.writing.provenance import edited_files, read_record
+from medmrf.review.app.models import is_atlases
 from medmrf.review.listing import Listing, key_of
 from medmrf.runtime.errors import InputError
 
@@ -51,13 +52,13 @@ def write_training_table(listing: Listing) -> dict[str, Any]:
     model = recipes[max(recipes, key=lambda name: listing.records[key_of(name)].finished)]["settings"][
         "model"
     ]
-    successors = (model.with_stem(f"{model.stem}-{number}") for number in count(2))
+    successors = (model.with_name(f"{model.stem}-{number}.medmrf") for number in count(2))
+    start = [] if is_atlases(model) else ["--from", model]
     words = [
         "medmrf",
         "train",
         target / TABLE_FILE,
-        "--from",
-        model,
+        *start,
         "-o",
         next(path for path in successors if not path.exists()),
     ]

@@ -1,4 +1,4 @@
-"""Opening a case as what it is: an outline, a registered pair, or a frame of a series."""
+"""Opening a case as what it is: an outline, a registered pair, or a series."""
 
 from concurrent.futures import Executor
 from functools import lru_cache
@@ -16,6 +16,10 @@ def open_case(listing: Listing, record: Record, thinker: Executor, may_write: bo
         from medmrf.review.app.outlines import OpenOutline
 
         return OpenOutline(listing.out, record.id, scored_rows(listing).get(record.id), thinker, may_write)
+    if not record.id and (listing.out / "motion.csv").is_file():
+        from medmrf.review.app.series import OpenSeries
+
+        return OpenSeries(listing.out)
     from medmrf.review.app.pairs import OpenPair
 
     return OpenPair(listing.out, record.id)

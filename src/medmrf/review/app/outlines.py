@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from medmrf.batch.results.amending import Writer, original_folder
 from medmrf.batch.results.recipes import read_recipe
@@ -20,7 +21,7 @@ from medmrf.files.stored.outlines import read_result, structure_sizes
 from medmrf.files.tables.case_files import CaseFiles
 from medmrf.imaging.case import Case, LabelMasks
 from medmrf.imaging.image import Image
-from medmrf.review.app.cases import OpenCase, windows_of
+from medmrf.review.app.cases import OpenCase, pixels_of, shown_channel, windows_of
 from medmrf.review.app.fields import Fields
 from medmrf.review.app.models import CaseModel
 from medmrf.review.app.results import (
@@ -34,7 +35,7 @@ from medmrf.review.app.results import (
 from medmrf.review.app.surfaces import surfaces_of
 from medmrf.runtime.arrays import Array, Bools
 from medmrf.runtime.errors import InputError
-from medmrf.segmentation.corrections.correction import Change, Correction, Edit, Tool
+from medmrf.segmentation.corrections.correction import Change, Correction, Edit, Tool, load_kernels
 from medmrf.segmentation.corrections.doubt import most_doubtful
 
 # The model looks at an image of up to this many voxels as soon as it is opened, and at a larger for a pin.
@@ -62,7 +63,7 @@ class OpenOutline(OpenCase):
             )
             image, truth = self._read(scored)
         self.grid, self.inputs, self.thinker = image.grid, list(paths_in([self.files, scored])), thinker
-        self.model = CaseModel(self.settings["model"], self.settings["model_digest"], self.files, image)
+        self.model = CaseModel(self.folder, self.settings, self.files, image)
         shapeless = frozenset(name for name, kind in self.result.get("kinds", {}).items() if kind == "free")
         masks = read_masks(first, self.grid, labels.result())
         self.correction = Correction(image, masks, read_arrays(first, self.grid), shapeless, self.model.costs)
@@ -101,8 +102,8 @@ class OpenOutline(OpenCase):
             "hasSurfaces": image.ndim == 3 and bool(sizes),
         }
 
-    def plane(self, view: View, layer: str) -> tuple[Array, bool]:
-        return view.cut(self.correction.image.stacked), self.correction.image.is_colour
+    def plane(self, view: View, layer: str, channel: int) -> Array:
+        return pixels_of(shown_channel(self.correction.image, channel), view)
 
     def marks(self, view: View) -> Mapping[str, Any]:
         with self.lock:
@@ -154,7 +155,9 @@ class OpenOutline(OpenCase):
                 given.number("radius"),
                 axis,
             )
-            self._record(correction.apply(edit))
+            # The matrices are small, and waking BLAS's threads would take longer than the whole solve.
+            with threadpool_limits(1):
+                self._record(correction.apply(edit))
 
     def writer(self) -> Writer | None:
         if not self.history.state["head"]:
@@ -166,6 +169,7 @@ class OpenOutline(OpenCase):
         def look() -> None:
             self.model.costs(is_still_wanted(), self.correction.solve)
 
+        self.thinker.submit(load_kernels)
         if self.correction.image.voxels.size <= MOST_VOXELS_UNASKED:
             self.thinker.submit(look)
 

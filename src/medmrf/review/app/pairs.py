@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from medmrf.files.tables.pairs import PairFiles
 from medmrf.files.writing.provenance import read_record
 from medmrf.imaging.image import Grid, Image, apply_affine
 from medmrf.imaging.resample import resample
-from medmrf.review.app.cases import OpenCase, windows_of
+from medmrf.review.app.cases import OpenCase, pixels_of, shown_channel, windows_of
 from medmrf.runtime.arrays import Array, Floats
 from medmrf.runtime.threads import map_in_threads
 
@@ -34,11 +35,18 @@ class OpenPair(OpenCase):
         super().__init__(out, case_id)
         self.recipe = read_recipe(self.folder)
         self.pair = PairFiles(**self.recipe["pair"])
-        images = map_in_threads(lambda read: read(), [self.pair.read_fixed, self.pair.read_moving])
-        # A label map that was registered as an image is shown as one.
-        self.fixed, self.moving = (Image(image.voxels, image.grid, image.channels) for image in images)
-        self.grid, self.inputs = self.fixed.grid, list(paths_in(self.pair))
+        # A template's pairs all moved it, so none can be registered again alone.
+        self.template = read_record(out).get("template")
+        self.pair = replace(self.pair, fixed=out / Path(self.template).name) if self.template else self.pair
+        self.inputs = list(paths_in(self.pair))
         self._read_result()
+        images = map_in_threads(lambda read: read(), [self.pair.read_fixed, self.pair.read_moving])
+        self.grid = self.transform.fixed_grid
+        # The transform's grids have any spacing that a table gave. A label map is shown as an image.
+        self.fixed, self.moving = (
+            Image(image.voxels, grid, image.channels)
+            for image, grid in zip(images, (self.grid, self.transform.moving_grid), strict=True)
+        )
 
     @property
     def guides(self) -> Floats:
@@ -52,12 +60,9 @@ class OpenPair(OpenCase):
     def details(self) -> dict[str, Any]:
         cursor, guides, steps = np.array(first_place(self.grid)), self.guides, self.history.done
         views = self.views_through(cursor)
-        moved = [self.plane(view, "warped") for view in views]
-        moving = [
-            window_of(planes)
-            for planes in zip(*([plane] if is_colour else plane for plane, is_colour in moved), strict=True)
-        ]
-        most_uncertain = window_of([self.plane(view, "uncertainty")[0] for view in views])[1]
+        count = 1 if self.moving.is_colour else self.moving.channel_count
+        moving = [window_of([self.plane(view, "warped", n).T for view in views]) for n in range(count)]
+        most_uncertain = window_of([self.plane(view, "uncertainty", 0) for view in views])[1]
         places = [guides[:, 0], self.transform.to_fixed(guides[:, 1])]
         return super().details() | {
             "cursor": cursor,
@@ -65,19 +70,18 @@ class OpenPair(OpenCase):
             "channels": () if self.fixed.is_colour else self.fixed.channels,
             "scales": scales_of(most_uncertain, self.grid),
             "hasGrid": True,
+            "takesGuides": False,
             "guides": self.grid.to_index(np.stack(places, axis=1)),
             "hasNewGuides": bool(len(guides)) and steps[-1]["name"] != steps[-1]["head"],
             "canRestore": bool(len(guides)),
             "voxelsRevision": self.history.state["head"],
         }
 
-    def plane(self, view: View, layer: str) -> tuple[Array, bool]:
+    def plane(self, view: View, layer: str, channel: int) -> Array:
         if layer == "fixed":
-            return view.cut(self.fixed.stacked), self.fixed.is_colour
-        if layer in self.maps:
-            return plane_of(self.maps[layer], self.grid, view), False
-        through = self.transform.to_moving if layer == "warped" else None
-        return plane_of(self.moving, self.grid, view, through), self.moving.is_colour
+            return pixels_of(shown_channel(self.fixed, channel), view)
+        image = self.maps.get(layer) or shown_channel(self.moving, channel)
+        return pixels_of(self._on_plane(image, view, layer == "warped"), view.at(0))
 
     def marks(self, view: View) -> Mapping[str, Any]:
         """Draw where a square grid on the fixed image goes, apart from the motion of the image as a whole."""
@@ -99,21 +103,24 @@ class OpenPair(OpenCase):
     def writer(self) -> Writer | None:
         return partial(_copied, self.result_folder()) if self.history.state["head"] else None
 
+    def _on_plane(self, image: Image, view: View, is_warped: bool) -> Image:
+        """Resample an image on one plane of the fixed grid, and nowhere else."""
+        grid = self.grid
+        if view.axis is not None:
+            affine = grid.affine.copy()
+            affine[:-1, -1] += view.through[view.axis] * affine[:-1, view.axis]
+            grid = Grid(
+                tuple(1 if axis == view.axis else size for axis, size in enumerate(grid.shape)), affine
+            )
+        through = self.transform.to_moving if is_warped else None
+        return resample(image, grid, fill=math.nan, antialias=False, through=through)
+
     def _read_result(self) -> None:
         folder = self.result_folder()
         transform = load_transform(folder)
         maps = {name: read_stored(folder / f"{name}.nii.gz").voxels for name in ("jacobian", "uncertainty")}
         self.transform, grid = transform, transform.field_grid
         self.maps = {name: Image(voxels.reshape(grid.shape), grid) for name, voxels in maps.items()}
-
-
-def plane_of(image: Image, grid: Grid, view: View, through: Any = None) -> Array:
-    """Resample an image on one plane of a grid, and nowhere else. Channels come first."""
-    if view.axis is not None:
-        affine = grid.affine.copy()
-        affine[:-1, -1] += view.through[view.axis] * affine[:-1, view.axis]
-        grid = Grid(tuple(1 if axis == view.axis else size for axis, size in enumerate(grid.shape)), affine)
-    return view.at(0).cut(resample(image, grid, fill=math.nan, antialias=False, through=through).stacked)
 
 
 def _copied(source: Path, folder: Path) -> Mapping[str, Any]:

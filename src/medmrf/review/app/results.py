@@ -18,6 +18,7 @@ from medmrf.files.reading import reading
 from medmrf.files.stored.outlines import RESULT_FILE, OutlineFiles, read_result, write_outline, write_result
 from medmrf.files.tables.case_files import CaseFiles
 from medmrf.files.tables.spreadsheets import read_table
+from medmrf.files.writing.burnt_text import without_burnt_text
 from medmrf.files.writing.provenance import edited_files
 from medmrf.imaging.image import Grid
 from medmrf.runtime.errors import InputError
@@ -93,10 +94,21 @@ def write_corrected(
     search = Stage("", 0.0, 0.0, "")
     points = correction.of_kind("landmarks"), correction.of_kind("confidence")
     outline = Outline(
-        correction.image.grid, *points, meshes, correction.masks, search, (), 0.0, (), result["label_values"]
+        correction.image.grid,
+        *points,
+        meshes,
+        correction.masks,
+        search,
+        (),
+        0.0,
+        (),
+        result["label_values"],
+        result.get("kinds", {}),
     )
     write_outline(folder, outline, case.image, exports, case.series)
-    write_outline_pictures(folder, correction.image, outline)
+    write_outline_pictures(
+        folder, without_burnt_text(correction.image, case.image, outline.masks.values()), outline
+    )
     cells = write_result(folder, outline, 0.0, correction.pins)
     following = {key: value for key, value in read_result(folder).items() if key in FOLLOWING}
     marked = {"corrected": True, "meshes_without_correspondence": unmatched}

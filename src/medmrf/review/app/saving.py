@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # The tables wait for a pause this long in the user's work, since a large run's take a while to write.
 PAUSE_SECONDS = 0.2
+# Writing waits this long, so that it does not hold up the answer to the change.
+ANSWER_SECONDS = 0.05
 RETRY_SECONDS = 2.0
 
 
@@ -65,6 +67,7 @@ class Saver:
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self.is_writing or self._is_closing)
+                self._changed.wait_for(lambda: self._is_closing, ANSWER_SECONDS)
                 asked, was_closing = self._asked, self._is_closing
             if asked == self._answered:
                 return

@@ -232,7 +232,7 @@ class Session:
             record = self._record(key := key_of(case.id))
             if stored := read_record(case.folder):
                 now = record_of(case.id, stored)
-                values = {**record.values, **({} if case.edited else now.values)}
+                values = {**record.values, **(now.values if now.run != record.run else {})}
                 record = replace(
                     record, values=values, version=now.version, run=now.run, edited=tuple(case.edited)
                 )

@@ -19,9 +19,9 @@ export async function choose(entry) {
   if (entry !== state.entry) return;
   const names = (details.structures ?? []).map(({ name }) => name);
   const structure = names.includes(state.structure) ? state.structure : (names[0] ?? null);
-  const channel = state.channel < (details.channels?.length ?? 1) ? state.channel : 0;
+  const channel = details.firstChannel ?? (state.channel < (details.channels?.length ?? 1) ? state.channel : 0);
   receive(details.entry ? [details.entry] : []);
-  update({ details, cursor: details.cursor ?? null, structure, channel, plane: details.plane ?? 0 });
+  update({ details, cursor: details.cursor ?? null, structure, channel, plane: details.mainPlane ?? 0 });
 }
 
 export function step(by) {
@@ -62,7 +62,7 @@ function setVerdict(entry, verdict) {
 /** Judge the case on show, and go on to the next that has no verdict. */
 export function judge(verdict) {
   const { entry, details, listed } = state;
-  if (!canEdit() || !details || entry.error) return;
+  if (!canEdit() || !details || entry.error || state.tab === "cohort") return;
   verdicts.done.push({ entry, before: verdictOf(entry), after: verdict });
   verdicts.undone = [];
   setVerdict(entry, verdict);

@@ -1,6 +1,7 @@
 // The keyboard. One table serves both the keys and the page of help.
 import { judge, redo, step, undo } from "viewer/actions.js";
 import { byId, clamp, html, openDialog } from "viewer/elements.js";
+import { playOrPause, stepFrame } from "viewer/panels/timeline.js";
 import { useToolAtCursor } from "viewer/stage/gestures.js";
 import { enlarge, moveCursor, stepSlice, zoom } from "viewer/stage/stage.js";
 import { offeredTools } from "viewer/stage/tools.js";
@@ -18,7 +19,7 @@ const focusOn = (id) => byId(id)?.focus();
 
 /** Groups of [keys as shown, what they do, the keys' names, the action, whether they are offered]. */
 function bindings() {
-  const [editing, outlining] = [canEdit(), study.kind === "segment"];
+  const [editing, outlining, hasFrames] = [canEdit(), study.kind === "segment", Boolean(state.details?.frames)];
   const arrows = Object.keys(NUDGES).map((key) => `Shift+${key}`);
   return {
     Cases: [
@@ -33,6 +34,8 @@ function bindings() {
     ],
     Looking: [
       ["← →", "Previous and next slice", ["ArrowLeft", "ArrowRight"], (key) => stepSlice(key === "ArrowLeft" ? -1 : 1), study.isLive],
+      [", .", "Previous and next frame", [",", "."], (key) => stepFrame(key === "," ? -1 : 1), hasFrames],
+      ["Space", "Play or pause", [" "], playOrPause, hasFrames],
       ["P", "Next plane", ["p"], () => update({ plane: (state.plane + 1) % (state.details?.views?.length || 1) })],
       ["M", "Enlarge the plane", ["m"], () => enlarge(state.plane)],
       ["+ − 0", "Zoom in, out, or to fit", ["+", "=", "-", "0"], (key) => zoom({ "-": 0.8, 0: 0 }[key] ?? 1.25)],
@@ -73,7 +76,7 @@ function nameOf(event) {
 function isTaken({ target, key }) {
   if (target.matches("#search")) return key !== "ArrowUp" && key !== "ArrowDown";
   if (target.matches("input[type=range]")) return key === "ArrowLeft" || key === "ArrowRight";
-  if (target.matches("button, a, summary")) return key === "Enter";
+  if (target.matches("button, a, summary")) return key === "Enter" || key === " ";
   return target.matches("input, select");
 }
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import astuple, dataclass, field, replace
+from functools import cache
 from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
@@ -293,3 +294,11 @@ def arrays_of(outline: "Outline") -> Arrays:
         | {("vertices", name): mesh.vertices for name, mesh in meshes.items()}
         | {("cells", name): mesh.cells for name, mesh in meshes.items()}
     )
+
+
+@cache
+def load_kernels() -> None:
+    """Make one small cut, so that a user's first waits for no code to load."""
+    mask = np.tri(8, dtype=bool)
+    correction = Correction(Image.from_array(mask), MaskLayers.of_masks({"": mask}, {}), {})
+    correction.apply(Edit("inside", "", np.array([[2.0, 4.0]])))

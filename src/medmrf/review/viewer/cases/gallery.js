@@ -8,10 +8,13 @@ import { state, update, watch } from "viewer/state.js";
 const gallery = byId("gallery");
 const sight = new IntersectionObserver((seen) => seen.filter((tile) => tile.isIntersecting).forEach(({ target }) => load(target)));
 
+// A volume's three planes need wider tiles than one picture does.
+const widen = (aspect) => aspect > 2 && gallery.classList.add("wide");
+
 async function load(frame) {
   sight.unobserve(frame);
   const src = await source.thumbnail(entryOf(frame.dataset.key)).catch(() => null);
-  if (src) frame.append(html("img", { src, alt: "" }));
+  if (src) frame.append(html("img", { src, alt: "", onload: ({ target }) => widen(target.naturalWidth / target.naturalHeight) }));
 }
 
 function tileOf(entry) {

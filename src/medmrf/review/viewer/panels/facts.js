@@ -30,6 +30,7 @@ function showFacts() {
     folding("Scores", [...(own.length ? [html("p", {}, structure), own] : []), ...(own.length && whole.length ? [html("p", {}, "whole case")] : []), ...whole]),
     folding("Result", facts(numbers)),
     folding("Case", facts(Object.entries({ input: details.source, ...details.about, ...entry.columns }))),
+    folding("Charts", (details.views ? (details.charts ?? []) : []).map((src) => html("img", { src, alt: "A chart of the motion" }))),
     folding("Convergence", convergenceOf(details.stages ?? [])),
   );
 }

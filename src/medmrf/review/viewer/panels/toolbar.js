@@ -23,7 +23,7 @@ function historyButtons() {
 }
 
 function showToolbar() {
-  const [tools, compares] = [offeredTools(), study.kind !== "segment"];
+  const [tools, compares] = [offeredTools(), study.kind !== "segment" && !(state.details && !state.details.views)];
   byId("toolbar").hidden = !tools.length && !compares;
   show(
     byId("toolbar"),

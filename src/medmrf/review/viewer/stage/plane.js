@@ -9,6 +9,7 @@ import { state, update } from "viewer/state.js";
 
 const MOST_ZOOM = 60;
 const MARGIN_PIXELS = 6;
+const CAPTION_PIXELS = 22; // A volume's planes have their name above them, and a slider below.
 const SIDES = ["left", "right", "top", "bottom"];
 
 export class Plane {
@@ -95,7 +96,8 @@ export class Plane {
   arrange() {
     const [{ clientWidth, clientHeight }, [width, height]] = [this.element, this.view.size];
     if (!clientWidth || !clientHeight) return;
-    const scale = this.camera.zoom * Math.min((clientWidth - 2 * MARGIN_PIXELS) / width, (clientHeight - 2 * MARGIN_PIXELS) / height);
+    const margin = this.view.name === "image" ? MARGIN_PIXELS : CAPTION_PIXELS;
+    const scale = this.camera.zoom * Math.min((clientWidth - 2 * MARGIN_PIXELS) / width, (clientHeight - 2 * margin) / height);
     const [left, top] = [this.camera.x - clientWidth / scale / 2, this.camera.y - clientHeight / scale / 2];
     this.scale = scale;
     this.overlay.setAttribute("viewBox", `${left} ${top} ${clientWidth / scale} ${clientHeight / scale}`);

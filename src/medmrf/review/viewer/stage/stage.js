@@ -39,8 +39,9 @@ function build() {
   planes = views.map((_, number) => new Plane(number, views.length > 1 && (() => enlarge(number))));
   planes.forEach(listenTo);
   surfaces = details?.hasSurfaces ? new Surfaces(() => enlarge(planes.length)) : null;
-  const waiting = !views.length && html("p", { class: details || !entry ? "empty" : "empty waiting" }, entry && !details ? "Opening…" : "Nothing to show");
-  show(stage, planes.map((plane) => plane.element), surfaces?.element, waiting);
+  const charts = (views.length ? [] : (details?.charts ?? [])).map((src) => html("figure", { class: "plane" }, html("img", { src, alt: "A chart of the motion" })));
+  const waiting = !views.length && !charts.length && html("p", { class: details || !entry ? "empty" : "empty waiting" }, entry && !details ? "Opening…" : "Nothing to show");
+  show(stage, planes.map((plane) => plane.element), surfaces?.element, charts, waiting);
 }
 
 function arrange() {
@@ -50,6 +51,7 @@ function arrange() {
   stage.classList.toggle("pixelated", !state.smooth);
   panes.forEach((pane, number) => {
     pane.hidden = alone !== null && pane !== alone;
+    pane.classList.toggle("main", !alone && panes.length > 1 && number === (state.details.mainPlane ?? (panes.length === 3 ? 0 : null)));
     pane.classList.toggle("active", panes.length > 1 && number === state.plane);
   });
 }

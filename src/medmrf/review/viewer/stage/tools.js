@@ -14,7 +14,7 @@ const PAIRING = [
 ];
 
 export function offeredTools() {
-  if (!canEdit() || study.kind === "motion" || state.details?.isStored) return [];
+  if (!canEdit() || state.details?.isStored) return [];
   return study.kind === "segment" ? [MOVE, ...OUTLINING] : state.details?.takesGuides ? PAIRING : [];
 }
 
