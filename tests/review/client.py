@@ -20,8 +20,8 @@ class Refused(Exception):
 
 
 class Client:
-    def __init__(self, address):
-        self.address, parts = address, urlsplit(address)
+    def __init__(self, address, process=None):
+        self.address, self.process, parts = address, process, urlsplit(address)
         self.port, self.token = parts.port, dict(parse_qsl(parts.query))["token"]
 
     def send(self, target, body=None, headers=()):
@@ -65,7 +65,7 @@ def command(out):
     words = [sys.executable, "-m", "medmrf", "review", str(out), "--no-browser"]
     with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as process:
         try:
-            yield Client(process.stdout.readline().strip())
+            yield Client(process.stdout.readline().strip(), process)
         finally:
             process.kill()
 
