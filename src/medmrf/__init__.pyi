@@ -13,6 +13,7 @@ from .cohort.motion import Motion as Motion
 from .cohort.motion import correct_motion as correct_motion
 from .cohort.template import Template as Template
 from .cohort.template import build_template as build_template
+from .cohort.unlabelled import train_with_unlabelled as train_with_unlabelled
 from .demonstration import demo as demo
 from .evaluation.outlines import evaluate as evaluate
 from .evaluation.scores import Scores as Scores

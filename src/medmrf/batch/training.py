@@ -7,6 +7,7 @@ from pathlib import Path
 
 from medmrf.batch.folds import cross_validate, split_folds
 from medmrf.batch.results.rows import files_named
+from medmrf.cohort.unlabelled import train_with_unlabelled
 from medmrf.evaluation.scores import Scores
 from medmrf.files.annotations.values.drawings import Names
 from medmrf.files.images.image_files import format_of, read_grid
@@ -23,7 +24,6 @@ from medmrf.runtime.memory import free_bytes
 from medmrf.runtime.progress import Progress, unwatched
 from medmrf.segmentation.model import Model
 from medmrf.segmentation.options import TrainingOptions
-from medmrf.segmentation.training import train
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,10 @@ def train_files(
     unlabelled = [case for case in rows if not case.has_truth]
     cases, findings = open_for_training(labelled, is_kept, unlabelled, progress)
     parts = [f".fold-{n + 1}-of-{folds}" for n, _ in enumerate(split_folds(cases, folds))] if folds else []
-    checkpoints = [CheckpointFile(out.with_name(f"{out.name}{part}.checkpoint")) for part in [*parts, ""]]
+    later = [".outlines"] if unlabelled else []
+    checkpoints = [
+        CheckpointFile(out.with_name(f"{out.name}{part}.checkpoint")) for part in [*parts, *later, ""]
+    ]
     for checkpoint in checkpoints:
         gate.check(Path(checkpoint.path))
     if on_findings:
@@ -118,7 +121,10 @@ def train_files(
     scores = (
         cross_validate(cases, folds, options, progress=progress, checkpoints=checkpoints) if folds else None
     )
-    model = train(cases, options, progress=progress, checkpoint=checkpoints[-1], on_plan=on_plan)
+    both = checkpoints[-1], checkpoints[-2] if later else None
+    model = train_with_unlabelled(
+        cases, cases.unlabelled, options, progress=progress, checkpoints=both, on_plan=on_plan
+    )
     with gate.file(out) as partial:
         save_model(model, partial)
     for checkpoint in checkpoints:

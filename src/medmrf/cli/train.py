@@ -124,6 +124,8 @@ def train(
         )
     else:
         print(f"{out}: a {model.ndim}D model of {', '.join(model.structures)}")
+        if used := model.plan.get("unlabelled scans"):
+            print(f"Rows without truth that it learnt from: {used}")
         if scores:
             print_scores(scores)
     if scores:

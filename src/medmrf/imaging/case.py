@@ -123,6 +123,7 @@ class LazyCase(NamedTuple):
     id: str
     patient: str
     load: Callable[[], Case]
+    is_derived: bool = False  # its truth comes from other cases or from a model, and can check nothing
 
 
 @dataclass(frozen=True)
@@ -151,6 +152,10 @@ class LazyCases(Sequence[Case]):
     @property
     def patients(self) -> list[str]:
         return [entry.patient for entry in self.entries]
+
+    @property
+    def is_real(self) -> Bools:
+        return np.array([not entry.is_derived for entry in self.entries], bool)
 
     def subset(self, numbers: Iterable[int]) -> "LazyCases":
         return LazyCases([self.entries[number] for number in numbers], self.unlabelled)

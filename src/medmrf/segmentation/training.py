@@ -157,7 +157,7 @@ def _learn_appearance(
         if priors.contours
         else np.array([all(c.extents.values()) for c in survey.cases])
     )
-    is_complete = is_complete | ~is_complete.any()
+    is_complete = is_complete & cases.is_real if (is_complete & cases.is_real).any() else cases.is_real
     is_held_out = hold_out(cases, is_complete, options.seed)
     learner = import_module(APPEARANCES[options.appearance].module)
     described, costs = learner.describe(plan, options) if hasattr(learner, "describe") else ({}, {})
@@ -223,13 +223,16 @@ def hold_out(cases: Sequence[Case], is_fit: Bools, seed: int, share: float = 0.1
 
     Only the cases that are fit for it count. `most` is enough for a median and a deviation.
     """
-    patients = patient_groups(LazyCases.of(cases).patients)
-    wanted = min(max(round(share * len(cases)), 1), most)
+    cases = LazyCases.of(cases)
+    patients = patient_groups(cases.patients)
+    wanted = min(max(round(share * cases.is_real.sum()), 1), most)
     is_held_out = np.zeros(len(cases), bool)
     candidates = np.random.default_rng(seed).permutation(np.unique(patients[is_fit]))
     sizes = np.array([np.count_nonzero(patients == patient) for patient in candidates])
     # A patient with many of the cases would leave too few to learn from.
-    for patient in candidates[sizes <= max(sizes.min(), len(cases) / 3)][: len(set(patients)) - 1]:
+    for patient in candidates[sizes <= max(sizes.min(), len(cases) / 3)][
+        : len(set(patients[cases.is_real])) - 1
+    ]:
         if np.count_nonzero(is_held_out & is_fit) < wanted:
             is_held_out |= patients == patient
     return is_held_out
@@ -248,7 +251,7 @@ def _label_values(ids: Sequence[str], survey: Survey, regions: Sequence[str]) ->
 
 def _named(cases: LazyCases) -> LazyCases:
     def named(one: LazyCase, name: str) -> LazyCase:
-        return one if one.id else LazyCase(name, one.patient, lambda: replace(one.load(), id=name))
+        return one if one.id else one._replace(id=name, load=lambda: replace(one.load(), id=name))
 
     return replace(cases, entries=[named(one, f"number {n}") for n, one in enumerate(cases.entries, 1)])
 
