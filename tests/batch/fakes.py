@@ -19,13 +19,14 @@ class BrightestBox:
 
     structures = ("organ",)
     ndim = 2
+    needs_probabilities = False
     normalisation = Normalisation()
 
     def __init__(self, label_values=None):
         self.label_values = label_values or {}
         self.calls = 0
 
-    def segment(self, image, *, pins=None, exact=False, method=None):
+    def segment(self, image, *, pins=None, exact=False, method=None, no_prior=False, probabilities=None):
         self.calls += 1
         mask = image.voxels > 100
         inside = np.argwhere(mask) if mask.any() else np.ones((1, image.ndim))

@@ -52,6 +52,7 @@ class Settings:
     exact: bool
     method: str | None
     exports: tuple[str, ...]
+    no_prior: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,11 +65,15 @@ class SegmentJob(Job):
 
     @classmethod
     def of(cls, case: CaseFiles, shared: Settings, pins: Pins | None = None) -> Self:
+        cells: dict[str, Any] = {
+            "model_file": shared.model.name,
+            "model_digest": shared.model_digest[:SHOWN_DIGITS],
+        }
         return cls(
             id=case.id,
             source=source_of(case),
             origin=origin_of(case),
-            cells={"model_file": shared.model.name, "model_digest": shared.model_digest[:SHOWN_DIGITS]},
+            cells=cells | ({"no_prior": True} if shared.no_prior else {}),
             columns={"patient": case.patient, **case.columns} if case.patient else case.columns,
             recipe=described({"case": case, "settings": shared}),
             case=case,
@@ -78,6 +83,8 @@ class SegmentJob(Job):
 
     def settings(self) -> tuple[object, ...]:
         shared = vars(self.shared) | {"model": None}  # A model is the same wherever it lies.
+        if not self.shared.no_prior:  # An option that is off must not outdate results from before it existed.
+            del shared["no_prior"]
         return (
             self.case.series,
             self.case.spacing_mm,
@@ -101,8 +108,10 @@ class SegmentJob(Job):
         return model.structures, model.normalisation.channels
 
     def outlined(self, image: Image, pins: Mapping[tuple[str, int], Floats], progress: Progress) -> Outline:
-        model = _model(self.shared.model, self.shared.model_digest)
-        return model.segment(image, pins=pins or None, exact=self.shared.exact, method=self.shared.method)
+        shared, model = self.shared, _model(self.shared.model, self.shared.model_digest)
+        return model.segment(
+            image, pins=pins or None, exact=shared.exact, method=shared.method, no_prior=shared.no_prior
+        )
 
     def perform(self, folder: Path, progress: Progress) -> Mapping[str, Any]:
         settings, case = self.shared, self.case
@@ -134,6 +143,7 @@ def segment_files(
     *,
     pins: str | Path | Sequence[str | Path] | None = None,
     unpin: Collection[str] = (),
+    no_prior: bool = False,
     exact: bool = False,
     method: str | None = None,
     series: str | None = None,
@@ -159,6 +169,8 @@ def segment_files(
         Files of landmarks to hold in place. A case that they leave out keeps its pinned result.
     unpin : collection of str
         The IDs of cases to redo without their pins.
+    no_prior : bool
+        Give what the appearance says alone, to see what the prior adds.
     exact : bool
         In 2D, search every position.
     method : str, optional
@@ -185,7 +197,9 @@ def segment_files(
     """
     model, out, paths = Path(model), Path(out), [Path(path) for path in inputs]
     check_options(paths, method, exports)
-    settings = Settings(model, digest_of(model), exact, method, tuple(sorted(set(exports))))
+    settings = Settings(model, digest_of(model), exact, method, tuple(sorted(set(exports))), no_prior)
+    if no_prior and (pins or exact or method):
+        raise InputError("--no-prior has no search, so it takes no --pin, --exact or --method")
     loaded = _model(settings.model, settings.model_digest)
     if exact and loaded.ndim == 3:
         raise InputError(f"{model}: --exact is for 2D models, and this one is 3D")
