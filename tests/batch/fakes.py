@@ -1,5 +1,7 @@
 """A stand-in for a trained model, and small studies, so that batches are tested in milliseconds."""
 
+import csv
+
 import numpy as np
 
 from medmrf.batch import segmenting
@@ -57,6 +59,11 @@ def install_model(monkeypatch, folder, **options):
     monkeypatch.setattr(segmenting, "_model", lambda path, digest: model)
     (folder / "fake.medmrf").write_text("first")
     return model, folder / "fake.medmrf"
+
+
+def summary(out):
+    with (out / "summary.csv").open(newline="", encoding="utf-8") as file:
+        return {row["id"]: row for row in csv.DictReader(file)}
 
 
 def write_box(path, height=10, shape=(40, 60), spacing=None, value=200):

@@ -1,6 +1,5 @@
 """No command loses a user's work, mixes up cases, or keeps a name that the user did not type."""
 
-import csv
 import io
 import json
 import shutil
@@ -18,13 +17,8 @@ from medmrf.batch.segmenting import segment_files
 from medmrf.cli.app import main
 from medmrf.files.tables.cases import CaseFiles
 from medmrf.runtime.errors import InputError
-from tests.batch.fakes import write_box, write_study
+from tests.batch.fakes import summary, write_box, write_study
 from tests.cli.running import run
-
-
-def summary(out):
-    with (out / "summary.csv").open(newline="", encoding="utf-8") as file:
-        return {row["id"]: row for row in csv.DictReader(file)}
 
 
 def statuses(*arguments, **options):

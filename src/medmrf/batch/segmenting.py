@@ -16,6 +16,7 @@ from medmrf.batch.running.jobs import Job, Run
 from medmrf.batch.running.runs import run_jobs
 from medmrf.files.annotations.dicom_seg import check_dicom_seg, check_highdicom
 from medmrf.files.annotations.points import Pins
+from medmrf.files.annotations.probabilities import check_probabilities
 from medmrf.files.images.image_files import read_grid
 from medmrf.files.names import folded
 from medmrf.files.overlays.drawing import write_outline_pictures
@@ -73,6 +74,7 @@ class SegmentJob(Job):
             id=case.id,
             source=source_of(case),
             origin=origin_of(case),
+            reads=[case.probabilities] if case.probabilities else (),
             cells=cells | ({"no_prior": True} if shared.no_prior else {}),
             columns={"patient": case.patient, **case.columns} if case.patient else case.columns,
             recipe=described({"case": case, "settings": shared}),
@@ -109,9 +111,16 @@ class SegmentJob(Job):
 
     def outlined(self, image: Image, pins: Mapping[tuple[str, int], Floats], progress: Progress) -> Outline:
         shared, model = self.shared, _model(self.shared.model, self.shared.model_digest)
-        return model.segment(
-            image, pins=pins or None, exact=shared.exact, method=shared.method, no_prior=shared.no_prior
-        )
+        options: dict[str, Any] = {
+            "exact": shared.exact,
+            "method": shared.method,
+            "no_prior": shared.no_prior,
+        }
+        if model.needs_probabilities:
+            options["probabilities"] = self.case.read_probabilities(
+                image.grid, model.regions, model.label_values
+            )
+        return model.segment(image, pins=pins or None, **options)
 
     def perform(self, folder: Path, progress: Progress) -> Mapping[str, Any]:
         settings, case = self.shared, self.case
@@ -206,11 +215,27 @@ def segment_files(
     pin_files = [Path(pins)] if isinstance(pins, str | Path) else list(map(Path, pins or ()))
     with locked(out):
         cases, named = list_cases(paths, out, series, channel, loaded.normalisation.channels)
-        cases = [with_channels(case, loaded.normalisation.channels) for case in cases]
+        cases = [_for_model(case, loaded) for case in cases]
         pinned = pins_by_case(pin_files, unpin, [case.id for case in cases], out)
         jobs = [SegmentJob.of(case, settings, pinned.get(case.id)) for case in cases]
         gate = Gate([model, *pin_files, *named], overwrite=overwrite)
         return run_jobs(Run(out, "segment", gate), jobs, scheduler=scheduler, progress=progress)
+
+
+def _for_model(case: CaseFiles, model: "Model") -> CaseFiles:
+    """Match a case's channels and probabilities to the model's, from their headers alone."""
+    case = with_channels(case, model.normalisation.channels)
+    if not model.needs_probabilities:
+        return replace(case, probabilities=None)
+    with case.named_in_errors():
+        if case.probabilities is None:
+            raise InputError("the model refines another program's output; name it in a probabilities column")
+        try:
+            grid = read_grid(case.image, series=case.series)
+        except InputError:  # It fails alone when its turn comes.
+            return case
+        check_probabilities(case.probabilities, grid, model.regions, model.label_values)
+    return case
 
 
 @lru_cache(maxsize=1)

@@ -11,7 +11,8 @@ from medmrf.files.annotations.truth import structures_in
 from medmrf.files.annotations.truth_files import painted
 from medmrf.files.annotations.values.drawings import WHITE
 from medmrf.files.annotations.values.legends import Naming
-from medmrf.files.images.image_files import read_stored
+from medmrf.files.images.image_files import open_image, read_stored
+from medmrf.files.images.stored import Request
 from medmrf.files.limits import check_voxel_count
 from medmrf.files.npy import declared_shape
 from medmrf.files.reading import reading
@@ -66,20 +67,43 @@ def _is_graded(volumes: Array) -> bool:
     return volumes.dtype.kind == "f" and bool((volumes != np.rint(volumes)).any())
 
 
+def check_probabilities(
+    path: Path, grid: Grid, structures: Sequence[str], label_values: Mapping[str, int]
+) -> None:
+    """Refuse what the header alone shows to be of the wrong shape, or to have the wrong number of classes."""
+    with reading(path, "a file of probabilities"):
+        if path.suffix.lower() == ".npz":
+            with zipfile.ZipFile(path) as archive:
+                count = declared_shape(archive, _npz_array(archive, grid))[0]
+        else:
+            stored = open_image(path, Request("labels"))
+            count, own = stored.count, stored.placement.grid()
+            if sorted(own.shape) != sorted(grid.shape):
+                raise InputError(f"its shape is {own.shape}, but the image's is {grid.shape}")
+        if count not in (1, len(structures), len(structures) + 1, max(label_values.values(), default=0) + 1):
+            raise InputError(
+                f"it has {count} classes, but the model has {', '.join(structures)} and the background"
+            )
+
+
 def _read_npz(path: Path, grid: Grid) -> Array:
+    with zipfile.ZipFile(path) as archive, archive.open(_npz_array(archive, grid)) as member:
+        return np.lib.format.read_array(member, allow_pickle=False).reshape(-1, *grid.shape)
+
+
+def _npz_array(archive: zipfile.ZipFile, grid: Grid) -> str:
     """nnU-Net stores classes, and then the image's axes from slices to columns, as they lie in its file."""
-    with zipfile.ZipFile(path) as archive:
-        members = archive.namelist()
-        name = next(
-            (name for name in NNUNET_ARRAYS if name in members), members[0] if len(members) == 1 else None
-        )
-        if name is None:
-            raise InputError(f"it has no array named probabilities, only {', '.join(members)[:100]}")
-        shape = declared_shape(archive, name)
-        if [side for side in shape[1:] if side != 1] != [side for side in grid.shape if side != 1]:
-            raise InputError(f"its shape is {shape}, but must be the number of classes and then {grid.shape}")
-        check_voxel_count(shape)
-        return np.lib.format.read_array(archive.open(name), allow_pickle=False).reshape(-1, *grid.shape)
+    members = archive.namelist()
+    name = next(
+        (name for name in NNUNET_ARRAYS if name in members), members[0] if len(members) == 1 else None
+    )
+    if name is None:
+        raise InputError(f"it has no array named probabilities, only {', '.join(members)[:100]}")
+    shape = declared_shape(archive, name)
+    if [side for side in shape[1:] if side != 1] != [side for side in grid.shape if side != 1]:
+        raise InputError(f"its shape is {shape}, but must be the number of classes and then {grid.shape}")
+    check_voxel_count(shape)
+    return name
 
 
 def _by_structure(

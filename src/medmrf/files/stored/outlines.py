@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,11 +19,13 @@ from medmrf.imaging.image import Grid, Image
 from medmrf.runtime.arrays import Bools, Floats
 from medmrf.runtime.errors import InputError
 from medmrf.segmentation.outline import Outline, Stage
+from medmrf.segmentation.pieces import piece_sizes
 
 FORMAT_VERSION = 1
 RESULT_FILE = "result.json"
 EXPORTS = ("slicer", "dicom-seg")
 CUBIC_MM_IN_ML = 1000
+SIZE_DECIMALS = 3
 
 
 def write_outline(
@@ -35,7 +38,7 @@ def write_outline(
         write_landmarks(folder / "landmarks.csv", outline.landmarks, grid, outline.landmark_confidence)
     for structure, mask in outline.masks.items():
         write_image(folder / "masks" / f"{file_names[structure]}{suffix}", Image(mask, grid))
-    if outline.label_values:
+    if outline.label_values and outline.masks:
         write_image(folder / f"labels{suffix}", Image(outline.label_map(), grid))
     if grid.ndim == 3:
         from medmrf.files.annotations.meshes import write_mesh
@@ -43,11 +46,11 @@ def write_outline(
         for structure, mesh in outline.meshes.items():
             for ending in (".vtp", ".stl"):
                 write_mesh(folder / "meshes" / f"{file_names[structure]}{ending}", mesh, grid)
-    if "slicer" in exports:
+    if "slicer" in exports and outline.landmarks:
         from medmrf.files.annotations.markups.slicer import write_markups
 
         write_markups(folder / "landmarks.mrk.json", outline.landmarks, grid)
-    if "dicom-seg" in exports:
+    if "dicom-seg" in exports and outline.masks:
         from medmrf.files.annotations.dicom_seg import write_dicom_seg
 
         write_dicom_seg(folder / "segmentation.dcm", outline.masks, source, series=series)
@@ -58,6 +61,7 @@ def write_result(
 ) -> dict[str, Any]:
     """Write `result.json`, and return the outline's row of the summary."""
     unit, sizes = structure_sizes(outline.masks, outline.grid)
+    each, pieces = _voxel_size(outline.grid)[1], outline.piece_sizes
     result = {
         "format": "medmrf-outline",
         "format_version": FORMAT_VERSION,
@@ -74,6 +78,8 @@ def write_result(
         "label_values": outline.label_values,
         "sizes": sizes,
         "size_unit": unit,
+        "kinds": outline.kinds,
+        "pieces": {name: {"count": len(counts), "sizes": each * counts} for name, counts in pieces.items()},
         "grid": {"size": outline.grid.shape[::-1], "spacing": outline.grid.spacing[::-1]},
         "pins": [
             {"structure": structure, "index": index, **dict(zip("xyz", position[::-1], strict=False))}
@@ -88,7 +94,8 @@ def write_result(
         "confidence": round(float(outline.confidence), 4),
         "gap": float(f"{outline.search.gap:.3g}"),
         "seconds": round(seconds, 3),
-        **_size_cells(unit, sizes),
+        **{f"{name}_{unit}": round(size, SIZE_DECIMALS) for name, size in sizes.items()},
+        **{f"{name}_pieces": len(counts) for name, counts in pieces.items()},
     }
 
 
@@ -98,14 +105,19 @@ def corrected_sizes(folder: Path, edited: Collection[str]) -> dict[str, float | 
         return {}
     result = read_json(folder / RESULT_FILE)
     unit, names = result.get("size_unit", ""), list(result.get("sizes", ()))
-    try:
+    cells: dict[str, float | None] = dict.fromkeys(
+        [*(f"{name}_{unit}" for name in names), *(f"{name}_pieces" for name in result.get("pieces", ()))]
+    )
+    with suppress(InputError, StopIteration):
         files = OutlineFiles.find(folder)
         masks = files.load_masks(grid := _grid_of(files, result, edited), edited)
-    except (InputError, StopIteration):
-        return _size_cells(unit, dict.fromkeys(names))
-    found_unit, sizes = structure_sizes(masks, grid)
-    sizes = sizes if found_unit == unit else {}
-    return _size_cells(unit, dict(zip(names, map(sizes.get, distinct_names(names)), strict=True)))
+        found_unit, each = _voxel_size(grid)
+        for name, mask in zip(names, map(masks.get, distinct_names(names)), strict=True):
+            if mask is not None and found_unit == unit:
+                cells[f"{name}_{unit}"] = round(np.count_nonzero(mask) * each, SIZE_DECIMALS)
+            if mask is not None and name in result.get("pieces", ()):
+                cells[f"{name}_pieces"] = len(piece_sizes(mask))
+    return cells
 
 
 def _grid_of(files: "OutlineFiles", result: Mapping[str, Any], edited: Collection[str]) -> Grid:
@@ -117,16 +129,16 @@ def _grid_of(files: "OutlineFiles", result: Mapping[str, Any], edited: Collectio
     return Grid.upright(result["grid"]["size"][::-1], result["grid"]["spacing"][::-1])
 
 
-def _size_cells(unit: str, sizes: Mapping[str, float | None]) -> dict[str, float | None]:
-    return {f"{name}_{unit}": None if size is None else round(size, 3) for name, size in sizes.items()}
+def _voxel_size(grid: Grid) -> tuple[str, float]:
+    """Return the unit of sizes, and one voxel's volume or area in it."""
+    if not grid.has_spacing:
+        return "px" if grid.ndim == 2 else "voxels", 1.0
+    return ("mm2", grid.voxel_size) if grid.ndim == 2 else ("ml", grid.voxel_size / CUBIC_MM_IN_ML)
 
 
 def structure_sizes(masks: Mapping[str, Bools], grid: Grid) -> tuple[str, dict[str, float]]:
     """Return a unit, and each mask's volume or area in it."""
-    if not grid.has_spacing:
-        unit, each = "px" if grid.ndim == 2 else "voxels", 1.0
-    else:
-        unit, each = ("mm2", grid.voxel_size) if grid.ndim == 2 else ("ml", grid.voxel_size / CUBIC_MM_IN_ML)
+    unit, each = _voxel_size(grid)
     return unit, {name: float(np.count_nonzero(mask) * each) for name, mask in masks.items()}
 
 
@@ -151,6 +163,7 @@ class OutlineFiles(NamedTuple):
     landmarks: tuple[str, ...]
     masks: Mapping[str, Path]
     label_values: Mapping[str, int]
+    kinds: Mapping[str, str]
 
     @classmethod
     def find(cls, folder: Path) -> "OutlineFiles":
@@ -159,7 +172,8 @@ class OutlineFiles(NamedTuple):
         structures = tuple(map(safe_name, result.get("structures", ())))
         ordered = {name: masks[name] for name in structures if name in masks} | masks
         values = {safe_name(name): value for name, value in result.get("label_values", {}).items()}
-        return cls(folder, structures, ordered, values)
+        kinds = {safe_name(name): kind for name, kind in result.get("kinds", {}).items()}
+        return cls(folder, structures, ordered, values, kinds)
 
     def load(self, grid: Grid, edited: Collection[str] = ()) -> StoredOutline:
         points = self.folder / "landmarks.csv"
