@@ -28,6 +28,7 @@ class Resolution:
 
     shape_side_px: float = 200  # the size of all structures together, where the pictures allow it
     most_enlargement: float = 1.5  # of the training pictures: more would cost time and show nothing new
+    enlarged_side_px: float = 128  # they are enlarged only up to this, since it narrows the network's view
     largest_typical_side_px: float = 512  # of a whole training picture, which bounds the search
     least_shape_side_px: float = 32
 
@@ -125,7 +126,7 @@ def learn_poses(shapes: Floats, grids: Sequence[Grid], wanted: Resolution = Reso
     native_px = np.median(world_sides / np.sqrt([grid.voxel_size for grid in grids]))
     side_px = min(
         wanted.shape_side_px,
-        wanted.most_enlargement * native_px,
+        max(native_px, min(wanted.most_enlargement * native_px, wanted.enlarged_side_px)),
         wanted.largest_typical_side_px / np.median(fields),
     )
     side_px = max(side_px, wanted.least_shape_side_px)
