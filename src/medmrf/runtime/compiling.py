@@ -9,6 +9,7 @@ that goes into the code. One name has one signature, so processes side by side w
 import hashlib
 import inspect
 import logging
+import os
 import pickle
 import sys
 import threading
@@ -83,7 +84,7 @@ def _cached(kernel: Any, signature: tuple) -> Any:
     except RuntimeError as error:
         raise PermissionError("none of Numba's cache folders is writable") from error
     twin.__code__ = function.__code__  # The cache has its name, and errors should show the true lines.
-    if not any(Path(dispatcher.stats.cache_path).glob(f"*{twin.__qualname__}*.nbc")):
+    if twin.__qualname__ not in " ".join(os.listdir(dispatcher.stats.cache_path)):  # noqa: PTH208
         _announce_compilation()
     try:
         dispatcher.compile(signature)
