@@ -56,7 +56,7 @@ def release(tmp_path, monkeypatch, cache):
         try:
             combined = importlib.import_module("caller").combined
             answer = combined(sys.modules["callee"].Pair(a=10, b=1))
-            (dispatcher,) = combined._by_signature.values()
+            ((dispatcher, _),) = combined._by_signature.values()
             return answer, bool(dispatcher.stats.cache_hits)
         finally:
             del sys.modules["caller"], sys.modules["callee"]

@@ -34,15 +34,15 @@ _LIBRARIES = {"numba", "numpy", "llvmlite", *sys.stdlib_module_names}
 _NUMBA_SETTINGS = "BOUNDSCHECK", "OPT", "CPU_NAME", "CPU_FEATURES"
 
 
-def specialise(kernel: Any, signature: tuple) -> Callable[..., Any]:
-    """Return the kernel's code for these argument types."""
+def specialise(kernel: Any, signature: tuple) -> tuple[Any, Callable[..., Any]]:
+    """Return a dispatcher that owns the kernel's code for these argument types, and a call of that code."""
     # LLVM's callbacks and finalisers would swallow Ctrl-C.
-    dispatcher = _out_of_signals_way(_load_or_compile, kernel, signature)
+    dispatcher, code = _out_of_signals_way(_load_or_compile, kernel, signature)
     if all(_is_returned_in_one_step(compiled.return_type) for compiled in dispatcher.nopython_signatures):
-        return dispatcher
+        return dispatcher, code
     # Numba runs Python code for each array or named tuple that it returns, and goes on if Ctrl-C ends that.
     # The outcome is a SystemError or a crash. A thread costs 0.1 ms, so hot kernels fill arrays instead.
-    return partial(_out_of_signals_way, dispatcher)
+    return dispatcher, partial(_out_of_signals_way, code)
 
 
 def _out_of_signals_way(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -69,8 +69,7 @@ def _load_or_compile(kernel: Any, signature: tuple) -> Any:
             return _cached(kernel, signature)
         except OSError:  # With no folder to read or write, each process compiles for itself.
             _announce_compilation()
-            kernel.callee.compile(signature)
-            return kernel.callee
+            return kernel.callee, kernel.callee.compile(signature)
 
 
 def _cached(kernel: Any, signature: tuple) -> Any:
@@ -87,11 +86,10 @@ def _cached(kernel: Any, signature: tuple) -> Any:
     if twin.__qualname__ not in " ".join(os.listdir(dispatcher.stats.cache_path)):  # noqa: PTH208
         _announce_compilation()
     try:
-        dispatcher.compile(signature)
+        return dispatcher, dispatcher.compile(signature)
     except (EOFError, pickle.UnpicklingError):
         dispatcher.recompile()  # This forgets the damaged file.
-        dispatcher.compile(signature)
-    return dispatcher
+        return dispatcher, dispatcher.compile(signature)
 
 
 @cache

@@ -59,14 +59,14 @@ def _decorate(function: Kernel, **options: Any) -> Kernel:
 
 
 class _Kernel:
-    """Python's calls go to one cached dispatcher for each signature, and other kernels' to `callee`."""
+    """Python's calls go straight to the cached code for their signature, and other kernels' to `callee`."""
 
     def __init__(self, function: Kernel, options: dict[str, Any]) -> None:
         update_wrapper(self, function)
         self.py_func, self.targetoptions = function, options  # Named as on a dispatcher, for inlining.
         self._arity = function.__code__.co_argcount
         self._by_layout: dict[Hashable, Kernel] = {}
-        self._by_signature: dict[Hashable, Kernel] = {}
+        self._by_signature: dict[Hashable, tuple[Any, Kernel]] = {}
 
     @cached_property
     def callee(self) -> Kernel:
@@ -83,17 +83,17 @@ class _Kernel:
             bound.apply_defaults()
             arguments = bound.args
         layout = _layout(arguments)
-        dispatcher = self._by_layout.get(layout)
-        if dispatcher is None:
-            dispatcher = self._by_layout[layout] = self._dispatcher(tuple(map(numba.typeof, arguments)))
-        return dispatcher(*arguments)
+        code = self._by_layout.get(layout)
+        if code is None:
+            code = self._by_layout[layout] = self._code(tuple(map(numba.typeof, arguments)))
+        return code(*arguments)
 
-    def _dispatcher(self, signature: tuple) -> Kernel:
+    def _code(self, signature: tuple) -> Kernel:
         if "no_cpython_wrapper" in self.targetoptions:
             raise TypeError(f"only kernels can call {self.py_func.__name__}")
         if signature not in self._by_signature:
             self._by_signature[signature] = specialise(self, signature)
-        return self._by_signature[signature]
+        return self._by_signature[signature][1]
 
 
 @typeof_impl.register(_Kernel)
