@@ -4,6 +4,11 @@ import numpy as np
 from scipy import ndimage
 
 import medmrf
+from medmrf import Image
+from medmrf.segmentation.masks.rules import MaskRules
+from medmrf.segmentation.masks.unaided import PieceRule
+from medmrf.segmentation.outline import Stage
+from medmrf.segmentation.stages import Fit, Prediction, Query, StructureFit
 from tests.segmentation.scenes import (
     ball,
     chances_of,
@@ -69,3 +74,16 @@ def test_a_horseshoe_that_the_edge_cuts_in_two_keeps_both_arms():
     assert ndimage.label(case.masks["wall"])[1] == 2
     mask = outlined(replace(model, prior_weights={"wall": 1.0}), case).mask("wall")
     assert ndimage.label(mask)[1] == 2 and dice(mask, case.masks["wall"]) > 0.9
+
+
+def test_a_piece_that_the_last_thick_slice_cuts_off_joins_its_shape():
+    log_odds = np.full((4, 9, 20), -6, "f4")
+    log_odds[1:, 2:7, 2:7] = log_odds[2:, 2:7, 12:17] = log_odds[0, 0, 19] = 6
+    image, arm = Image.from_array(log_odds, (8, 1, 1)), log_odds > 0
+    arm[..., 10:] = False
+    stage = Stage("fit", 0, 0, "")
+    fit = Fit({"colon": StructureFit(mask=arm)}, stage, [stage])
+    found = MaskRules({"colon": PieceRule(1)}).applied(
+        Prediction(image, {"colon": image}, image.grid), [fit], Query()
+    )
+    assert found["colon"].mask.sum() == (log_odds[1:] > 0).sum()

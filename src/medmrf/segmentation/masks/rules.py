@@ -13,14 +13,14 @@ from medmrf.runtime.threads import map_in_threads
 from medmrf.segmentation.costs import probability
 from medmrf.segmentation.masks.unaided import PieceRule, thresholded
 from medmrf.segmentation.pieces import NOTHING, ends_of, tight_box
-from medmrf.segmentation.preprocessing import Box
+from medmrf.segmentation.preprocessing import Box, thick_axes
 from medmrf.segmentation.stages import Fit, Prediction, Query, StructureFit
 
 
 @dataclass(frozen=True)
 class MaskRules:
-    """The appearance overrules a shape where its weight is zero, where the shape has missed a structure that
-    the appearance finds, and where the image's edge parts one. Then rivals settle their borders.
+    """The appearance decides a shape's mask where its weight is zero, where the shape has missed it, and
+    where the image's edge cuts it in two. Then rivals settle their borders.
     """
 
     pieces: dict[str, PieceRule] = field(default_factory=dict)  # of the shapes that can be overruled
@@ -45,15 +45,16 @@ class MaskRules:
         grid, is_heeded = prediction.image.grid, fitted.mask is not None and query.weight(name) > 0
         if is_heeded and not fitted.is_absent and not _touches_edge(fitted, grid):
             return fitted
-        seen, is_cut = thresholded(prediction.log_odds[name], grid, self.pieces[name])
+        seen, cut_off = thresholded(prediction.log_odds[name], grid, self.pieces[name])
         assert seen.mask is not None
         if np.count_nonzero(seen.mask) <= fitted.least_voxels:
             if is_heeded and not fitted.is_absent:
                 return fitted
             nothing = np.zeros_like(seen.mask)
             return replace(fitted.absent(), mask=nothing, box=seen.box, expected_overlap=0.0)
-        if is_heeded and not is_cut and np.any(fitted.mask):
-            return fitted
+        # Thick slices part a structure by themselves, so there the shape keeps its say.
+        if is_heeded and np.any(fitted.mask) and (cut_off is None or thick_axes(grid).any()):
+            return fitted if cut_off is None else _with_cut_off(fitted, replace(seen, mask=cut_off), grid)
         return replace(
             fitted, mask=seen.mask, box=seen.box, expected_overlap=seen.expected_overlap, is_absent=False
         )
@@ -118,6 +119,14 @@ def whole_masks(found: Mapping[str, StructureFit], grid: Grid) -> dict[str, Bool
     for name, mask in masks.items():
         mask[found[name].box] = found[name].mask
     return masks
+
+
+def _with_cut_off(fitted: StructureFit, pieces: StructureFit, grid: Grid) -> StructureFit:
+    mask, cut_off = whole_masks({"shape": fitted, "pieces": pieces}, grid).values()
+    if 2 * np.count_nonzero(mask[pieces.box] & cut_off[pieces.box]) > np.count_nonzero(cut_off[pieces.box]):
+        return fitted
+    mask[pieces.box] |= cut_off[pieces.box]
+    return replace(fitted, mask=mask[box := tight_box(mask)], box=box)
 
 
 def _within(outer: Box, inner: Box) -> Box:

@@ -24,15 +24,15 @@ class PieceRule:
     by_corners: bool = True  # whether voxels that share only a corner are of one piece
     least_cut_share: float = 0.05  # of the largest piece; less at the edge is a speck like any other
 
-    def kept(self, mask: Bools, box: Box, shape: tuple[int, ...]) -> tuple[Bools, bool]:
-        """Return the pieces to keep of a mask that fills `box`, and whether the edge has parted them."""
+    def kept(self, mask: Bools, box: Box, shape: tuple[int, ...]) -> tuple[Bools, Bools | None]:
+        """Return the pieces to keep of a mask that fills `box`, and any among them that the edge cut off."""
         from scipy import ndimage
 
         if self.count is None or not mask.size:
-            return mask, False
+            return mask, None
         pieces, by_size = ranked_pieces(mask, self.by_corners)
         if len(by_size) <= self.count:
-            return mask, False
+            return mask, None
         kept, sizes, cut = by_size[: self.count], np.bincount(pieces[mask]), set[int]()
         first, last = ends_of(box)
         faces = [pieces.take([0], axis) for axis in np.flatnonzero(first == 0)]
@@ -42,7 +42,7 @@ class PieceRule:
         if cut := cut - set(kept.tolist()):
             extents = ndimage.find_objects(pieces)
             cut = {piece for piece in cut if _are_near(extents[by_size[0] - 1], extents[piece - 1])}
-        return only(pieces, np.array([*kept, *cut])), bool(cut)
+        return only(pieces, np.array([*kept, *cut])), only(pieces, np.array([*cut])) if cut else None
 
 
 def _are_near(largest: Box, other: Box) -> bool:
@@ -52,12 +52,14 @@ def _are_near(largest: Box, other: Box) -> bool:
     return bool(gaps.max() < 2 * (last - first).max())
 
 
-def thresholded(log_odds: Image, grid: Grid, rule: PieceRule = PieceRule()) -> tuple[StructureFit, bool]:
-    """Return the voxels of `grid` that are likelier inside than not, and whether its edge parts them."""
+def thresholded(
+    log_odds: Image, grid: Grid, rule: PieceRule = PieceRule()
+) -> tuple[StructureFit, Bools | None]:
+    """Return the voxels of `grid` that are likelier inside than not, and any that its edge cut off."""
     box, values = positive_part(log_odds, grid)
-    mask, is_cut = rule.kept(values > 0, box, grid.shape)
+    mask, cut_off = rule.kept(values > 0, box, grid.shape)
     overlap = expected_dice(mask, probability(values))
-    return StructureFit(mask=mask, box=box, expected_overlap=overlap, is_absent=not mask.any()), is_cut
+    return StructureFit(mask=mask, box=box, expected_overlap=overlap, is_absent=not mask.any()), cut_off
 
 
 def fit_without_prior(prediction: Prediction, landmark_counts: Mapping[str, int]) -> Fit:

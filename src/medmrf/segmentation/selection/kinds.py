@@ -26,7 +26,7 @@ class KindSettings:
     most_wandering_share: float = 0.45  # and in that structure's
     most_overlap: float = 0.005  # of the smaller of two structures that still count as rivals
     least_border: float = 0.04  # of the larger surface, for two shapes to share a template
-    least_jumping: float = 0.1  # the share of cases whose slices must jump, for slices to be moved back
+    least_jumping: float = 0.04  # the share of cases whose slices must jump, for slices to be moved back
     most_shape_cases: int = 100  # a template has learnt all that it can from so many,
     shape_detail: int = 64  # at so many voxels along the side of a cube as large as its box,
     shape_margin: float = 0.25  # with this share of that side around it

@@ -20,11 +20,11 @@ Scores = dict[str, Floats]
 
 @dataclass(frozen=True)
 class WeightSelection:
-    """Each kind's first weight is its default. Differences are in Dice."""
+    """Each kind's first weight is its default, and all kinds have as many. Differences are in Dice."""
 
-    shape: tuple[float, ...] = (1.0, 1 / 3, 3.0, 0.0)  # with the last, the appearance decides the mask
-    free: tuple[float, ...] = (0.25, 0.0, 0.5, 1.0)
-    points: tuple[float, ...] = (0.1, 0.02, 0.3, 1.0)
+    shape: tuple[float, ...] = (1.0, 0.3, 3.0, 10.0, 0.0)  # with the last, the appearance decides the mask
+    free: tuple[float, ...] = (0.25, 0.0, 0.5, 1.0, 2.0)
+    points: tuple[float, ...] = (0.1, 0.01, 0.03, 0.3, 1.0)
     least_gain: float = 0.001  # for which a default is given up; it must also exceed its standard error
     tolerance: float = 0.004  # that a shape prior may lose on one case, and less on more, and still be heeded
     misfit: float = 0.05  # a shape that loses this much does not follow its structure, which is then free
@@ -82,16 +82,17 @@ class WeightSelection:
             freed[name] = self._piece_rule(rules[name], scores[name])
         for prior in model.priors:
             shapes = [name for name in prior.landmark_counts if name in scores]
-            best_of = {name: self._best(scores[name][:, :-3], self.least_gain) for name in shapes}
+            if not shapes:
+                continue
+            # What suits a prior's structures together is the default for each.
+            usual = self._best(np.vstack([scores[name][:, :-3] for name in shapes]), self.least_gain)
+            best_of = {name: self._best(scores[name][:, :-3], self.least_gain, usual) for name in shapes}
             losses = {
                 name: scores[name][:, -3:].mean(axis=0) - scores[name][:, best].mean()
                 for name, best in best_of.items()
             }
-            cases = min((len(scores[name]) for name in shapes), default=1)
-            has_earned = (
-                not shapes
-                or np.mean([loss[:2].max() for loss in losses.values()]) <= self.tolerance / cases**0.5
-            )
+            cases = min(len(scores[name]) for name in shapes)
+            has_earned = np.mean([loss[:2].max() for loss in losses.values()]) <= self.tolerance / cases**0.5
             for name, (alone, *as_free) in losses.items():
                 weights[name] = self.shape[best_of[name] if has_earned or alone <= 0 else -1]
                 is_misfit = max(as_free) > min(self.misfit, max(alone, 0) + self.pieces_gain)
@@ -99,12 +100,12 @@ class WeightSelection:
                     weights[name], freed[name] = 0.0, self._piece_rule(rules[name], scores[name])
         return _with_free(replace(model, prior_weights=weights), freed)
 
-    def _best(self, scores: Floats, least_gain: float) -> int:
-        """Return the column that beats the first by most, beyond the doubt, or else the first."""
-        gains = scores - scores[:, :1]
+    def _best(self, scores: Floats, least_gain: float, default: int = 0) -> int:
+        """Return the column that beats the default by most, beyond the doubt, or else the default."""
+        gains = scores - scores[:, [default]]
         doubts = gains.std(axis=0, ddof=1) / len(gains) ** 0.5 if len(gains) > 1 else np.abs(gains[0]) / 2
         sure = gains.mean(axis=0) - doubts
-        return int(sure.argmax()) if sure.max() > least_gain else 0
+        return int(sure.argmax()) if sure.max() > least_gain else default
 
     def _piece_rule(self, rule: PieceRule, scores: Floats) -> PieceRule:
         usual, all_pieces = scores[:, -2:].mean(axis=0)

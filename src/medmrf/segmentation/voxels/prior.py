@@ -19,7 +19,7 @@ from medmrf.segmentation.masks.unaided import PieceRule, thresholded
 from medmrf.segmentation.outline import Stage
 from medmrf.segmentation.pieces import cropped, tight_box
 from medmrf.segmentation.stages import Fit, Prediction, Query, StructureFit
-from medmrf.solvers.solve import solve
+from medmrf.solvers.graphcut.maxflow import max_flow
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,11 @@ class VoxelPrior:
         lattice = Lattice(part.grid.shape, maximum_filter(is_unsure, 3), spacing=part.grid.spacing)
         seen = resample(Image(image.voxels, image.grid, image.channels), part.grid, antialias=False).stacked
         seen = np.moveaxis(seen, 0, -1) / (seen[:, lattice.mask].std(axis=1) + np.float32(1e-12))
-        unary = np.maximum(part.voxels[..., None] * np.array([1, -1], np.float32), 0)
-        solution = solve(lattice.energy(unary, weight, image=seen), "expansion")
-        is_changed = is_unsure & (lattice.to_array(solution.labels) != (part.voxels > 0))
+        gains = lattice.to_nodes(part.voxels)
+        cut = max_flow(
+            lattice.edges, weight * lattice.contrast_weights(seen), gains.clip(0), (-gains).clip(0)
+        )
+        is_changed = is_unsure & (lattice.to_array(cut.source_side, 0) != (part.voxels > 0))
         voxels = log_odds.voxels.copy()
         voxels[box][is_changed] = np.where(part.voxels[is_changed] > 0, -1, 1) * self.overruled_log_odds
-        return Image(voxels, log_odds.grid), Stage.of("voxels", solution, covers)
+        return Image(voxels, log_odds.grid), Stage("voxels", cut.value, cut.value, covers)
