@@ -26,7 +26,8 @@ from medmrf.segmentation.checkpoints import Checkpoint
 from medmrf.segmentation.model import Model
 from medmrf.segmentation.options import TrainingOptions
 from medmrf.segmentation.outline import Outline
-from medmrf.segmentation.training import FEWEST_CASES, train
+from medmrf.segmentation.selection.checks import FEWEST_CASES
+from medmrf.segmentation.training import train
 
 Result = TypeVar("Result")
 log = logging.getLogger("medmrf")

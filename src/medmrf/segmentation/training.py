@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from medmrf.imaging.case import Case, LazyCase, LazyCases
+from medmrf.imaging.case import Case, LazyCases
 from medmrf.runtime.arrays import Bools
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
@@ -24,13 +24,12 @@ from medmrf.segmentation.model import Model
 from medmrf.segmentation.normalisation import Normalisation
 from medmrf.segmentation.options import APPEARANCES, TrainingOptions
 from medmrf.segmentation.quality.assessment import Calibration, Quality
-from medmrf.segmentation.selection.kinds import KindSettings, choose_kinds, describe_kinds
+from medmrf.segmentation.selection.checks import check_count, checked_survey, shared_label_values, with_ids
+from medmrf.segmentation.selection.kinds import BRANCHED, KindSettings, choose_kinds, describe_kinds
 from medmrf.segmentation.selection.priors import LearntPriors, PriorLearner
 from medmrf.segmentation.selection.survey import Survey
 from medmrf.segmentation.selection.weights import WeightSelection
 from medmrf.segmentation.stages import Fit, Predictor, Query
-
-FEWEST_CASES = 3  # two to have a variance, and one to hold out
 
 
 def train(
@@ -46,7 +45,7 @@ def train(
     Parameters
     ----------
     cases
-        Three or more labelled images of one dimension.
+        Three or more labelled images of one dimension. Two will do if all structures are free.
     options
         The options of `medmrf train`. The same cases and options give the same model.
     progress
@@ -73,12 +72,13 @@ def train(
     ('right_lung', 'left_lung', 'heart')
     """
     options = options or TrainingOptions()
-    cases = _named(LazyCases.of(cases))
-    survey = _checked(cases, options, progress)
+    cases = with_ids(LazyCases.of(cases))
+    survey = checked_survey(cases, options, progress)
     chosen = choose_kinds(survey, options, KindSettings())
     kinds = {name: kind for name, (kind, _) in chosen.items()}
+    check_count(len(cases), kinds)
     regions = tuple(name for name, kind in kinds.items() if kind != "points")
-    label_values = _label_values(cases.ids, survey, regions)
+    label_values = shared_label_values(cases.ids, survey, regions)
     priors = PriorLearner(cases, survey, kinds, options, progress).learn(bool(label_values))
 
     def announce(lines: dict[str, str]) -> None:
@@ -103,7 +103,7 @@ def train(
         priors.priors,
         _first_quality(survey, priors),
         priors.rules,
-        selection.defaults(kinds),
+        selection.defaults(kinds, [name for name, (_, reason) in chosen.items() if reason == BRANCHED]),
     )
     model = _with(model, appearance.validation)
     if options.appearance != "regions":
@@ -178,13 +178,7 @@ def _take_given(
     numbers = [number for number, case in enumerate(survey.cases) if case.has_probabilities]
     if not numbers:
         raise InputError("the appearance given needs probabilities for some of the cases, and none has any")
-    contours, given = priors.contours and priors.contours.prior, Learnt(GivenAppearance())
-    search = None
-    if contours:
-        # Probabilities show their own scale, so only turned pictures call for other poses.
-        is_turned = contours.poses.widest_turn_radians > contours.poses.turn_step_radians / 2
-        search = PoseSearch(contours.poses, contours.parts, rivals=2 * is_turned, augmentations=())
-    predictor = GivenPredictor(survey.ndim, search)
+    given, predictor = Learnt(GivenAppearance()), GivenPredictor.of(survey.ndim, priors.contours)
     announce(described := {"appearance": "given by another program"})
     return numbers[:: -(-len(numbers) // most)], _Appearance(
         Normalisation(), predictor, given, given, described
@@ -236,51 +230,3 @@ def hold_out(cases: Sequence[Case], is_fit: Bools, seed: int, share: float = 0.1
         if np.count_nonzero(is_held_out & is_fit) < wanted:
             is_held_out |= patients == patient
     return is_held_out
-
-
-def _label_values(ids: Sequence[str], survey: Survey, regions: Sequence[str]) -> dict[str, int]:
-    """Return each region's value, if all came from label maps."""
-    values: dict[str, int] = {}
-    for case, surveyed in zip(ids, survey.cases, strict=True):
-        for name, value in surveyed.label_values.items():
-            if values.setdefault(name, int(value)) != value:
-                raise InputError(f"case {case}: {name} has the label {value}, but {values[name]} in others")
-    drawn = survey.ndim == 2 and any(map(survey.has_contours, regions))
-    return {name: values[name] for name in regions} if set(regions) <= set(values) and not drawn else {}
-
-
-def _named(cases: LazyCases) -> LazyCases:
-    def named(one: LazyCase, name: str) -> LazyCase:
-        return one if one.id else one._replace(id=name, load=lambda: replace(one.load(), id=name))
-
-    return replace(cases, entries=[named(one, f"number {n}") for n, one in enumerate(cases.entries, 1)])
-
-
-def _checked(cases: LazyCases, options: TrainingOptions, progress: Progress) -> Survey:
-    if len(cases) < FEWEST_CASES:
-        raise InputError(f"training needs at least {FEWEST_CASES} cases, but there are {len(cases)}")
-    ndim = cases[0].image.ndim
-    suitable = [name for name, one in APPEARANCES.items() if ndim in one.dimensions]
-    if options.appearance not in suitable:
-        raise InputError(
-            f"{ndim}D images take the appearance {', '.join(suitable)}, not {options.appearance}"
-        )
-    if (earlier := options.start_from) is not None:
-        try:
-            if earlier.ndim != ndim:
-                raise InputError(f"that is {earlier.ndim}D")
-            earlier.normalisation.matched(cases[0].image)
-        except InputError as error:
-            raise InputError(f"case {cases.ids[0]} does not suit the earlier model: {error}") from error
-    survey = Survey.of(cases, progress)
-    without = [name for name, case in zip(cases.ids, survey.cases, strict=True) if not case.landmark_forms]
-    if (
-        ndim == 2
-        and without
-        and set(survey.marked) & set(survey.masked)
-        and not all(c.extents for c in survey.cases)
-    ):
-        raise InputError(
-            f"case {without[0]} has no landmarks; give landmarks for all cases, or masks for all"
-        )
-    return survey

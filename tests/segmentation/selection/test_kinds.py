@@ -58,7 +58,7 @@ def test_lesions_join_contours_that_were_given_as_landmarks(chests):
     assert model.kinds == {"heart": "shape", "tip": "points", "nodule": "free"}
     outline = model.segment(chests[9].image)
     assert (list(outline.landmarks), list(outline.masks)) == (["heart", "tip"], ["heart", "nodule"])
-    assert "nodule (weight 0.25): no usual number of pieces" in model.plan["kind free"]
+    assert "nodule (weight 0.5): no usual number of pieces" in model.plan["kind free"]
 
 
 def test_a_kind_that_is_asked_for_overrules_the_masks():
@@ -101,3 +101,10 @@ def test_slices_are_moved_back_only_where_the_training_masks_jump(jump):
     cases = [replace(case, image=medmrf.Image.from_array(case.image.voxels, (8, 2, 2))) for case in cases]
     model = medmrf.train(cases, TrainingOptions("given", kinds={"cavity": "shape"}))
     assert bool(model.priors[0].slices.longest_jump) == bool(jump)
+
+
+def test_two_cases_teach_free_structures_and_no_shape():
+    cases = [scene(comb(seed), seed) for seed in range(2)]
+    assert medmrf.train(cases, TrainingOptions(steps=2)).kinds == {"it": "free"}
+    with pytest.raises(InputError, match="at least 3 cases, or 2 if all structures are free"):
+        medmrf.train(cases, TrainingOptions(kinds={"it": "shape"}))

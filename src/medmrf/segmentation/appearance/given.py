@@ -9,6 +9,7 @@ import numpy as np
 from medmrf.imaging.image import Grid, Image
 from medmrf.runtime.arrays import Array
 from medmrf.runtime.errors import InputError
+from medmrf.segmentation.contours.learning import LearntContours
 from medmrf.segmentation.contours.pose_search import PoseSearch
 from medmrf.segmentation.costs import Appearance, Costs, View
 from medmrf.segmentation.pieces import cropped, tight_box
@@ -39,6 +40,15 @@ class GivenPredictor:
     coarse: PoseSearch | None = None  # finds the pose, for the contours of a 2D model
     faintest: float = 0.02  # the probability that a box still holds,
     margin_voxels: int = 8  # with so much around it
+
+    @classmethod
+    def of(cls, ndim: int, contours: LearntContours | None) -> "GivenPredictor":
+        if contours is None:
+            return cls(ndim)
+        # Probabilities show their own scale, so only turned pictures call for other poses.
+        poses = contours.prior.poses
+        rivals = PoseSearch.rivals * (poses.widest_turn_radians > poses.turn_step_radians / 2)
+        return cls(ndim, PoseSearch(poses, contours.prior.parts, rivals=rivals, augmentations=()))
 
     def finest_frame(self, grid: Grid) -> Grid:
         return grid

@@ -11,6 +11,8 @@ from medmrf.runtime.errors import InputError
 from medmrf.segmentation.options import APPEARANCES, TrainingOptions
 from medmrf.segmentation.selection.survey import Survey
 
+BRANCHED = "thin and branched"
+
 
 @dataclass(frozen=True)
 class KindSettings:
@@ -52,7 +54,7 @@ class KindSettings:
     def reason_to_be_free(self, survey: Survey, name: str) -> str:
         sizes = np.array([extent.size for extent in survey.extents(name)])
         if self._is_branched(survey, name):
-            return "thin and branched"
+            return BRANCHED
         if self.usual_piece_count(survey, name) is None:
             return "no usual number of pieces"
         fields = [c.grid.voxel_size * np.prod(c.grid.shape) for c in survey.cases if c.extents.get(name)]
