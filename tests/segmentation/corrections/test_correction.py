@@ -236,3 +236,19 @@ def test_a_bad_edit_is_refused_and_leaves_no_step(edit, message):
     with pytest.raises(InputError, match=message):
         correction.apply(edit)
     assert correction.done == []
+
+
+@pytest.mark.parametrize(("clicked", "left"), [(0, set()), (6, {2})])
+def test_a_cavity_ends_with_its_wall_at_an_open_end_and_inside_it_at_a_closed_one(clicked, left):
+    cavity, outer = (
+        np.broadcast_to(ball((40, 40), (20, 20), radius), (8, 40, 40)).copy() for radius in (9, 13)
+    )
+    cavity[7] = False
+    correction = correction_of(
+        {"cavity": cavity, "wall": outer & ~cavity}, None, (10, 1.5, 1.5), {"cavity": 1, "wall": 2}
+    )
+    before = correction.masks.layers[0].copy()
+    do(correction, "outside", "cavity", (clicked, 20, 20))
+    after = correction.masks.layers[0]
+    assert set(np.unique(after[clicked])) - {0} == left
+    assert np.array_equal(np.delete(after, clicked, 0), np.delete(before, clicked, 0))

@@ -35,16 +35,16 @@ class CutSettings:
     overshoot: float = 2.35
     # To each side the move fades over `spread` times the click's distance, plus `least_spread` radii of the
     # structure. The distance counts up to `most_spread` radii, so that a far click adds a spur and no lobe.
-    spread: float = 1.25
-    least_spread: float = 0.3
+    spread: float = 1.0
+    least_spread: float = 0.33
     most_spread: float = 0.3
     # The gain for each unit of the model's log-odds beyond those at the click, which count up to a bound.
-    evidence: float = 0.11
+    evidence: float = 0.16
     surest_log_odds: float = 13.0
     # The loss for each deviation of the window's values by which a voxel differs from the click.
     likeness: float = 0.22
     # The cost of a boundary between two like neighbours.
-    smoothness: float = 0.3
+    smoothness: float = 0.16
     # The loss where the boundary faces away from the click, as on the other side of a thin structure.
     far_side: float = 1.4
     # A click is in the middle of a piece at this share of its depth, and near the structure's end within

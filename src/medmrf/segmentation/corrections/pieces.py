@@ -37,20 +37,42 @@ def without_island(
 
 
 def without_end(scene: Scene, value: int, seeds: Ints, depth: float, axis: int) -> tuple[Box, Array] | None:
-    """End a structure before one of its last thick slices. What lies beyond its end takes its place."""
-    box = bounding_box(scene.labels == value)
-    labels, places = scene.labels[box], seeds - [side.start for side in box]
-    last, own = labels.shape[axis] - 1, places[0, axis]
-    if min(own, last - own) > scene.settings.end_share * last:
+    """End a structure before one of its last thick slices. What lies beyond its end takes its place.
+
+    Where that is nothing, a cavity takes its wall with it, and a wall its cavity.
+    """
+    own = bounding_box(scene.labels == value)
+    first, last, clicked = own[axis].start, own[axis].stop - 1, seeds[0, axis]
+    if min(clicked - first, last - clicked) > scene.settings.end_share * (last - first):
         return None
-    direction = -1 if own <= last / 2 else 1
-    going = _piece_of(labels == value, places[0])
-    going &= (np.indices(labels.shape, sparse=True)[axis] - own) * direction >= 0
-    if not _is_middle(scene, going, places, depth):
+    direction = -1 if clicked - first <= last - clicked else 1
+    is_past = (np.indices(scene.labels.shape, sparse=True)[axis] - clicked) * direction >= 0
+    going = np.zeros(scene.labels.shape, bool)
+    going[own] = _piece_of(scene.labels[own] == value, seeds[0] - [side.start for side in own])
+    going &= is_past
+    if not _is_middle(scene, going, seeds, depth):
         return None
-    past = box[axis].start - 1 if direction < 0 else box[axis].stop
-    beyond = scene.labels[(*box[:axis], slice(max(past, 0), past + 1), *box[axis + 1 :])]
-    return box, np.where(going, beyond if beyond.size else 0, labels)
+    after = first - 1 if direction < 0 else last + 1
+    successors = scene.labels.take([after], axis, mode="clip") * (0 <= after < scene.labels.shape[axis])
+    if np.mean(np.broadcast_to(successors, going.shape)[going] == 0) > 0.5:
+        middle = np.full(3, (first + last) // 2)
+        for other in np.setdiff1d(scene.labels.take(clicked, axis), [0, value]):
+            if is_lined_by(scene, value, other, middle):
+                going |= is_past & (scene.labels == other)
+        successors = np.zeros_like(successors)
+    box = bounding_box(going)
+    return box, np.where(going[box], np.broadcast_to(successors, going.shape)[box], scene.labels[box])
+
+
+def is_lined_by(scene: Scene, value: int, other: int, voxel: Ints) -> bool:
+    """Tell whether two labels are a cavity and its wall, as seen on a voxel's slice."""
+    axis = thick_axis(scene.image.grid) or 0
+    plane = scene.labels if scene.labels.ndim == 2 else scene.labels.take(voxel[axis], axis)
+    for inner, outer in (value, other), (other, value):
+        rim = plane[ndimage.binary_dilation(plane == inner) & (plane != inner)]
+        if np.count_nonzero(rim == outer) > scene.settings.lined_share * len(rim):
+            return True
+    return False
 
 
 def ball_size(radius: float, ndim: int) -> float:

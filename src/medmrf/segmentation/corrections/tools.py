@@ -10,7 +10,7 @@ from medmrf.imaging.image import Grid
 from medmrf.runtime.arrays import Array, Floats, Ints
 from medmrf.segmentation.corrections.cuts import Cut, Scene, copy_slice, grow_region, shift_boundary
 from medmrf.segmentation.corrections.layers import Box
-from medmrf.segmentation.corrections.pieces import ball_size, without_end, without_island
+from medmrf.segmentation.corrections.pieces import ball_size, is_lined_by, without_end, without_island
 from medmrf.segmentation.corrections.windows import Window, nearest_voxel, thick_axis, voxels_along
 
 Relabelled = tuple[Box, Array]
@@ -43,7 +43,7 @@ def leave_out(scene: Scene, value: int, seeds: Ints, has_shape: bool) -> Relabel
     if anchor is None:
         return paint(labels, grid, value, seeds, 0, None, False)
     depth = float(np.linalg.norm((middle - anchor) * grid.spacing))
-    if labels[tuple(anchor)] and not _is_lined_by(scene, value, labels[tuple(anchor)], middle):
+    if labels[tuple(anchor)] and not is_lined_by(scene, value, labels[tuple(anchor)], middle):
         background = nearest_voxel(labels, 0, True, middle, grid, diagonal, axis)
         anchor = anchor if background is None else background
     gaining = labels[tuple(anchor)]
@@ -101,14 +101,3 @@ def _applied(scene: Scene, cut: Cut, seeds: Ints, gaining: int) -> Relabelled:
     labels[joining] = gaining
     labels[tuple((seeds - window.first).T)] = gaining
     return window.box, labels
-
-
-def _is_lined_by(scene: Scene, value: int, other: int, voxel: Ints) -> bool:
-    """Tell whether two labels are a cavity and its wall, as seen on one slice."""
-    axis = thick_axis(scene.image.grid) or 0
-    plane = scene.labels if scene.labels.ndim == 2 else scene.labels.take(voxel[axis], axis)
-    for inner, outer in (value, other), (other, value):
-        rim = plane[ndimage.binary_dilation(plane == inner) & (plane != inner)]
-        if np.count_nonzero(rim == outer) > scene.settings.lined_share * len(rim):
-            return True
-    return False
