@@ -252,3 +252,12 @@ def test_a_cavity_ends_with_its_wall_at_an_open_end_and_inside_it_at_a_closed_on
     after = correction.masks.layers[0]
     assert set(np.unique(after[clicked])) - {0} == left
     assert np.array_equal(np.delete(after, clicked, 0), np.delete(before, clicked, 0))
+
+
+def test_a_click_on_what_hardly_stands_out_does_not_flood_its_surroundings():
+    head = ball((200, 200), (100, 100), 70)
+    voxels = head * np.random.default_rng(0).normal(100, 8, head.shape)
+    correction = correction_of({"lesion": head & False}, voxels, shapeless=frozenset({"lesion"}))
+    for row in range(60, 150, 20):
+        do(correction, "inside", "lesion", (row, 100))
+    assert 5 <= correction.masks["lesion"].sum() < 400

@@ -33,6 +33,8 @@ class CutSettings:
 
     # The boundary may move this many times as far as the click, which marks the middle of an error.
     overshoot: float = 2.35
+    # A drag says just where the boundary belongs, so its shape counts this many times a click's.
+    firmness: float = 3.0
     # To each side the move fades over `spread` times the click's distance, plus `least_spread` radii of the
     # structure. The distance counts up to `most_spread` radii, so that a far click adds a spur and no lobe.
     spread: float = 1.0
@@ -54,6 +56,13 @@ class CutSettings:
     # A slice that is copied from its neighbour loses this, as organs taper, and leans more on the image.
     shrinkage: float = 0.1
     copy_likeness: float = 0.5
+    # The radii in voxels at which a stroke's surroundings are sought, each with the least contrast there, in
+    # the ring's median deviations. A wide ring asks for more, since a mistake there takes in much.
+    rings: tuple[tuple[float, float], ...] = ((5, 1.5), (10, 3.0), (20, 5.0), (40, 8.0))
+    # What fills more of its ring than this has leaked.
+    most_ring_share: float = 0.15
+    # What stands out this many times as much as the seeds is something else.
+    most_likeness: float = 3.0
     # Beyond this many radii from the structure, a click starts a piece of its own.
     farthest: float = 3.0
     # A wall lines a cavity if it holds this share of its rim.
@@ -77,10 +86,11 @@ class Scene(NamedTuple):
 
 
 class Cut(NamedTuple):
-    """The cells of a window that join the gaining label."""
+    """The cells of a window that join the gaining label, and those that had it."""
 
     window: Window
     joining: Bools
+    gained: Bools
 
 
 def shift_boundary(scene: Scene, seeds: Ints, anchor: Ints, beyond: Ints | None = None) -> Cut:
@@ -112,9 +122,18 @@ def shift_boundary(scene: Scene, seeds: Ints, anchor: Ints, beyond: Ints | None 
     leading = window.marked(seeds if beyond is None else seeds[[to_anchor.argmax()]])
     away, nearest = ndimage.distance_transform_edt(~leading, spacing, return_indices=True)
     at_seed, nearness = tuple(nearest), np.exp(-0.5 * (away / spread) ** 2)
-    gains = (settings.overshoot if beyond is None else 1.1) * nearness - distances / distances[at_seed]
+    moves = distances / distances[at_seed]
+    gains = (
+        settings.overshoot * nearness - moves
+        if beyond is None
+        else settings.firmness * (1.05 * nearness - moves)
+    )
     # The other side of a thin structure is near too, but faces away.
-    gains += settings.far_side * np.minimum((normals * normals[at_seed]).sum(axis=-1), 0)
+    gains += (
+        settings.far_side
+        * (1 if beyond is None else settings.firmness)
+        * np.minimum((normals * normals[at_seed]).sum(axis=-1), 0)
+    )
     evidence = problem.evidence()
     gains += settings.evidence * nearness * (evidence - evidence[at_seed])
     gains -= settings.likeness * _norms(problem.values - problem.values[at_seed])
@@ -144,19 +163,29 @@ def copy_slice(scene: Scene, seeds: Ints, anchor: Ints, axis: int) -> Cut:
 
 
 def grow_region(scene: Scene, seeds: Ints, gaining: int) -> Cut:
-    """Take in what looks more like the seeds than like their surroundings. No shape is assumed."""
-    grid, settings = scene.image.grid, scene.settings
-    for margin in grid.spacing.min() * 8 * 2.0 ** np.arange(5):
-        problem = _Problem(scene, Window.around(seeds, 2 * margin, grid, settings.most_cells), seeds, gaining)
-        away = ndimage.distance_transform_edt(~problem.must, problem.window.grid.spacing) / margin
-        around = problem.values[(away >= min(1, away.max())) & (away <= 2)]
-        background = np.median(around, axis=0)
+    """Take in what looks more like the seeds than like their surroundings. No shape is assumed.
+
+    The surroundings are the nearest ring that the seeds stand out from. If there is none, little is taken in.
+    """
+    grid, settings, dabs = scene.image.grid, scene.settings, []
+    for ring_voxels, least_contrast in settings.rings:
+        radius = ring_voxels * grid.spacing.min()
+        problem = _Problem(scene, Window.around(seeds, 2 * radius, grid, settings.most_cells), seeds, gaining)
+        away = ndimage.distance_transform_edt(~problem.must, problem.window.grid.spacing) / radius
+        is_ring = (away >= min(1, away.max())) & (away <= 2)
+        background = np.median(problem.values[is_ring], axis=0)
         contrast = problem.values[problem.must].mean(axis=0) - background
-        # Until the surroundings lie outside the structure, they look like the seeds.
-        if _norms(contrast) > 2 * np.median(_norms(around - background)) + 1e-6:
-            break
-    likeness = (problem.values - background) @ contrast / (contrast @ contrast + 1e-12)
-    return problem.solved(np.clip(2 * likeness - 1, -1, 1) - (away / 2) ** 4)
+        # This is 0 for the surroundings, and 1 for the seeds.
+        likeness = (problem.values - background) @ contrast / (contrast @ contrast + 1e-12)
+        gains = np.clip(np.minimum(2 * likeness - 1, settings.most_likeness - likeness), -1, 1)
+        cut = problem.solved(gains - (away / 2) ** 4)
+        dabs.append(cut._replace(joining=cut.joining & (away <= 0.5)))
+        stands_out = _norms(contrast) > least_contrast * np.median(
+            _norms(problem.values[is_ring] - background)
+        )
+        if stands_out and cut.joining[is_ring].mean() < settings.most_ring_share:
+            return cut
+    return dabs[0]
 
 
 class _Problem:
@@ -194,12 +223,17 @@ class _Problem:
         nodes = ndimage.maximum_filter(is_free | self.must, 3)
         lattice = Lattice(grid.shape, nodes, connectivity=2, spacing=grid.spacing)
         gains = lattice.to_nodes(np.where(is_fixed, np.inf, np.where(is_free, gains, -np.inf)))
-        weights = smoothness * lattice.contrast_weights(self.values)
+        # A voxel has twice the neighbours of a pixel, unless slices are thick.
+        weights = (
+            smoothness
+            / (2 if grid.ndim == 3 and thick_axis(grid) is None else 1)
+            * lattice.contrast_weights(self.values)
+        )
         joining = max_flow(lattice.edges, weights, np.maximum(gains, 0), np.maximum(-gains, 0)).source_side
         pieces = ndimage.label(lattice.to_array(joining, False) & ~self.is_gained, np.ones((3,) * grid.ndim))[
             0
         ]
-        return Cut(self.window, np.isin(pieces, pieces[self.must & ~self.is_gained]))
+        return Cut(self.window, np.isin(pieces, pieces[self.must & ~self.is_gained]), self.is_gained)
 
 
 def _norms(values: Floats) -> Floats:

@@ -91,11 +91,11 @@ def paint(
 
 
 def _applied(scene: Scene, cut: Cut, seeds: Ints, gaining: int) -> Relabelled:
-    window, joining = cut
+    window, joining, gained = cut
     labels = scene.labels[window.box].copy()
     if window.steps.max() > 1:
         # Interpolated alone, the joining cells would leave a crack along the old boundary.
-        together = window.enlarged(joining | (window.cut(scene.labels) == gaining)) > 0.5
+        together = window.enlarged(joining | gained) > 0.5
         is_near = window.enlarged(ndimage.maximum_filter(joining, np.where(window.steps > 1, 3, 1))) > 0.5
         joining = together & is_near & np.isin(labels, scene.labels[tuple(seeds.T)])
     labels[joining] = gaining
