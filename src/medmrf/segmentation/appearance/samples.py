@@ -104,15 +104,19 @@ def prepare_samples(
     store = DiskStore() if plan.is_streamed else _in_memory
 
     def prepare(number: int, case: Case) -> list[TrainingSample]:
-        normalised = plan.normalisation(case.image, plan.configurations[-1].framings[number].finest)
+        finest = min(
+            (one.framings[number].finest for one in plan.configurations), key=lambda grid: grid.voxel_size
+        )
+        normalised = plan.normalisation(case.image, finest)
         codes, owners = _encoded(case, plan, normalised.grid)
         truth = {*case.masks, *(name for name in case.landmarks if name in plan.contour_regions)}
         is_labelled, samples = np.array([name in truth for name in plan.regions], bool), []
         for configuration in plan.configurations:
             framing = configuration.framings[number]
-            is_finest = configuration is plan.configurations[-1]
             image = _kept(
-                normalised if is_finest else reduce_for(normalised, framing.finest), framing, configuration
+                normalised if framing.finest is finest else reduce_for(normalised, framing.finest),
+                framing,
+                configuration,
             )
             voxels, labels = (
                 (image.stacked / VALUE_STEP + np.float32(0.5)).astype(np.uint16),

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from medmrf.segmentation.appearance.network.architecture import plan_architecture
+from medmrf.segmentation.appearance.network.layers import sharing
 from medmrf.segmentation.appearance.network.layers.layout import Layout
 from medmrf.segmentation.appearance.network.layers.matrix_multiplication import (
     HAS_FAST_BFLOAT16,
@@ -68,17 +69,17 @@ class Probe:
         self.network.forward(aligned_copy(weights), self.channels)
         return sum((self.network.values[name] * factor).sum() for name, factor in self.factors.items())
 
-    def gradient(self, is_bfloat16):
+    def gradient(self, is_bfloat16, threads=1):
         network, forward, backward = UNet(self.architecture, self.shape, is_bfloat16), dict(self.weights), {}
         for name, layer in self.architecture.convolutions().items():
             forward[name], backward[name] = weight_operands(self.weights[name], layer.inputs, is_bfloat16)
-        network.forward(forward, self.channels)
+        network.forward(forward, self.channels, threads)
         for scale in (9, 1):  # An earlier pass must leave nothing behind in the buffers.
             gradient = aligned_copy({name: 0 * values for name, values in self.weights.items()})
             for name, factor in self.factors.items():
                 layout = network.layouts[0 if name == "regions" else self.architecture.landmark_level]
                 network.gradients[name][layout.cells] = scale * factor[layout.cells]
-            network.backward(backward, gradient)
+            network.backward(backward, gradient, threads)
         return gradient
 
 
@@ -94,6 +95,13 @@ def test_gradient_matches_finite_differences(network):
             probe.weights | {name: probe.weights[name] + step * gradient / size} for step in (2e-3, -2e-3)
         )
         assert (probe.loss(higher) - probe.loss(lower)) / 4e-3 == pytest.approx(size, rel=0.05), name
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+def test_layers_that_threads_share_give_the_same_bits(network, monkeypatch):
+    monkeypatch.setattr(sharing, "LEAST_MULTIPLICATIONS", 1)
+    probe = Probe(*network)
+    np.testing.assert_equal(probe.gradient(HAS_FAST_BFLOAT16, 5), probe.gradient(HAS_FAST_BFLOAT16))
 
 
 @pytest.mark.skipif(not HAS_FAST_BFLOAT16, reason="this processor trains in float32")

@@ -11,8 +11,8 @@ from medmrf.runtime.arrays import Array, Floats, Ints
 from medmrf.segmentation.appearance.network.architecture import Architecture
 from medmrf.segmentation.appearance.network.layers import elementwise
 from medmrf.segmentation.appearance.network.layers.layout import Layout, aligned_zeros, split_into_blocks
-from medmrf.segmentation.appearance.network.layers.matrix_multiplication import add_weight_gradient, convolve
 from medmrf.segmentation.appearance.network.layers.precision import Operands
+from medmrf.segmentation.appearance.network.layers.sharing import add_weight_gradient, convolve
 
 Weights = Mapping[str, Array]
 HEADS = ("regions", "landmarks")
@@ -75,7 +75,7 @@ class UNet:
         merges = {name: name.replace("merge", "down") for name in gradients if name.startswith("merge")}
         return gradients | {name: gradients[skip] for name, skip in merges.items()}
 
-    def forward(self, weights: Weights, channels: Floats) -> None:
+    def forward(self, weights: Weights, channels: Floats, threads: int = 1) -> None:
         """Run the network on float32 of shape (channels, *shape)."""
         architecture = self._architecture
         planes = channels.reshape(architecture.input_channels, -1)
@@ -91,8 +91,7 @@ class UNet:
                 skip, coarse = self.values[f"down{layer.level}"], self.values[f"narrow{layer.level + 1}"]
                 elementwise.unpool(skip, children, coarse, parents, 1.0, source)
             words, bias = self._operands.summed_over_channels(source), weights[f"{name}.bias"]
-            span = layout.first, layout.last
-            convolve(words, self._runs[name], weights[name], bias, self._slope(name), result, *span)
+            convolve(words, self._runs[name], weights[name], bias, self._slope(name), result, layout, threads)
             elementwise.clear_rows(result, layout.gaps)
 
     def maps(self) -> tuple[Floats, Floats]:
@@ -106,7 +105,7 @@ class UNet:
             landmarks = self.values["landmarks"][self.layouts[architecture.landmark_level].cells, :count]
         return regions, landmarks
 
-    def backward(self, transposed_weights: Weights, gradient: Weights) -> None:
+    def backward(self, transposed_weights: Weights, gradient: Weights, threads: int = 1) -> None:
         """Add to `gradient` that of a loss whose gradients in the heads have been set."""
         reached = set()
         for name, layer in reversed(self._layers.items()):
@@ -117,19 +116,17 @@ class UNet:
             elementwise.leaky_relu_gradient(self.values[name], self._slope(name), incoming, bias_gradient)
             right, last = operands.summed_over_positions(incoming, layout, 1)
             left, _ = operands.summed_over_positions(self.values[layer.source], layout, 0)
-            add_weight_gradient(left, runs, right, gradient[name], layout.first, last)
+            add_weight_gradient(left, runs, right, gradient[name], (layout.first, last), threads)
             if layer.source == "input":
                 break
             # The first convolution to reach a source overwrites its gradient, to save clearing.
             start = _NO_BIAS if layer.source in reached else np.zeros(layer.inputs, np.float32)
-            words, span = operands.summed_over_channels(incoming), (layout.first, layout.last)
-            convolve(words, runs, transposed_weights[name], start, 1.0, outgoing, *span)
+            words = operands.summed_over_channels(incoming)
+            convolve(words, runs, transposed_weights[name], start, 1.0, outgoing, layout, threads)
             reached.add(layer.source)
             if layer.source.startswith("pool"):
-                (children, parents), fine = (
-                    self._families[layer.level - 1],
-                    self.gradients[f"down{layer.level - 1}"],
-                )
+                children, parents = self._families[layer.level - 1]
+                fine = self.gradients[f"down{layer.level - 1}"]
                 if layer.level <= self._architecture.output_level:
                     fine.fill(0)  # no skip connection has written it
                 elementwise.unpool(fine, children, outgoing, parents, 1 / children.shape[1], fine)

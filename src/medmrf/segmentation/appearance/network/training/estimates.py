@@ -1,9 +1,8 @@
 """What a training run will cost on this computer, known before it starts."""
 
+import math
 import time
 from collections.abc import Sequence
-
-import numpy as np
 
 from medmrf.runtime.threads import thread_count
 from medmrf.segmentation.appearance.network.layers.layout import Layout, aligned_zeros
@@ -15,6 +14,7 @@ from medmrf.segmentation.appearance.network.training.plan import TrainingPlan
 # for the two gradients, and the rest for augmentation, the losses and the optimiser.
 STEP_OVER_FORWARD = 5.5
 BYTES_A_PATCH_VOXEL = 500  # of a thread's features, gradients and augmentation
+BYTES_A_TARGET = 16
 PROGRAM_BYTES = 2**29
 
 
@@ -29,8 +29,11 @@ def training_seconds(plans: Sequence[TrainingPlan]) -> float:
 
 
 def training_bytes(plans: Sequence[TrainingPlan]) -> int:
-    voxels = sum(int(np.prod(plan.patch_shape)) for plan in plans)
-    return PROGRAM_BYTES + thread_count() * BYTES_A_PATCH_VOXEL * voxels
+    a_thread = sum(
+        math.prod(plan.patch_shape) * (BYTES_A_PATCH_VOXEL + BYTES_A_TARGET * plan.architecture.region_count)
+        for plan in plans
+    )
+    return PROGRAM_BYTES + thread_count() * a_thread
 
 
 def _multiplications_a_second() -> float:

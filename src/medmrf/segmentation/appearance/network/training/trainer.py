@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from medmrf.runtime.arrays import Array, Floats
-from medmrf.runtime.threads import map_in_threads
+from medmrf.runtime.threads import map_in_threads, thread_count
 from medmrf.segmentation.appearance.network.appearance import input_channels, thread_network
 from medmrf.segmentation.appearance.network.layers.layout import aligned_zeros
 from medmrf.segmentation.appearance.network.layers.matrix_multiplication import HAS_FAST_BFLOAT16
@@ -57,6 +57,7 @@ class Trainer:
         sizes = plan.configuration.region_voxels
         self._smoothing = np.minimum(loss.dice_smoothing * patch_voxels, loss.most_dice_smoothing * sizes)
         self._entropy_weight = float(loss.cross_entropy_weight / patch_voxels)
+        self._threads = max(thread_count() // plan.patches_a_step, 1)  # for each patch
         self._no_targets: Array | None = None
 
     def take_step(self, step: int, samples: Sequence[TrainingSample]) -> bool:
@@ -72,7 +73,7 @@ class Trainer:
         voxels = augment_intensities(warp.voxels(), spacing, plan.intensity, random)
         network = thread_network(architecture, plan.patch_shape, self._is_bfloat16)
         focus = random_focus(plan.patch_shape, random)
-        network.forward(self._forward, input_channels(voxels, focus, spacing, plan.prediction))
+        network.forward(self._forward, input_channels(voxels, focus, spacing, plan.prediction), self._threads)
         if architecture.region_count:
             targets = self._empty_targets(network)
             warp.add_coverage(network.region_slots, targets)
@@ -86,7 +87,9 @@ class Trainer:
             level = architecture.landmark_level
             place = network.layouts[level], warp.landmarks(), np.array(architecture.cell(level))
             landmark_gradient(network.values["landmarks"], *place, plan.loss, network.gradients["landmarks"])
-        network.backward(self._backward, {name: slots[slot] for name, slots in self._gradients.items()})
+        network.backward(
+            self._backward, {name: slots[slot] for name, slots in self._gradients.items()}, self._threads
+        )
 
     def _empty_targets(self, network: UNet) -> Array:
         if self._no_targets is None:
