@@ -11,29 +11,32 @@ from medmrf.segmentation.appearance.network.layers.precision import Operands, we
 from medmrf.segmentation.appearance.network.training.plan import TrainingPlan
 
 # A step takes this many times the multiplications of its forward passes, at the speed of one layer: three
-# for the two gradients, and the rest for augmentation, the losses and the optimiser.
-STEP_OVER_FORWARD = 5.5
+# for the two gradients, and the rest for augmentation and the losses.
+STEP_OVER_FORWARD = 4.5
+STEP_OVERHEAD = 7e9  # as much time as so many multiplications take, for the optimiser and for Python
 BYTES_A_PATCH_VOXEL = 500  # of a thread's features, gradients and augmentation
 BYTES_A_TARGET = 16
-PROGRAM_BYTES = 2**29
+KERNEL_BYTES = 2**28  # of the code that is still to be compiled or loaded
 
 
 def training_seconds(plans: Sequence[TrainingPlan]) -> float:
-    forward = sum(
-        plan.steps
-        * -(-plan.patches_a_step // thread_count())
-        * plan.architecture.multiplications(plan.patch_shape)
-        for plan in plans
-    )
-    return STEP_OVER_FORWARD * forward / _multiplications_a_second()
+    total = 0.0
+    for plan in plans:
+        patch = STEP_OVER_FORWARD * plan.architecture.multiplications(plan.patch_shape)
+        rounds = math.ceil(plan.patches_a_step / thread_count())
+        total += plan.steps * rounds * (patch + STEP_OVERHEAD / plan.patches_a_step)
+    return total / _multiplications_a_second()
 
 
 def training_bytes(plans: Sequence[TrainingPlan]) -> int:
+    """Return what the process holds now, with what the networks will add."""
+    import psutil
+
     a_thread = sum(
         math.prod(plan.patch_shape) * (BYTES_A_PATCH_VOXEL + BYTES_A_TARGET * plan.architecture.region_count)
         for plan in plans
     )
-    return PROGRAM_BYTES + thread_count() * a_thread
+    return psutil.Process().memory_info().rss + KERNEL_BYTES + thread_count() * a_thread
 
 
 def _multiplications_a_second() -> float:
