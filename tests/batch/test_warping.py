@@ -50,9 +50,27 @@ def test_thin_labels_are_not_blended_whatever_their_values(tmp_path, values):
     assert np.array_equal(np.unique(result.voxels), np.unique(voxels))
 
 
-def test_a_ct_is_filled_with_air(tmp_path):
+@pytest.mark.parametrize(("ground", "drawn", "fill"), [(255, 0, 255), (1, 2, 1), (0, 3, 0), (1, 1, 0)])
+def test_labels_are_filled_with_their_own_ground(tmp_path, ground, drawn, fill):
     shifted(tmp_path / "a", (8, 0, 0))
-    voxels = np.random.default_rng(0).normal(-1000, 10, GRID.shape).astype(np.int16)
+    voxels = np.full(GRID.shape, ground, np.uint8)
+    voxels[4:8, 5:15, 10:15] = drawn
+    result = warped(tmp_path, Image(voxels, GRID), "--transform", tmp_path / "a")
+    assert (result.voxels[..., -6:] == fill).all()
+
+
+def test_a_series_that_starts_blank_is_no_label_map(tmp_path):
+    shifted(tmp_path / "a", (0.5, 0, 0))
+    voxels = np.random.default_rng(0).random(GRID.shape, np.float32)
+    write_frames(tmp_path / "pet.nii", [Image(0 * voxels, GRID), Image(voxels, GRID)], 2)
+    last = read_frames(warp_file(tmp_path / "pet.nii", tmp_path / "a", "fixed", tmp_path / "b.nii"))[1]
+    np.testing.assert_allclose(last.voxels[..., 3], voxels[..., 3:5].mean(axis=-1), atol=1e-5)
+
+
+@pytest.mark.parametrize("noise", [0, 10])
+def test_a_ct_is_filled_with_air(tmp_path, noise):
+    shifted(tmp_path / "a", (8, 0, 0))
+    voxels = np.random.default_rng(0).normal(-1000, noise, GRID.shape).astype(np.int16)
     voxels[:, 5:15] += 1050
     for options, fill in ([], -1000), (["--fill", 7], 7):
         result = warped(tmp_path, Image(voxels, GRID), "--transform", tmp_path / "a", *options)

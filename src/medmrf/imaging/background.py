@@ -17,9 +17,18 @@ SAMPLED_VOXELS = 200_000
 
 def background(image: Image) -> list[float]:
     """Return each channel's background: air for a CT, else a plain border's value, else the least value."""
-    if isinstance(image, LabelMap) or image.voxels.dtype == bool:
+    if image.voxels.dtype == bool:
         return [0] * image.channel_count
+    if isinstance(image, LabelMap):
+        return list(map(_ground, image.stacked))
     return list(map(_background, image.stacked, image.modalities))
+
+
+def _ground(labels: Array) -> float:
+    """Return 0, unless one value surrounds all others, as the white paper of a drawing does."""
+    corner = labels.flat[0].item()
+    is_around = corner and all((labels.take([0, -1], axis) == corner).all() for axis in range(labels.ndim))
+    return corner if is_around and (labels != corner).any() else 0
 
 
 def _background(voxels: Array, modality: str) -> float:

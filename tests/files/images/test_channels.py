@@ -62,6 +62,8 @@ def test_labels_are_told_from_scans():
     thin[::3], thin[:, ::7], thin[5, 5] = 1, 40, -1
     atlas = np.kron(RANDOM.integers(0, 2036, (8, 8, 8)), np.ones((4, 4, 4), int))
     assert all(map(looks_like_labels, [thin, thin * 0.37, atlas, atlas % 200 * 1.01, np.zeros((9, 9))]))
+    teeth = np.pad(np.kron(np.arange(11, 39), np.ones((6, 4), int)), 5)
+    assert looks_like_labels(teeth) and not looks_like_labels(np.where(thin == 0, -1000, thin))
     chest, heart = chest_phantom(0).image.voxels, heart_phantom(0).image.voxels
     smooth = np.rint(np.hypot(*np.ogrid[:400, :400]) / 5)
     sparse = np.pad(heart[4:6, 30:50, 30:50], 40)

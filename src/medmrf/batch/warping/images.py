@@ -62,12 +62,12 @@ def warp_image(
             f"{chain.steps[-1].name} names no grid for the result; give an image with --reference"
         )
     if (frames := _frames(source, series, chain)) is not None:
-        is_labels = looks_like_labels(frames[0].voxels) if sampling.labels is None else sampling.labels
+        # A dynamic PET begins before the tracer arrives, and a blank frame shows nothing of its kind.
+        telling = next((frame.voxels for frame in frames if frame.voxels.any()), frames[0].voxels)
+        is_labels = looks_like_labels(telling) if sampling.labels is None else sampling.labels
         warped = _warped_frames(frames, is_labels, chain, sampling, source, progress)
         is_exact = _interpolation(sampling, is_labels) not in BLENDING
-        write_frames(
-            target, warped, len(frames), frames.times_s, frames[0].voxels.dtype if is_exact else "f4"
-        )
+        write_frames(target, warped, len(frames), frames.times_s, telling.dtype if is_exact else "f4")
         return
     image = _read(source, series, sampling.labels)
     result = _warped(image, chain, sampling, source)
