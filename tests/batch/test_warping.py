@@ -212,3 +212,14 @@ def test_our_own_meshes_move(tmp_path, ending, written):
         found = meshio.read(out).points
     expected = transform.to_moving(GRID.to_world(corners))
     np.testing.assert_allclose(np.sort(found, axis=0), np.sort(expected, axis=0), atol=1e-4)
+
+
+def test_not_even_overwrite_replaces_the_series_that_motion_corrected(tmp_path):
+    still = pair(2).fixed
+    write_image(tmp_path / "still.nii", still)
+    frames = [still.with_voxels(np.roll(still.voxels, by, axis=1)) for by in range(3)]
+    write_frames(tmp_path / "film.nii", frames, 3)
+    assert run("motion", tmp_path / "film.nii", "-o", tmp_path / "out").status == 0
+    for name in "film.nii", "out/mean.nii.gz":
+        words = "--transform", tmp_path / "out/transforms/1", "--to", "fixed", "--overwrite"
+        assert "replace this input" in run("warp", tmp_path / "still.nii", *words, "-o", tmp_path / name).err

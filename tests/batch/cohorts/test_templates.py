@@ -121,3 +121,23 @@ def test_an_input_in_the_way_and_mixed_dimensions_are_refused_before_any_work(tm
     with pytest.raises(InputError, match="case template is 3D"):
         template_files(table, tmp_path / "out")
     assert not registrations
+
+
+def test_other_commands_leave_a_template_whole(tmp_path, out):
+    template_files(write_table(tmp_path), out, medmrf.RegistrationOptions("rigid"))
+    before, image = contents(out), tmp_path / "c0.nii.gz"
+    for options in [], ["--overwrite"]:
+        assert "results of `medmrf template`" in run("register", image, image, "-o", out, *options).err
+    with pytest.raises(InputError, match="would replace this input"):
+        medmrf.warp_file(image, out / "c0", "fixed", out / "template.nii.gz", overwrite=True)
+    assert contents(out) == before
+
+
+def test_a_table_that_cannot_work_is_refused_in_the_commands_own_words(tmp_path, out):
+    table = write_table(tmp_path)
+    table.write_text(table.read_text().replace("c1,", "Probabilities,"))
+    assert "the ID Probabilities" in run("template", table, "-o", out).err
+    for case in CASES:
+        medmrf.write_frames(tmp_path / f"{case.id}.nii.gz", [case.image] * 2, 2, times_s=[0, 1])
+    table.write_text("image,series\nc0.nii.gz,3\nc1.nii.gz,3")
+    assert "choose one with a series column" in run("template", table, "-o", out).err

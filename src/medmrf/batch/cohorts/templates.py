@@ -19,8 +19,8 @@ from medmrf.batch.running.runs import run_jobs
 from medmrf.cohort.groupwise import FEWEST_IMAGES, Groupwise, GroupwiseSettings, centred, register_groupwise
 from medmrf.cohort.survey import Summary, check_alike, summarise
 from medmrf.cohort.template import Probabilities, log_jacobian
-from medmrf.files.images.image_files import output_suffix, write_image
-from medmrf.files.names import case_folder
+from medmrf.files.images.image_files import chosen_by, output_suffix, write_image
+from medmrf.files.names import case_folder, folded
 from medmrf.files.stored.registrations import write_registration
 from medmrf.files.tables.cases import CaseFiles, read_case_table
 from medmrf.files.tables.pairs import PairFiles
@@ -86,6 +86,8 @@ def template_files(
     cases = dict(zip(labelled, _truth([usable[number] for number in labelled], progress), strict=True))
     key = digest_of_values(digest_of_rows(list(usable.values())), options, SETTINGS, medmrf.__version__)
     name = f"template{_suffix(usable, summaries)}"
+    if taken := [row.id for row in rows if folded(row.id) in (name, PROBABILITIES)]:
+        raise InputError(f"the ID {taken[0]} is the name of a file that medmrf writes; choose another")
     run = Run(out, "register", Gate(files_named(table, rows), overwrite=overwrite))
 
     def jobs(found: Groupwise | None = None, fit_files: Mapping[int, Path] = {}) -> list[Job]:
@@ -199,7 +201,8 @@ class CaseJob(Job):
 def _survey(rows: Sequence[CaseFiles], progress: Progress) -> tuple[dict[int, Summary], dict[int, str]]:
     def survey(row: CaseFiles) -> Summary | str:
         try:
-            return summarise(row.read_image())
+            with chosen_by("a series column"):
+                return summarise(row.read_image())
         except (InputError, OSError) as error:
             return explain(error)
 

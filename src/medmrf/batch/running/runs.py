@@ -56,6 +56,8 @@ def run_jobs(
 
 def run_alone(run: Run, job: Job, progress: Progress = unwatched) -> Record:
     """Bring `out` itself up to date, and raise what a batch would record. Call it within `locked(out)`."""
+    if "template" in read_record(run.out):
+        raise InputError(f"{run.out}: it holds the results of `medmrf template`; choose another folder")
     earlier = _check_origins(run, [job])
     record = run.settle(job, progress)
     _tell_changes(run, [job], earlier)

@@ -79,7 +79,9 @@ def read_chain(transforms: Sequence[str | Path], to_fixed: bool) -> Chain:
         if (folder := folder_of(path)) is not None:
             images = read_record(folder).get("origin", {}).get("contents", ())
             step = _own_step(given, path, images)
-            files, digests = files + files_of_transform(path), [*digests, *images]
+            shared_files, shared_digests = _shared_images(folder)
+            files += [*files_of_transform(path), *shared_files]
+            digests += [*images, *shared_digests]
         else:
             step, read = _foreign_step(given, path)
             files += read
@@ -89,6 +91,16 @@ def read_chain(transforms: Sequence[str | Path], to_fixed: bool) -> Chain:
         steps.reverse()
     check_joins(steps)
     return Chain(steps, files, digests, steps[0].source.grid, steps[-1].target.grid)
+
+
+def _shared_images(folder: Path) -> tuple[list[Path], list[str]]:
+    """The transforms of a template, or of a series' frames, have their images in the folders above."""
+    above = folder.resolve().parent
+    if template := read_record(above).get("template"):
+        return [above / template], []
+    if (series := read_record(above.parent)).get("kind") == "motion":
+        return [above.parent / "mean.nii.gz"], series["origin"]["contents"]
+    return [], []
 
 
 def _own_step(name: str, path: Path, images: Sequence[str]) -> Step:
