@@ -169,3 +169,10 @@ def test_two_label_maps_are_numbered_alike(tmp_path):
         [(save(tmp_path / "a.png", both), PICTURE), (save(tmp_path / "b.png", green), PICTURE)]
     )
     np.testing.assert_equal([each.voxels for each in maps], [TWO, 2 * SPOT])
+
+
+@pytest.mark.parametrize("name", ["a.nii", "a.tif"])
+@pytest.mark.parametrize("values", [10 * BLURRED - 5, 0.3 - ndimage.distance_transform_edt(~DISC)])
+def test_log_odds_and_distances_are_no_mask(tmp_path, name, values):
+    with pytest.raises(InputError, match="cut it at a threshold"):
+        read_mask(save(tmp_path / name, values.astype(np.float32)), PICTURE)

@@ -28,6 +28,8 @@ WHITE = 255
 DIMMEST_SOFT_LEVEL = 16
 # 200 labels that a NIfTI file scales into 8 bits lie up to 0.4 from whole numbers; a few lie far closer.
 ROUNDING_A_LABEL = 1 / 500
+# Share of the voxels. A signed distance is zero only along its outline.
+SMALLEST_GROUND = 0.1
 SOFT_LABELS = (
     "its labels are blended at their edges, and cannot be told apart again; "
     "resample labels by nearest neighbour, and save them as PNG or NIfTI, not as JPEG"
@@ -126,6 +128,12 @@ def mask_of(raster: Raster) -> Bools:
         return values >= 0.5
     if lowest < 0 and whole is not None:
         raise InputError(f"a mask of several values must not be negative, but this one has {lowest:g}")
+    # Resampling rings around a ground of zeros, and a scan that has been cut out has one too.
+    if -4 * float(lowest) > highest and np.mean(values == 0) < SMALLEST_GROUND:
+        raise InputError(
+            f"it holds values from {lowest:g} to {highest:g}, as log-odds or distances do; "
+            "cut it at a threshold to make a mask"
+        )
     if whole is None or _is_soft(whole, raster.is_lossy):
         levels = drawn_levels(values, raster.is_lossy)
         # A scan that has been cut out, such as a brain without its skull, serves as a mask too.
