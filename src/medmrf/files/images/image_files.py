@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from medmrf.files.atomic import replacing_file
-from medmrf.files.images.formats.registry import FORMATS, format_and_ending
+from medmrf.files.images.formats.registry import FORMATS, format_and_ending, reader_of
 from medmrf.files.images.recognising import looks_like_labels
 from medmrf.files.images.selection import channels_of, image_of, narrowed, unchosen
 from medmrf.files.images.stored import HOW_TO_CHOOSE, Request, Stored
@@ -141,7 +141,7 @@ def read_stored(path: Path, *, series: str | int | None = None, as_labels: bool 
 def open_image(path: Path, request: Request, spacing_mm: float | Sequence[float] | None = None) -> Stored:
     """Read a file's headers. Read its voxels within `reading_image`."""
     with reading_image(path):
-        stored = format_and_ending(path)[0].module.open_stored(path, request)
+        stored = reader_of(path).open_stored(path, request)
         if spacing_mm is None:
             return stored
         return replace(stored, placement=stored.placement.with_spacing(np.ravel(spacing_mm).tolist()))

@@ -33,6 +33,7 @@ def write_slices(folder, heights, numbers=None, **tags):
     [
         {"ImageType": ["DERIVED", "SECONDARY", "SCREEN SAVE"], "SeriesNumber": 999},
         {"SOPClassUID": uid.SecondaryCaptureImageStorage, "SeriesNumber": 501},
+        {"SOPClassUID": uid.SecondaryCaptureImageStorage, "SeriesNumber": 501, "PixelSpacing": [1, 1]},
         {"ImageOrientationPatient": list(CORONAL), "ImagePositionPatient": [0, 0, 0], "PixelSpacing": [1, 1]},
     ],
 )
@@ -50,6 +51,12 @@ def test_slices_that_were_sent_again_count_once(tmp_path, resent):
     np.testing.assert_array_equal(read_image(tmp_path).voxels, VOLUME)
 
 
+def test_a_slice_that_was_sent_again_with_other_tags_counts_once(tmp_path):
+    write_series(tmp_path, VOLUME)
+    write_series(tmp_path, VOLUME[[2]], [2], prefix="again", ImageType=["DERIVED"], AcquisitionTime="1200")
+    np.testing.assert_array_equal(read_image(tmp_path).voxels, VOLUME)
+
+
 def test_equal_slices_of_two_phases_both_stay(tmp_path):
     other = VOLUME + np.arange(4, dtype=np.uint16)[:, None, None]
     write_series(tmp_path, VOLUME, InstanceNumber=1)
@@ -60,6 +67,7 @@ def test_equal_slices_of_two_phases_both_stay(tmp_path):
 @pytest.mark.parametrize("tags", [{}, {"FrameOfReferenceUID": lambda n: f"1.7.{n}", "SOPInstanceUID": "1.8"}])
 def test_a_uid_for_each_slice_is_still_one_series(tmp_path, tags):
     write_slices(tmp_path, [0, 2, 4], SeriesInstanceUID=lambda n: f"1.9.{9 - n}", **tags)
+    (tmp_path / "copy").write_bytes(min(tmp_path.iterdir()).read_bytes())
     assert read_image(tmp_path).voxels[:, 0, 0].tolist() == [0, 20, 40]
 
 
@@ -144,6 +152,7 @@ def test_a_makers_own_b_value_is_read(tmp_path, is_implicit):
             dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
         dataset.save_as(file)
     np.testing.assert_array_equal(read_image(tmp_path, channels=True).channel("b700").voxels, VOLUME + 700)
+    np.testing.assert_array_equal(read_image(tmp_path, series="b700").voxels, VOLUME + 700)
 
 
 @pytest.mark.parametrize("step", [4, -4])

@@ -132,3 +132,10 @@ def test_the_spacing_that_itk_makes_of_a_dpi_is_known(tmp_path, name):
         sitk.WriteImage(written, tmp_path / name)
     ours = Placement.of(read_image(tmp_path / name).grid).itk_spacing or (1, 1)
     assert ours == pytest.approx(sitk.ReadImage(tmp_path / name).GetSpacing(), rel=1e-5)
+
+
+def test_a_renamed_picture_is_read_as_what_it_is(tmp_path):
+    tifffile.imwrite(tmp_path / "stack.png", VOLUME)
+    PIL.Image.fromarray(VOLUME[0]).save(tmp_path / "slice.tif", "PNG")
+    np.testing.assert_array_equal(read_image(tmp_path / "stack.png").voxels, VOLUME)
+    np.testing.assert_array_equal(read_image(tmp_path / "slice.tif").voxels, VOLUME[0])

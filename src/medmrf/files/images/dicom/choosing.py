@@ -55,8 +55,9 @@ def chosen_scan(path: Path, series: str | int | None) -> dict[str, Stack]:
             label: stack
             for label, stack in stacks.items()
             if wanted in (stack[0].series_number, stack[0].series_uid, stack[0].description.casefold())
-            and not (_is_reference_picture(stack, scans))
+            and not _is_reference_picture(stack, scans)
         }
+        fitting = fitting or {label: s for label, s in stacks.items() if wanted == f"b{s[0].repeat.b_value}"}
     if not fitting:
         raise InputError(f"{path}: it has no series {series}, only {_listing(stacks)}")
     if len({scan_of[id(stack)] for stack in fitting.values()}) > 1:
@@ -118,9 +119,9 @@ def _pattern(file: Path) -> tuple[Path, str]:
 def _is_auxiliary(stack: Stack, scans: Sequence[Scan]) -> bool:
     """Tell localizers, dose screens and the like."""
     first = stack[0]
-    is_screen = (
-        first.is_capture and first.position is None and not first.plane.has_spacing and len(stack) == 1
-    )
+    is_unplaced = first.position is None and not first.plane.has_spacing
+    # A screen may copy the geometry of the volume that it reports on.
+    is_screen = first.is_capture and len(stack) == 1 and (is_unplaced or any(len(s[0]) > 2 for s in scans))
     return (
         is_screen
         or bool(AUXILIARY_TYPES.intersection(first.image_type))

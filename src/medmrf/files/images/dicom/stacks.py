@@ -20,8 +20,9 @@ SAME_STEP_SHARE = 0.002
 
 def scans_of(frames: Sequence[Frame]) -> list[Scan]:
     series: dict[tuple[object, ...], list[Stack]] = {}
+    frames = _without_twins(frames)
     sizes = Counter(frame.series_uid for frame in frames)
-    for frame in _without_twins(frames):
+    for frame in frames:
         # Without positions, only the frames of one file stack up.
         owner: object = frame.path if frame.position is None else frame.series_uid
         if frame.position is not None and sizes[frame.series_uid] == 1:
@@ -99,6 +100,11 @@ def _without_resent(levels: list[Stack]) -> list[Stack]:
     def distinct(level: Stack) -> Stack:
         return _distinct(level, [(frame.repeat.meaning, frame.index) for frame in level])
 
+    # An archive may change the tags of what it sends again. A few slices with equal pixels are no phase.
+    if min(map(len, levels)) == 1:
+        alone = [_distinct(level, [None] * len(level)) for level in levels]
+        if all(len(level) == 1 for level in alone):
+            return alone
     fullest = max(levels, key=len)
     if len(distinct(fullest)) == len(fullest):
         return levels

@@ -27,13 +27,15 @@ class Format:
 
 
 DICOM = Format("DICOM", "medmrf.files.images.dicom.series", (".dcm", ".dicom", ".ima"))
+PICTURE = Format("picture", f"{HERE}.pictures", (".png", ".jpg", ".jpeg", ".bmp", ".gif"), (".png",))
+TIFF = Format("picture", f"{HERE}.tiff", (".tif", ".tiff"), (".tif", ".tiff"), has_data_files=True)
 FORMATS = [
     Format("NIfTI", f"{HERE}.nifti", (".nii.gz", ".nii"), (".nii.gz", ".nii")),
     Format("Analyze", f"{HERE}.analyze", (".hdr", ".hdr.gz", ".img", ".img.gz"), has_data_files=True),
     Format("NRRD", f"{HERE}.nrrd", (".seg.nrrd", ".nrrd", ".nhdr"), (".nrrd",), has_data_files=True),
     Format("MetaImage", f"{HERE}.metaimage", (".mha", ".mhd"), (".mha",), has_data_files=True),
-    Format("picture", f"{HERE}.pictures", (".png", ".jpg", ".jpeg", ".bmp", ".gif"), (".png",)),
-    Format("picture", f"{HERE}.tiff", (".tif", ".tiff"), (".tif", ".tiff"), has_data_files=True),
+    PICTURE,
+    TIFF,
     DICOM,
 ]
 
@@ -45,3 +47,12 @@ def format_and_ending(path: Path) -> tuple[Format, str]:
     is_lone_img = name.endswith(".img") and not any(path.with_suffix(e).exists() for e in (".hdr", ".HDR"))
     known = ((each, ending) for each in FORMATS for ending in each.endings if name.endswith(ending))
     return (DICOM, "") if is_lone_img or path.is_dir() else next(known, (DICOM, ""))
+
+
+def reader_of(path: Path) -> ModuleType:
+    """Pictures are often renamed without being converted, so there the first bytes decide."""
+    kind = format_and_ending(path)[0]
+    if kind in (PICTURE, TIFF):
+        with path.open("rb") as file:
+            kind = TIFF if file.read(2) in (b"II", b"MM") else PICTURE
+    return kind.module
