@@ -12,12 +12,12 @@ Bools: TypeAlias = NDArray[np.bool_]
 Box: TypeAlias = tuple[slice, ...]
 
 
-def bounding_box(mask: Bools) -> Box:
-    """Return the least box that holds a mask, or () if it is empty."""
+def bounding_box(mask: Bools, margin: Ints | int = 0) -> Box:
+    """Return the box that holds a mask, with a margin as far as the array goes, or () if it is empty."""
     box: list[slice] = []
-    for axis in range(mask.ndim):
-        filled = np.flatnonzero(mask[*box].any(axis=tuple(set(range(mask.ndim)) - {axis})))
-        if not len(filled):
+    for axis, spare in enumerate(np.broadcast_to(margin, mask.ndim).tolist()):
+        filled = np.flatnonzero(mask[*box].any(axis=tuple(set(range(mask.ndim)) - {axis}))).tolist()
+        if not filled:
             return ()
-        box.append(slice(int(filled[0]), int(filled[-1]) + 1))
+        box.append(slice(max(filled[0] - spare, 0), min(filled[-1] + 1 + spare, mask.shape[axis])))
     return tuple(box)

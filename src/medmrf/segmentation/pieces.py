@@ -6,7 +6,7 @@ import numpy as np
 
 from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import resample
-from medmrf.runtime.arrays import Array, Bools, Floats, Ints
+from medmrf.runtime.arrays import Array, Bools, Floats, Ints, bounding_box
 from medmrf.segmentation.preprocessing import Box, box_around, covering_grid, subgrid
 
 # The log-odds beyond the grid on which an appearance gave them.
@@ -15,13 +15,7 @@ NOTHING = -12.0
 
 def tight_box(mask: Bools, margin: Ints | int = 0) -> Box:
     """Return the box that holds a mask, with a margin as far as the array goes. An empty mask's is empty."""
-    box: list[slice] = []
-    for axis, spare in enumerate(np.broadcast_to(margin, mask.ndim).tolist()):
-        used = np.flatnonzero(mask[*box].any(axis=tuple(set(range(mask.ndim)) - {axis})))
-        if not len(used):
-            return (slice(0, 0),) * mask.ndim
-        box.append(slice(max(used[0] - spare, 0), min(used[-1] + 1 + spare, mask.shape[axis])))
-    return tuple(box)
+    return bounding_box(mask, margin) or (slice(0, 0),) * mask.ndim
 
 
 def ends_of(box: Box) -> tuple[Ints, Ints]:

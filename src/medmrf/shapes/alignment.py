@@ -17,14 +17,9 @@ SETTLED = 1e-8
 MOST_ROUNDS = 50
 
 
-def fit_similarity(source: Floats, target: Floats, weights: ArrayLike = 1.0) -> Floats:
-    """Return the shift, rotation and scaling that take `source` nearest to `target` (Umeyama, 1991)."""
-    return _fit(source, target, weights, scaling=True)
-
-
 def fit_rigid(source: Floats, target: Floats, weights: ArrayLike = 1.0) -> Floats:
     """Return the shift and rotation that take `source` nearest to `target`."""
-    return _fit(source, target, weights, scaling=False)
+    return fit_similarity(source, target, weights, scaling=False)
 
 
 def scale_of(pose: Floats) -> float:
@@ -32,7 +27,8 @@ def scale_of(pose: Floats) -> float:
     return abs(float(np.linalg.det(pose[:-1, :-1]))) ** (1 / (len(pose) - 1))
 
 
-def _fit(source: Floats, target: Floats, weights: ArrayLike, scaling: bool) -> Floats:
+def fit_similarity(source: Floats, target: Floats, weights: ArrayLike = 1.0, scaling: bool = True) -> Floats:
+    """Return the shift, rotation and scaling that take `source` nearest to `target` (Umeyama, 1991)."""
     if source.ndim != 2 or source.shape != target.shape:
         raise InputError(f"points of shape {source.shape} cannot be aligned to those of shape {target.shape}")
     shares = np.broadcast_to(np.asarray(weights, float), len(source))

@@ -39,6 +39,10 @@ def signed_volume(mesh: Mesh) -> float:
     return float(np.linalg.det(mesh.vertices[mesh.cells]).sum()) / math.factorial(mesh.vertices.shape[1])
 
 
+def signed_area(points: Floats) -> float:
+    return signed_volume(Mesh.polygon(points))
+
+
 def wound_outwards(mesh: Mesh) -> Mesh:
     """Wind each piece so that its normals leave the structure: those of a hole point into the hole."""
     from scipy.sparse import coo_array
@@ -86,16 +90,12 @@ def without_loops(points: Floats) -> Floats:
             break
         crossing = points[first] + share * (points[first + 1] - points[first])
         sides = np.arange(first + 1, second + 1), np.arange(second + 1, first + 1 + count) % count
-        loop = min(sides, key=lambda side: _enclosed_area(np.vstack([crossing, points[side]])))
+        loop = min(sides, key=lambda side: abs(signed_area(np.vstack([crossing, points[side]]))))
         corners = points[loop[0] - 1], crossing, points[(loop[-1] + 1) % count]
         knots = -1, len(loop) // 2, len(loop)
         for axis, values in enumerate(np.transpose(corners)):
             points[loop, axis] = np.interp(np.arange(len(loop)), knots, values)
     return points
-
-
-def _enclosed_area(points: Floats) -> float:
-    return abs(signed_volume(Mesh.polygon(points)))
 
 
 @kernel

@@ -15,7 +15,7 @@ from medmrf.mrf.energy import Energy
 from medmrf.mrf.pairwise import TruncatedQuadratic
 from medmrf.runtime.arrays import Floats
 from medmrf.segmentation.outline import Stage
-from medmrf.shapes.geometry import encloses, signed_volume, without_loops
+from medmrf.shapes.geometry import encloses, signed_area, signed_volume, without_loops
 from medmrf.shapes.mesh import Mesh
 from medmrf.shapes.raster import fill
 from medmrf.solvers.message_passing.trws import TRWS
@@ -59,7 +59,7 @@ class ContourPass:
     ) -> tuple[list[Contour], list[Stage]]:
         """Return the contours with dense points, and each round's energy. None may cross itself, or will."""
         outwards = [_outward_sign(contour, contours) for contour in contours]
-        areas = [_area(contour.points) for contour in contours]
+        areas = [signed_area(contour.points) for contour in contours]
         stages = []
         for number, settings in enumerate(self.rounds, 1):
             contours = [contour._replace(points=self._evenly_spaced(contour)) for contour in contours]
@@ -97,7 +97,7 @@ class ContourPass:
 
     def _moved(self, contour: Contour, moves: Floats, first_area: float) -> Contour:
         points = without_loops(contour.points + moves)
-        is_sound = _area(points) * first_area > self.least_area_share * first_area**2
+        is_sound = signed_area(points) * first_area > self.least_area_share * first_area**2
         return contour._replace(points=points) if is_sound else contour
 
     def _evenly_spaced(self, contour: Contour) -> Floats:
@@ -153,10 +153,6 @@ def nearest_on_contour(points: Floats, contour: Floats) -> Floats:
     return points - misses[np.arange(len(points)), np.einsum("pcd,pcd->pc", misses, misses).argmin(axis=1)]
 
 
-def _area(points: Floats) -> float:
-    return signed_volume(Mesh.polygon(points))
-
-
 def _siblings(contour: Contour, contours: Sequence[Contour]) -> list[Mesh]:
     """Return the other pieces and holes of a contour's structure."""
     return [
@@ -167,7 +163,7 @@ def _siblings(contour: Contour, contours: Sequence[Contour]) -> list[Mesh]:
 
 
 def _outward_sign(contour: Contour, contours: Sequence[Contour]) -> float:
-    area = _area(contour.points)
+    area = signed_area(contour.points)
     larger = [mesh for mesh in _siblings(contour, contours) if abs(signed_volume(mesh)) > abs(area)]
     # The points vote, because the centre of a curved contour may lie outside it.
     depth = sum(np.mean([encloses(mesh, point) for point in contour.points]) > 0.5 for mesh in larger)

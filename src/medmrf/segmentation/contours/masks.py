@@ -6,7 +6,7 @@ import numpy as np
 
 from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import interpolate, resample
-from medmrf.runtime.arrays import Bools, Floats
+from medmrf.runtime.arrays import Bools, Floats, bounding_box
 from medmrf.segmentation.costs import probability
 from medmrf.segmentation.pieces import largest_pieces
 from medmrf.shapes.mesh import Mesh
@@ -91,7 +91,5 @@ def _close_cracks(
 
 def _drop_stray_pixels(whole: Bools, most_pieces: int) -> None:
     """A tip narrower than a pixel covers some pixel centres and misses those between."""
-    rows, columns = np.flatnonzero(whole.any(axis=1)), np.flatnonzero(whole.any(axis=0))
-    if len(rows):
-        mask = whole[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-        mask &= largest_pieces(mask, most_pieces)
+    if box := bounding_box(whole):
+        whole[box] &= largest_pieces(whole[box], most_pieces)

@@ -12,9 +12,8 @@ import numpy as np
 
 from medmrf.imaging.case import Case
 from medmrf.imaging.image import Grid
-from medmrf.runtime.arrays import Array, Bools, Floats
-from medmrf.shapes.geometry import signed_volume
-from medmrf.shapes.mesh import Mesh
+from medmrf.runtime.arrays import Array, Bools, Floats, bounding_box
+from medmrf.shapes.geometry import signed_area
 
 # A piece or hole below this share of the structure's largest piece is a slip of the brush.
 SPECK_SHARE = 0.01
@@ -65,14 +64,14 @@ def trace(mask: Bools, grid: Grid) -> list[Trace]:
     from scipy.ndimage import gaussian_filter1d
     from skimage.measure import find_contours
 
-    if not mask.any():
+    if not (box := bounding_box(mask)):
         return []
-    rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
-    box = np.pad(mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1], 1)
     traces = []
-    for closed in find_contours(box, 0.5, fully_connected="high", positive_orientation="high"):
-        indices = closed[:-1] + np.array([rows[0] - 1, columns[0] - 1])
-        area = signed_volume(Mesh.polygon(indices))
+    for closed in find_contours(
+        np.pad(mask[box], 1), 0.5, fully_connected="high", positive_orientation="high"
+    ):
+        indices = closed[:-1] + [side.start - 1 for side in box]
+        area = signed_area(indices)
         world = as_complex(grid.to_world(gaussian_filter1d(indices, STAIRCASE_PIXELS, axis=0, mode="wrap")))
         if np.linalg.det(grid.affine) < 0:
             world = world[::-1]
