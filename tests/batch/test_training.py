@@ -51,11 +51,11 @@ def test_from_a_table_to_scores_with_a_real_model(chests, tmp_path):
 
 
 def test_an_interrupted_run_keeps_its_checkpoint_and_the_earlier_model(chests, tmp_path, monkeypatch):
-    def train(*_, checkpoint, **__):
-        checkpoint.path.write_text("state")
+    def train(*_, checkpoints, **__):
+        checkpoints[0].path.write_text("state")
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(training, "train", train)
+    monkeypatch.setattr(training, "train_with_unlabelled", train)
     (tmp_path / "chest.medmrf").write_text("earlier")
     assert run("train", chests, "-o", tmp_path / "chest.medmrf", "--overwrite").status == 130
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {
@@ -72,12 +72,14 @@ def test_an_interrupted_run_keeps_its_checkpoint_and_the_earlier_model(chests, t
         (["-o", "cases.csv/model.medmrf"], "cannot be written"),
         (["--effort", "huge"], "quick, normal, thorough"),
         (["--names", "rv"], "VALUE=NAME"),
+        (["--kind", "heart=free", "--kind", "heart=shape"], "one kind"),
+        (["--kind", "heart=round"], "shape, free"),
         (["--folds", 7], "number of patients"),
     ],
 )
 def test_bad_input_is_refused_before_training(chests, monkeypatch, arguments, cause):
     monkeypatch.chdir(chests.parent)
-    monkeypatch.setattr(training, "train", None)
+    monkeypatch.setattr(training, "train_with_unlabelled", None)
     finished = run("train", chests, *arguments, *([] if "-o" in arguments else ["-o", "model.medmrf"]))
     assert (finished.status, finished.err.count("\n")) == (2, 1) and cause in finished.err
 
@@ -92,7 +94,7 @@ def test_train_says_what_it_found_before_it_learns(tmp_path, monkeypatch):
     def train(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(training, "train", train)
+    monkeypatch.setattr(training, "train_with_unlabelled", train)
     rows_of(tmp_path, [TWO, TWO * DISC, TWO])
     lines = run(
         "train", tmp_path / "cases.csv", "-o", tmp_path / "m.medmrf", "--names", "1=organ"

@@ -22,20 +22,20 @@ from medmrf.files.writing.gate import Gate
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.memory import free_bytes
 from medmrf.runtime.progress import Progress, unwatched
+from medmrf.runtime.threads import thread_count
+from medmrf.segmentation.appearance.plan import MOST_BYTES, WORKING_BYTES_A_VALUE
 from medmrf.segmentation.model import Model
 from medmrf.segmentation.options import TrainingOptions
 
 
 @dataclass(frozen=True)
 class MemorySettings:
-    """What training takes, as measured on phantoms and rounded up."""
+    """What training takes beside the cases that it prepares."""
 
     # Bytes for the libraries, the network and its batches.
-    base_bytes: int = 1_200_000_000
+    base_bytes: int = 1_000_000_000
     # Bytes a voxel of each channel that a case holds once read, beside one for each file of truth.
     stored_bytes: int = 4
-    # Bytes a voxel of each channel while the largest case is prepared: copies as floats, and masks.
-    working_bytes: int = 16
     # Share of the free memory up to which the cases stay in it, rather than being read again.
     kept_share: float = 0.2
 
@@ -142,22 +142,24 @@ def earlier_model(path: Path, out: Path) -> Model:
 def plan_memory(
     cases: Sequence[CaseFiles], free: int, settings: MemorySettings = MemorySettings()
 ) -> tuple[int, bool]:
-    """Return the bytes that training needs, from the headers alone, and whether the cases stay in memory."""
+    """Return the most bytes that training takes, by the headers, and whether the cases stay in memory."""
     stored, working = 0, (0, "")
     for case in cases:
         with case.named_in_errors():
             voxels = math.prod(read_grid(case.image, series=case.series).shape)
         channels = max(len(case.channels), len(case.channel_names), 1)
         stored += voxels * (channels * settings.stored_bytes + 1 + len(case.masks))
-        working = max(working, (voxels * channels * settings.working_bytes, case.id))
+        working = max(working, (voxels * channels * WORKING_BYTES_A_VALUE, case.id))
     is_kept = stored <= settings.kept_share * free
-    needed = settings.base_bytes + working[0] + stored
+    needed = settings.base_bytes + working[0]
     if needed > free:
         raise InputError(
             f"training needs about {needed / 1e9:.1f} GB of memory, but {free / 1e9:.1f} GB are free; "
             f"crop or shrink the images, of which case {working[1]}'s is the largest"
         )
-    return needed, is_kept
+    # What goes beyond that is for speed, and is taken only where there is room.
+    spare = stored * is_kept + min(MOST_BYTES, stored) + min(MOST_BYTES, working[0] * thread_count())
+    return min(needed + spare, free), is_kept
 
 
 def _is_training_output(path: Path) -> bool:

@@ -1,6 +1,7 @@
 """`medmrf train`."""
 
 import sys
+from collections.abc import Iterable
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -19,6 +20,7 @@ from medmrf.cli.conventions import (
     working,
 )
 from medmrf.cli.outcomes import finish_scores, print_scores
+from medmrf.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from medmrf.files.tables.training_sets import Findings
@@ -45,9 +47,18 @@ def train(
             "--open", metavar="NAME", help="These landmarks form a curve, not a contour. Repeatable."
         ),
     ] = None,
+    kinds: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--kind", metavar="NAME=shape|free|points", help="Overrule a structure's kind. Repeatable."
+        ),
+    ] = None,
     appearance: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="network, daisy, sift4, sift8 or regions. [default: network]"),
+        typer.Option(
+            metavar="NAME",
+            help="network, daisy, sift4, sift8, regions, or given (a column). [default: network]",
+        ),
     ] = None,
     learner: Annotated[
         str | None, typer.Option(metavar="softmax|svm", help="How descriptors' weights are learnt.")
@@ -79,6 +90,7 @@ def train(
     curves = tuple(name.strip() for given in open_structures or () for name in given.split(","))
     chosen = {"effort": effort, "appearance": appearance, "learner": learner, "loss": loss, "graph": graph}
     given: dict[str, Any] = {name: value for name, value in chosen.items() if value is not None}
+    given["kinds"] = _kinds(kinds or ())
     found: dict[str, Any] = {}
 
     def announce(findings: "Findings") -> None:
@@ -132,6 +144,15 @@ def train(
         finish_scores(scores)
 
 
+def _kinds(typed: Iterable[str]) -> dict[str, str]:
+    kinds: dict[str, str] = {}
+    for entry in (entry for each in typed for entry in each.split(",")):
+        name, _, kind = map(str.strip, entry.rpartition("="))
+        if not name or kinds.setdefault(name, kind.lower()) != kind.lower():
+            raise InputError(f"--kind {entry}: give each structure one kind, as in tumour=free")
+    return kinds
+
+
 def _print_findings(found: dict[str, Any]) -> None:
     channels = f", with the channels {', '.join(found['channels'])}" if found["channels"] else ""
     others = f", and {found['unlabelled']} without truth" if found["unlabelled"] else ""
@@ -149,4 +170,4 @@ def _print_findings(found: dict[str, Any]) -> None:
     print_table(["structure", "in cases", "median size", "landmarks"][:width], [row[:width] for row in rows])
     for note in found["notes"]:
         print(f"Note: {note}")
-    print(f"Training needs about {found['memory_bytes'] / 1e9:.1f} GB of memory", flush=True)
+    print(f"Training needs at most about {found['memory_bytes'] / 1e9:.1f} GB of memory", flush=True)

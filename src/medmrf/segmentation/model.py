@@ -175,14 +175,15 @@ class CachedCosts:
         method: Method | str | None = None,
         no_prior: bool = False,
     ) -> Outline:
-        model = self.model
+        model, quality = self.model, self.model.quality
         if not no_prior:
             fit = self.fit(Query(self._checked(pins or {}), exact, method, model.prior_weights))
         elif pins or exact or method:
             raise InputError("without the prior there is no search, so no pins, no method and no exact bound")
         else:
-            fit = self._fit_without_prior()
-        return outline_of(self.prediction.image, fit, model.quality, model.label_values, model.kinds)
+            # What held-out cases showed of each structure holds for the prior's masks.
+            fit, quality = self._fit_without_prior(), replace(quality, error_scales={}, least_overlaps={})
+        return outline_of(self.prediction.image, fit, quality, model.label_values, model.kinds)
 
     def fit(self, query: Query) -> Fit:
         """Let each prior decide its structures, and join their answers."""
@@ -244,4 +245,5 @@ def outline_of(
         quality.review_reasons(image, fit),
         {name: value for name, value in label_values.items() if name in masks},
         kinds,
+        quality.expected_dice(found),
     )

@@ -65,6 +65,9 @@ class Outline:
         Each structure's value in `label_map`.
     kinds
         Each structure's: a "shape" has all of these, a "free" one only a mask, and "points" only landmarks.
+    expected_dice
+        The Dice that each mask can expect, from 0 to 1, calibrated on held-out training cases. It is empty
+        without the prior, and for models of release 0.1.0 or of descriptors.
     """
 
     grid: Grid
@@ -78,6 +81,7 @@ class Outline:
     review_reasons: tuple[str, ...] = ()
     label_values: Mapping[str, int] = field(default_factory=dict)
     kinds: Mapping[str, str] = field(default_factory=dict)
+    expected_dice: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def needs_review(self) -> bool:

@@ -23,13 +23,15 @@ from medmrf.segmentation.contours.prior import ContourPrior
 from medmrf.segmentation.model import Model
 from medmrf.segmentation.normalisation import Normalisation
 from medmrf.segmentation.options import APPEARANCES, TrainingOptions
-from medmrf.segmentation.quality.assessment import Calibration, Quality
+from medmrf.segmentation.quality.assessment import Quality
+from medmrf.segmentation.quality.calibration import Calibration, Trial, true_layout
+from medmrf.segmentation.quality.layout import Layout, LayoutSettings
 from medmrf.segmentation.selection.checks import check_count, checked_survey, shared_label_values, with_ids
 from medmrf.segmentation.selection.kinds import BRANCHED, KindSettings, choose_kinds, describe_kinds
 from medmrf.segmentation.selection.priors import LearntPriors, PriorLearner
 from medmrf.segmentation.selection.survey import Survey
 from medmrf.segmentation.selection.weights import WeightSelection
-from medmrf.segmentation.stages import Fit, Predictor, Query
+from medmrf.segmentation.stages import Predictor, Query
 
 
 def train(
@@ -114,11 +116,7 @@ def train(
         ]
         model = selection.chosen(model, selection.scores(model, held_out, progress), fixed)
 
-    def fit(_: int, case: Case) -> Fit:
-        look = model.look(case.image, case.probabilities if model.needs_probabilities else None)
-        return look.fit(Query(weights=model.prior_weights))
-
-    quality = model.quality.calibrated(each_case(fit, held_out, "Calibrating", progress), Calibration())
+    quality = calibrated(model, cases, held_out, progress)
     chosen |= {
         name: ("free", "better without a template on held-out cases")
         for name in kinds
@@ -201,6 +199,22 @@ def _with(model: Model, learnt: Learnt) -> Model:
 
     priors = tuple(map(updated, model.priors))
     return replace(model, appearance=learnt.appearance, predictor=updated(model.predictor), priors=priors)
+
+
+def calibrated(model: Model, cases: LazyCases, held_out: Sequence[Case], progress: Progress) -> Quality:
+    """Learn what is normal: how the organs lie in all cases, and how well the unseen are outlined."""
+
+    def trial(_: int, case: Case) -> Trial:
+        look = model.look(case.image, case.probabilities if model.needs_probabilities else None)
+        return Trial.of(look.fit(Query(weights=model.prior_weights)), case)
+
+    shapes, settings = [name for name, kind in model.kinds.items() if kind == "shape"], LayoutSettings()
+    sample = cases[:: -(-len(cases) // settings.most_cases)]
+    layouts = each_case(lambda _, case: true_layout(case, shapes), sample, "Measuring layouts", progress)
+    quality = replace(model.quality, layout=Layout.learnt(shapes, layouts, settings))
+    return Calibration().calibrated(
+        quality, model.regions, each_case(trial, held_out, "Calibrating", progress)
+    )
 
 
 def _first_quality(survey: Survey, priors: LearntPriors) -> Quality:

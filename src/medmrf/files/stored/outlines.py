@@ -68,6 +68,7 @@ def write_result(
         "needs_review": outline.needs_review,
         "review_reasons": outline.review_reasons,
         "confidence": outline.confidence,
+        "expected_dice": outline.expected_dice,
         "seconds": seconds,
         # Later stages move the landmarks, so these three describe that stage's answer and not the files.
         "energy_stage": outline.search.name,
@@ -96,6 +97,7 @@ def write_result(
         "seconds": round(seconds, 3),
         **{f"{name}_{unit}": round(size, SIZE_DECIMALS) for name, size in sizes.items()},
         **{f"{name}_pieces": len(counts) for name, counts in pieces.items()},
+        **{f"{name}_expected_dice": round(dice, 3) for name, dice in outline.expected_dice.items()},
     }
 
 
