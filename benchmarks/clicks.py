@@ -14,7 +14,8 @@ from scipy import ndimage
 
 import medmrf
 from benchmarks.measuring import parser, print_table
-from medmrf.segmentation.corrections.correction import Correction, Edit, arrays_of
+from medmrf.segmentation.corrections.correction import Correction
+from medmrf.segmentation.corrections.edits import Edit, arrays_of
 from medmrf.segmentation.corrections.layers import MaskLayers
 
 SETS = ("chest-scr", "heart-acdc", "echo-camus")

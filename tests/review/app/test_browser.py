@@ -134,6 +134,9 @@ def test_a_volume_shows_its_real_voxels_and_is_corrected_by_key(viewer, model, t
         page.keyboard.press("Enter")
         expect_saved(page)
         assert np.flatnonzero(mask(out, suffix=".nii.gz")[:, 30, 45]).tolist() == [2]
+        for caption in "coronal1[01] / 40", "coronal31 / 40":
+            page.keyboard.press("j")
+            expect(page.locator(".plane figcaption").nth(1)).to_have_text(re.compile(caption))
         assert viewer.hidden_controls() == []
 
 

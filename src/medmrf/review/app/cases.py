@@ -18,7 +18,7 @@ from medmrf.review.app.fields import Fields
 from medmrf.review.app.history import History
 from medmrf.review.details import figures_of
 from medmrf.review.listing import Listing
-from medmrf.runtime.arrays import Array
+from medmrf.runtime.arrays import Array, Ints
 from medmrf.runtime.errors import InputError
 from medmrf.segmentation.corrections.windows import thick_axis
 
@@ -119,6 +119,9 @@ class OpenCase:
 
     def marks(self, view: View) -> Mapping[str, Any]:
         return {"index": view.through[0]}
+
+    def places(self, structure: str) -> list[Ints]:
+        return []
 
     def surfaces(self) -> list[dict[str, str]]:
         return []

@@ -33,10 +33,11 @@ from medmrf.review.app.results import (
     write_corrected,
 )
 from medmrf.review.app.surfaces import surfaces_of
-from medmrf.runtime.arrays import Array, Bools
+from medmrf.runtime.arrays import Array, Bools, Ints
 from medmrf.runtime.errors import InputError
-from medmrf.segmentation.corrections.correction import Change, Correction, Edit, Tool, load_kernels
-from medmrf.segmentation.corrections.doubt import most_doubtful
+from medmrf.segmentation.corrections.correction import Correction, load_kernels
+from medmrf.segmentation.corrections.doubt import most_doubtful, places_of
+from medmrf.segmentation.corrections.edits import Change, Edit, Tool
 
 # The model looks at an image of up to this many voxels as soon as it is opened, and at a larger for a pin.
 MOST_VOXELS_UNASKED = 20_000_000
@@ -130,6 +131,9 @@ class OpenOutline(OpenCase):
             "truth": _paths(view, truth),
             "landmarks": shown,
         }
+
+    def places(self, structure: str) -> list[Ints]:
+        return places_of(self.correction, structure)
 
     def surfaces(self) -> list[dict[str, str]]:
         return surfaces_of(self.correction.masks, self.grid)

@@ -49,6 +49,7 @@ def application(session: Session) -> Starlette:
         "/cases/{key}": lambda given: session.details(given.text("key"), given.text("next", "")),
         "/cases/{key}/voxels": voxels,
         "/cases/{key}/marks": marks,
+        "/cases/{key}/places": lambda given: session.case(given.text("key")).places(given.text("structure")),
         "/cases/{key}/surfaces": lambda given: session.case(given.text("key")).surfaces(),
         "/cases/{key}/thumbnail": lambda given: Response(
             session.thumbnail(given.text("key")), media_type="image/jpeg"

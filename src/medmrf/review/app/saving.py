@@ -49,8 +49,8 @@ class Saver:
             self._asked += 1
             self._changed.notify_all()
 
-    def unwritten(self, case_id: str) -> "OpenCase | None":
-        return self._waiting.get(case_id)
+    def holds(self, case_id: str) -> bool:
+        return case_id in self._waiting
 
     def wait(self) -> None:
         """Block until all is written, or cannot be."""

@@ -3,7 +3,7 @@ import { judge, redo, step, undo } from "viewer/actions.js";
 import { byId, clamp, html, openDialog } from "viewer/elements.js";
 import { playOrPause, stepFrame } from "viewer/panels/timeline.js";
 import { useToolAtCursor } from "viewer/stage/gestures.js";
-import { enlarge, moveCursor, stepSlice, zoom } from "viewer/stage/stage.js";
+import { enlarge, jump, moveCursor, pickStructure, stepSlice, zoom } from "viewer/stage/stage.js";
 import { offeredTools } from "viewer/stage/tools.js";
 import { canEdit, showsLandmarks, state, study, update } from "viewer/state.js";
 
@@ -13,7 +13,7 @@ const TABS = ["case", "gallery", "cohort"];
 
 const after = (choices, current) => choices[(choices.indexOf(current) + 1) % choices.length];
 const resizeBrush = (factor) => update({ brushPixels: clamp(state.brushPixels * factor, 1, 120) });
-const pickStructure = (key) => update({ structure: state.details?.structures?.[key - 1]?.name ?? state.structure });
+const pickNumber = (key) => pickStructure(state.details?.structures?.[key - 1]?.name ?? state.structure);
 const pickTool = (key) => update({ tool: offeredTools().find((tool) => tool.key === key)?.name ?? state.tool, firstPoint: null });
 const focusOn = (id) => byId(id)?.focus();
 
@@ -36,6 +36,7 @@ function bindings() {
       ["← →", "Previous and next slice", ["ArrowLeft", "ArrowRight"], (key) => stepSlice(key === "ArrowLeft" ? -1 : 1), study.isLive],
       [", .", "Previous and next frame", [",", "."], (key) => stepFrame(key === "," ? -1 : 1), hasFrames],
       ["Space", "Play or pause", [" "], playOrPause, hasFrames],
+      ["J", "The structure's next piece or landmark", ["j"], jump, study.isLive && outlining],
       ["P", "Next plane", ["p"], () => update({ plane: (state.plane + 1) % (state.details?.views?.length || 1) })],
       ["M", "Enlarge the plane", ["m"], () => enlarge(state.plane)],
       ["+ − 0", "Zoom in, out, or to fit", ["+", "=", "-", "0"], (key) => zoom({ "-": 0.8, 0: 0 }[key] ?? 1.25)],
@@ -46,7 +47,7 @@ function bindings() {
     ],
     Correcting: [
       ...offeredTools().map(({ key, label }) => [key.toUpperCase(), label, [key], pickTool, editing]),
-      ["1 … 9", "Choose a structure", [..."123456789"], pickStructure, outlining],
+      ["1 … 9", "Choose a structure", [..."123456789"], pickNumber, outlining],
       ["[ ]", "Smaller and larger brush", ["[", "]"], (key) => resizeBrush(key === "[" ? 0.8 : 1.25), editing && outlining],
       ["Shift ↑ ↓ ← →", "Move the crosshair", arrows, (key) => moveCursor(NUDGES[key.slice(6)]), study.isLive],
       ["Enter", "Use the tool at the crosshair", ["Enter"], useToolAtCursor, editing],

@@ -1,20 +1,19 @@
 """One outline while a user mends it, with undo and redo."""
 
-import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from medmrf.imaging.image import Image
 from medmrf.runtime.arrays import Array, Floats, Ints
-from medmrf.runtime.errors import InputError
 from medmrf.segmentation.corrections import tools
 from medmrf.segmentation.corrections.cuts import CutSettings, Scene
+from medmrf.segmentation.corrections.edits import Arrays, Change, Edit, arrays_of, check
 from medmrf.segmentation.corrections.following import BoundaryMove
 from medmrf.segmentation.corrections.layers import Box, MaskLayers, Patch
 from medmrf.segmentation.corrections.pieces import ball_size
@@ -23,42 +22,13 @@ from medmrf.shapes.mesh import Mesh
 
 if TYPE_CHECKING:
     from medmrf.segmentation.model import CachedCosts
-    from medmrf.segmentation.outline import Outline
-
-Tool = Literal["pin", "unpin", "drag", "inside", "outside", "brush", "erase"]
-# By what they are and whose: "landmarks", "confidence", "vertices", "cells", "pins" (rows of an index and a
-# position), and "held" (voxels that clicks and strokes have decided).
-Arrays = dict[tuple[str, str], Array]
-
-
-@dataclass(frozen=True)
-class Edit:
-    """What a user did. `points` are array indices: a landmark's new place, a drag's two ends, or a stroke.
-
-    `index` is the landmark's. A brush has a `radius` in world units, and keeps to its slice along `axis`.
-    """
-
-    tool: Tool
-    structure: str
-    points: Floats
-    index: int = 0
-    radius: float = 0.0
-    axis: int | None = None
-
-
-@dataclass
-class Change:
-    """What an edit did. Doing it again needs neither the model nor the image."""
-
-    patches: list[Patch] = field(default_factory=list)
-    arrays: Arrays = field(default_factory=dict)
 
 
 class Correction:
     """`shapeless` names the structures with no stable shape.
 
-    `look` gives the model's costs, if there is a model. Pins need them, and other tools
-    use them if they are ready.
+    `look` gives the model's costs, if there is a model. Pins need them, and other tools use them if they
+    are ready.
     """
 
     def __init__(
@@ -107,7 +77,7 @@ class Correction:
         return twin
 
     def apply(self, edit: Edit) -> Change:
-        self._check(edit)
+        check(edit, self.image.grid, self.masks, self.arrays)
         with self._changing() as change:
             if edit.tool in ("pin", "unpin"):
                 self._pin(edit)
@@ -167,24 +137,6 @@ class Correction:
             self.masks.write(patch)
         self.done[-1].patches += patches
         return patches
-
-    def _check(self, edit: Edit) -> None:
-        grid, (tool, structure, points, index, radius, axis) = self.image.grid, astuple(edit)
-        if tool not in get_args(Tool):
-            raise InputError(f"there is no tool {tool}")
-        if tool in ("pin", "unpin") and index not in range(
-            len(self.arrays.get(("landmarks", structure), ()))
-        ):
-            raise InputError(f"{structure} has no landmark {index}")
-        if tool not in ("pin", "unpin") and structure not in self.masks:
-            raise InputError(f"{structure} has no mask to correct")
-        counts = {"unpin": 0, "pin": 1, "drag": 2}
-        if tool != "unpin" and points.shape != (counts.get(tool, max(len(points), 1)), grid.ndim):
-            raise InputError(f"points of shape {points.shape} do not suit {tool} in {grid.ndim}D")
-        if tool != "unpin" and not ((points >= -0.5) & (points <= np.array(grid.shape) - 0.5)).all():
-            raise InputError("a point lies outside the image")
-        if not 0 <= radius < math.inf or axis not in (None, *range(grid.ndim)):
-            raise InputError("the brush needs a finite radius, and one of the image's axes")
 
     def _relabel(self, edit: Edit) -> None:
         grid, name = self.image.grid, edit.structure
@@ -283,17 +235,6 @@ class Correction:
             own, former = self.arrays.get(key, array[:0]), old_arrays.get(key, array[:0])
             is_position = key[0] in ("landmarks", "vertices") and own.shape == former.shape == array.shape
             self._set({key: own + (array - former) if is_position else array})
-
-
-def arrays_of(outline: "Outline") -> Arrays:
-    """A 2D result keeps no meshes, so only a volume's are followed."""
-    meshes: Mapping[str, Mesh] = outline.meshes if outline.grid.ndim == 3 else {}
-    return (
-        {("landmarks", name): points for name, points in outline.landmarks.items()}
-        | {("confidence", name): values for name, values in outline.landmark_confidence.items()}
-        | {("vertices", name): mesh.vertices for name, mesh in meshes.items()}
-        | {("cells", name): mesh.cells for name, mesh in meshes.items()}
-    )
 
 
 @cache

@@ -1,5 +1,6 @@
 // The chosen case's structures: which one the tools work on, which are shown, and their sizes and scores.
 import { byId, html, icon, rounded, show } from "viewer/elements.js";
+import { pickStructure } from "viewer/stage/stage.js";
 import { colourOf, state, update, watch } from "viewer/state.js";
 
 const UNITS = { ml: "ml", mm2: "mm²", px: "px", voxels: "voxels" };
@@ -23,7 +24,7 @@ function showStructures() {
   const row = (structure) => {
     const { name } = structure;
     const swatch = html("i", { class: "swatch", style: `background: ${colourOf(name)}` });
-    const pick = html("button", { "aria-pressed": name === state.structure, title: name, onclick: () => update({ structure: name }) }, swatch, name);
+    const pick = html("button", { "aria-pressed": name === state.structure, title: name, onclick: () => pickStructure(name) }, swatch, name);
     const eye = html("button", { class: "tool", "aria-pressed": !state.hidden.has(name), "aria-label": `Show ${name}`, onclick: () => flip(name) }, icon("shown"));
     const cells = columns.slice(0, 2).map(([, valueOf]) => html("td", {}, rounded(valueOf(structure))));
     return html("tr", { class: name === state.structure && "chosen" }, html("th", {}, pick), cells, html("td", {}, eye));

@@ -20,6 +20,7 @@ const json = async (...request) => (await ask(...request)).json();
 export const open = (entry, following) => json(`cases/${entry.key}`, { next: following?.key ?? "" });
 export const thumbnail = async (entry) => address(`cases/${entry.key}/thumbnail`, { revision: entry.revision });
 export const surfaces = (details) => json(`cases/${details.key}/surfaces`);
+export const places = (details, structure) => json(`cases/${details.key}/places`, { structure });
 export const changes = (since) => json("changes", { since });
 export const suggestions = () => json("suggestions");
 export const writeTrainingTable = () => json("training-table", {}, {});

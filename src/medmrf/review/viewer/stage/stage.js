@@ -1,5 +1,6 @@
 // The panes of the chosen case: one plane, or three and the surfaces.
 import { byId, html, show } from "viewer/elements.js";
+import { source } from "viewer/source.js";
 import { listenTo } from "viewer/stage/gestures.js";
 import { Plane } from "viewer/stage/plane.js";
 import { Surfaces } from "viewer/stage/surfaces.js";
@@ -30,6 +31,23 @@ export function moveCursor([right, down]) {
   if (!plane) return;
   const [{ x, y }, length] = [plane.pointAt(state.cursor), NUDGE_PIXELS / plane.scale];
   update({ cursor: plane.placeOf({ x: x + right * length, y: y + down * length }) });
+}
+
+/** Move the crosshair to the chosen structure's next piece or landmark. */
+export async function jump() {
+  const { details, structure, cursor } = state;
+  const places = details?.cursor && structure ? await source.places(details, structure).catch(() => []) : [];
+  if (!places.length || details !== state.details) return;
+  const place = places[(places.findIndex((other) => `${other}` === `${cursor}`) + 1) % places.length];
+  update({ cursor: place });
+  for (const plane of planes) if (plane.camera.zoom > 1) plane.pan(plane.pointAt(place).x - plane.camera.x, plane.pointAt(place).y - plane.camera.y);
+}
+
+/** Choose a structure, and go to it unless the plane in use shows it. */
+export function pickStructure(structure) {
+  const { paths = {}, landmarks = [] } = planes[state.plane]?.marks ?? {};
+  update({ structure });
+  if (state.tool === "move" && !paths[structure] && !landmarks.some((landmark) => landmark.structure === structure)) jump();
 }
 
 function build() {
