@@ -157,7 +157,7 @@ def large_ct(options):
     model, scan, case = options.models / "ct-phantom.medmrf", RESULTS / "ct.nii", ct_phantom(9, CT_SHAPE)
     if not model.exists():
         cases = [ct_phantom(seed, (100, 128, 128)) for seed in range(4)]
-        medmrf.save_model(medmrf.train(cases, medmrf.TrainingOptions(steps=80)), model)
+        medmrf.save_model(medmrf.train(cases, medmrf.TrainingOptions(steps=250)), model)
     medmrf.write_image(scan, case.image)
     code = "import medmrf, sys; medmrf.load_model(sys.argv[1]).segment(medmrf.read_image(sys.argv[2]))"
     runs = {
