@@ -176,6 +176,10 @@ class CachedCosts:
         no_prior: bool = False,
     ) -> Outline:
         model, quality = self.model, self.model.quality
+        if exact and model.ndim == 3:
+            raise InputError(
+                "an exact search is for 2D models; in a volume the bound covers each step's moves"
+            )
         if not no_prior:
             fit = self.fit(Query(self._checked(pins or {}), exact, method, model.prior_weights))
         elif pins or exact or method:

@@ -18,6 +18,13 @@ def tight_box(mask: Bools, margin: Ints | int = 0) -> Box:
     return bounding_box(mask, margin) or (slice(0, 0),) * mask.ndim
 
 
+def widened(box: Box, margin: Ints | int, shape: tuple[int, ...]) -> Box:
+    first, last = ends_of(box)
+    return tuple(
+        map(slice, np.maximum(first - margin, 0).tolist(), np.minimum(last + margin, shape).tolist())
+    )
+
+
 def ends_of(box: Box) -> tuple[Ints, Ints]:
     return np.array([side.start for side in box]), np.array([side.stop for side in box])
 

@@ -29,13 +29,23 @@ def test_an_absent_structure_is_empty_and_named(given_model):
     assert [reason for reason in outline.review_reasons if "absent" in reason] == ["gland seems absent"]
 
 
+def test_an_absent_structure_leaves_no_hole_in_its_neighbour():
+    def halves(seed, has_both=True):
+        disc = ball(2, 0.5, 0.3 + seed / 100)
+        cap = disc & (np.arange(64) > 40) & has_both
+        return scene({"body": disc & ~cap, "cap": cap}, seed)
+
+    model = medmrf.train([halves(seed) for seed in range(3)], medmrf.TrainingOptions("given"))
+    case = halves(1, has_both=False)
+    outline = outlined(replace(model, prior_weights={"body": 0.3, "cap": 1.0}), case)
+    assert not outline.mask("cap").any() and dice(outline.mask("body"), case.masks["body"]) > 0.95
+
+
 def test_what_the_appearance_finds_is_not_emptied_where_no_template_reaches(given_model):
     ndim = given_model.ndim
     astray = ball(ndim, [0.13] * (ndim - 1) + [0.1], 0.09)
     outline = outlined(given_model, with_chances(organ_with_lesions(10, ndim), gland=chances_of(astray)))
-    # In a picture the springs hold the gland beside the organ, and doubt it.
-    assert dice(outline.mask("gland"), astray) > 0.7 if ndim == 3 else outline.needs_review
-    assert outline.mask("gland").any()
+    assert dice(outline.mask("gland"), astray) > 0.7
 
 
 def test_structures_that_touch_leave_no_gap_and_do_not_overlap(given_model):

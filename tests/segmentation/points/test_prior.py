@@ -25,8 +25,8 @@ class Bowls:
         self.bowls = bowls
 
     def coarse_costs(self):
-        grids = LabelGrids(np.zeros((3, 3)), np.array(SHAPE) // 2, 2)
-        return grids, self.landmark_costs(grids).reshape(3, -1)
+        grids = LabelGrids(np.zeros((len(self.bowls), 3)), np.array(SHAPE) // 2, 2)
+        return grids, self.landmark_costs(grids).reshape(len(self.bowls), -1)
 
     def landmark_costs(self, windows):
         costs = []
@@ -62,3 +62,9 @@ def test_points_in_volumes_are_learnt_with_no_options(cases, tmp_path):
     outline = model.segment(case.image)
     assert model.kinds == dict.fromkeys("abc", "points") and not outline.masks
     assert max(np.linalg.norm(outline.landmarks[name] - case.landmarks[name]) for name in "abc") < 2
+
+
+def test_one_point_needs_no_springs(cases):
+    prior, image = learn_points(cases, "a")[0], cases[0].image
+    found = prior.infer(Prediction(image, {}, image.grid, Bowls([[((5.2, 6, 7), 0)]])), Query())
+    np.testing.assert_allclose(found.structures["a"].landmarks, [[5.2, 6, 7]], atol=0.01)

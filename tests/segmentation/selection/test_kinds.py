@@ -108,3 +108,18 @@ def test_two_cases_teach_free_structures_and_no_shape():
     assert medmrf.train(cases, TrainingOptions(steps=2)).kinds == {"it": "free"}
     with pytest.raises(InputError, match="at least 3 cases, or 2 if all structures are free"):
         medmrf.train(cases, TrainingOptions(kinds={"it": "shape"}))
+
+
+@pytest.mark.parametrize(("whole", "kind"), [(0, "free"), (2, "shape")])
+def test_a_shape_is_learnt_only_from_masks_that_show_all_of_it(whole, kind):
+    cases, unknown = (
+        [scene({"it": ball(2, 0.5, 0.3)}, seed) for seed in range(5)],
+        np.indices((56, 64))[1] > 30,
+    )
+    cases[whole:] = [
+        replace(c, masks={"it": c.masks["it"] & ~unknown}, ignored=unknown) for c in cases[whole:]
+    ]
+    model = medmrf.train(cases, TrainingOptions("given"))
+    assert model.kinds == {"it": kind}
+    if kind == "shape":
+        assert np.ptp(model.priors[0].poses.mean, axis=0).argmax() == 1, "it is wider than high"

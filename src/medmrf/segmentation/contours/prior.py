@@ -27,7 +27,7 @@ from medmrf.segmentation.pieces import expected_dice, log_odds_on
 from medmrf.segmentation.preprocessing import box_around
 from medmrf.segmentation.stages import Fit, Prediction, Query, StructureFit
 from medmrf.shapes.alignment import scale_of
-from medmrf.shapes.geometry import without_loops
+from medmrf.shapes.geometry import signed_volume, without_loops
 from medmrf.shapes.mesh import Mesh
 from medmrf.shapes.raster import fill
 from medmrf.solvers.solve import as_method
@@ -48,7 +48,8 @@ class ContourPrior:
     widest_crack_px: float = 4.0  # that touching contours leave, since they are fitted apart
     landmark_tolerance: float = 0.04  # within this share of the whole shape's size, a landmark is right
     near_px: float = 30  # regions further from an outline are something else, which the shape rules out
-    absent_overlap: float = 0.3  # the expected Jaccard index below which a structure seems absent
+    absent_overlap: float = 0.3  # the expected Jaccard index below which a structure seems absent,
+    empty_overlap: float = 0.1  # and below which its contour gives no mask
     absent_share: float = 0.1  # of its contour's area: an appearance that shows less has not found it
 
     def __post_init__(self) -> None:
@@ -87,20 +88,23 @@ class ContourPrior:
 
         to_input = np.linalg.inv(grid.affine) @ frame.affine
         meshes = {name: mesh.moved_to(apply_affine(to_input, mesh.vertices)) for name, mesh in meshes.items()}
-        regions = np.array(list(log_odds.values())) if log_odds else None
-        masks = masks_of(meshes, grid, self.are_exclusive, regions, frame, self.widest_crack_px)
-        found = {
-            name: StructureFit(
+        areas = {name: abs(signed_volume(mesh)) for name, mesh in meshes.items()}
+        held = {name for name, _ in query.pins}
+        shown = {
+            n: mesh for n, mesh in meshes.items() if n in held or overlaps.get(n, 1) >= self.empty_overlap
+        }
+        regions = np.array([log_odds[name] for name in shown]) if log_odds else None
+        masks, found = masks_of(shown, grid, self.are_exclusive, regions, frame, self.widest_crack_px), {}
+        for name, span in structure_spans(parts.curves).items():
+            found[name] = StructureFit(
                 apply_affine(to_input, landmarks[span]),
                 confidence[span],
                 meshes.get(name),
                 masks.get(name),
                 expected_overlap=overlaps.get(name),
                 is_absent=overlaps.get(name, 1) < self.absent_overlap,
-                least_voxels=self.absent_share * np.count_nonzero(masks.get(name, 0)),
+                least_voxels=self.absent_share * areas.get(name, 0),
             )
-            for name, span in structure_spans(parts.curves).items()
-        }
         measures = {"coarse_misfit": prediction.memo["coarse landmarks"].misfit, "misfit": unpinned.misfit}
         return Fit(
             found, stages[-1 if parts is self.parts else -2], [*stages, *rounds], measures, self.are_exclusive

@@ -8,11 +8,11 @@ import numpy as np
 
 from medmrf.imaging.image import Grid
 from medmrf.imaging.resample import interpolate
-from medmrf.runtime.arrays import Bools
+from medmrf.runtime.arrays import Bools, Ints
 from medmrf.runtime.threads import map_in_threads
 from medmrf.segmentation.costs import probability
 from medmrf.segmentation.masks.unaided import PieceRule, thresholded
-from medmrf.segmentation.pieces import NOTHING, ends_of, tight_box
+from medmrf.segmentation.pieces import NOTHING, ends_of, largest_pieces, ranked_pieces, tight_box, widened
 from medmrf.segmentation.preprocessing import Box, thick_axes
 from medmrf.segmentation.stages import Fit, Prediction, Query, StructureFit
 
@@ -39,7 +39,13 @@ class MaskRules:
             own = [name for name, one in fit.structures.items() if fit.are_exclusive and found[name] is one]
             settled.update(map(frozenset, combinations(own, 2)))
         pairs = [pair for pair in self.rivals if frozenset(pair) not in settled]
-        return self.without_overlaps(prediction, found, pairs, self.widest_crack, pinned)
+        before, found = found, self.without_overlaps(prediction, found, pairs, self.widest_crack, pinned)
+        for name in self.pieces:
+            if (one := found[name]) is not before[name]:
+                # Voxels that changed hands may have left crumbs.
+                count = len(ranked_pieces(np.asarray(before[name].mask))[1])
+                found[name] = replace(one, mask=largest_pieces(np.asarray(one.mask), count))
+        return found
 
     def _checked(self, prediction: Prediction, name: str, fitted: StructureFit, query: Query) -> StructureFit:
         grid, is_heeded = prediction.image.grid, fitted.mask is not None and query.weight(name) > 0
@@ -48,10 +54,10 @@ class MaskRules:
         seen, cut_off = thresholded(prediction.log_odds[name], grid, self.pieces[name])
         assert seen.mask is not None
         if np.count_nonzero(seen.mask) <= fitted.least_voxels:
-            if is_heeded and not fitted.is_absent:
-                return fitted
-            nothing = np.zeros_like(seen.mask)
-            return replace(fitted.absent(), mask=nothing, box=seen.box, expected_overlap=0.0)
+            nothing = replace(
+                fitted.absent(), mask=np.zeros_like(seen.mask), box=seen.box, expected_overlap=0.0
+            )
+            return fitted if is_heeded else nothing
         # Thick slices part a structure by themselves, so there the shape keeps its say.
         if is_heeded and np.any(fitted.mask) and (cut_off is None or thick_axes(grid).any()):
             return fitted if cut_off is None else _with_cut_off(fitted, replace(seen, mask=cut_off), grid)
@@ -83,6 +89,7 @@ class MaskRules:
         reach = np.rint(widest_crack * coarsest / grid.spacing).astype(int)
         masks = whole_masks({name: found[name] for name in names}, grid)
         boxes = {name: _widened(found[name], reach, grid) for name in names}
+        changed = set[str]()
         for pair in pairs:
             (first, last), (other_first, other_last) = (ends_of(boxes[name]) for name in pair)
             first, last = np.maximum(first, other_first), np.minimum(last, other_last)
@@ -108,9 +115,12 @@ class MaskRules:
                 is_crack &= ~masks[third][*indices.T]
             lead = (pair[0] in favoured) - (pair[1] in favoured)
             wins = np.where(is_claimed & bool(lead), lead > 0, mine >= theirs)
+            changed.update(pair if (is_claimed | is_crack).any() else ())
             one[is_open], other[is_open] = (is_claimed | is_crack) & wins, (is_claimed | is_crack) & ~wins
         return found | {
-            name: replace(found[name], mask=masks[name][box], box=box) for name, box in boxes.items()
+            name: replace(found[name], mask=masks[name][box], box=box)
+            for name, box in boxes.items()
+            if name in changed
         }
 
 
@@ -133,11 +143,12 @@ def _within(outer: Box, inner: Box) -> Box:
     return tuple(slice(o.start + i.start, o.start + i.stop) for o, i in zip(outer, inner, strict=True))
 
 
-def _widened(found: StructureFit, margin: np.ndarray | int, grid: Grid) -> Box:
+def _widened(found: StructureFit, margin: Ints | int, grid: Grid) -> Box:
     """Return the box of the image that just holds a mask, with a margin."""
     assert found.mask is not None
-    first, last = ends_of(_within(found.box or (slice(0, 0),) * grid.ndim, tight_box(found.mask)))
-    return tuple(map(slice, np.maximum(first - margin, 0), np.minimum(last + margin, grid.shape)))
+    return widened(
+        _within(found.box or (slice(0, 0),) * grid.ndim, tight_box(found.mask)), margin, grid.shape
+    )
 
 
 def _touches_edge(found: StructureFit, grid: Grid) -> bool:

@@ -38,8 +38,8 @@ class KindSettings:
         shares = [extent.piece_shares for extent in survey.extents(name)]
         whole = [extent.piece_shares for extent in survey.extents(name) if not extent.is_cut]
         shares = whole if len(whole) >= len(shares) / 2 else shares
-        if not shares:
-            return 1
+        if len(shares) < 2:
+            return None
         if self._is_branched(survey, name):
             return None  # Thin branches come apart wherever the appearance misses a voxel.
         votes = Counter(int((own >= self.speck_share * own[0]).sum()) for own in shares)
@@ -53,6 +53,8 @@ class KindSettings:
 
     def reason_to_be_free(self, survey: Survey, name: str) -> str:
         sizes = np.array([extent.size for extent in survey.extents(name)])
+        if len(sizes) < 2:
+            return "whole in fewer than two cases"
         if self._is_branched(survey, name):
             return BRANCHED
         if self.usual_piece_count(survey, name) is None:
@@ -130,7 +132,7 @@ def choose_kinds(
     for name in masked:
         if name in kinds or asked.get(name) == "points":
             continue
-        if not survey.extents(name):
+        if not survey.extents(name) and not any(name in case.partial for case in survey.cases):
             raise InputError(f"no case has a mask of {name} with anything in it")
         if gives_regions and (reason := settings.reason_to_be_free(survey, name)):
             kinds[name] = "free", reason
@@ -138,6 +140,8 @@ def choose_kinds(
             kinds[name] = "shape", "stable in the masks"
     kinds |= {name: (kind, "as asked") for name, kind in asked.items()}
     for name, (kind, _) in kinds.items():
+        if kind == "shape" and not survey.has_contours(name) and not survey.extents(name):
+            raise InputError(f"no case has the whole of {name} labelled, so it cannot be of the kind shape")
         if (kind == "free" and not gives_regions) or (kind == "points" and options.appearance == "given"):
             raise InputError(
                 f"{name} is of the kind {kind}, which the appearance {options.appearance} cannot find"

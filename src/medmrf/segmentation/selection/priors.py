@@ -1,7 +1,7 @@
 """Learning a prior for each structure, by its kind."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -21,7 +21,7 @@ from medmrf.segmentation.correspondence.contours import corresponding_contours
 from medmrf.segmentation.masks.rules import MaskRules
 from medmrf.segmentation.masks.unaided import PieceRule
 from medmrf.segmentation.options import TrainingOptions
-from medmrf.segmentation.pieces import cropped, ends_of
+from medmrf.segmentation.pieces import cropped, ends_of, widened
 from medmrf.segmentation.points.prior import learn_points
 from medmrf.segmentation.selection.kinds import KindSettings
 from medmrf.segmentation.selection.survey import CaseSurvey, Survey
@@ -82,9 +82,11 @@ class PriorLearner:
         marked = [name for name in self.kinds if name in shapes + points and name not in masked]
         traced = None
         if masked:
-            traced = corresponding_contours(
-                changed(self.cases, lambda case: self._solid(case, masked)), self.progress
-            )
+            entries = [
+                one._replace(load=partial(lambda one, own: self._solid(one.load(), own, masked), one, own))
+                for one, own in zip(self.cases.entries, surveyed, strict=True)
+            ]
+            traced = corresponding_contours(LazyCases(entries), self.progress)
         curves, landmarks = annotate(self.cases, marked, points, traced)
         are_exclusive = masked == shapes and sum(set(pair) <= set(shapes) for pair in rivals) == math.comb(
             len(shapes), 2
@@ -92,11 +94,11 @@ class PriorLearner:
         grids = [case.grid for case in surveyed]
         return learn_contours(curves, landmarks, grids, self.options.graph, are_exclusive, marked)
 
-    def _solid(self, case: Case, names: Sequence[str]) -> Case:
-        """Keep the masks of `names`, without the holes of free structures, such as a liver's tumours."""
+    def _solid(self, case: Case, surveyed: CaseSurvey, names: Sequence[str]) -> Case:
+        """Keep the whole masks of `names`, with the holes of free structures, such as tumours, filled."""
         from scipy.ndimage import binary_fill_holes
 
-        masks = {name: case.masks[name] for name in names if name in case.masks}
+        masks = {name: case.masks[name] for name in names if name in surveyed.extents}
         if free := [case.masks[name] for name in self._of_kind("free") if name in case.masks]:
             lesions = np.any(free, axis=0)
             masks = {name: mask | (lesions & binary_fill_holes(mask)) for name, mask in masks.items()}
@@ -146,7 +148,7 @@ class PriorLearner:
         grid, first, last = case.image.grid, np.min(ends, axis=(0, 1)), np.max(ends, axis=(0, 1))
         side_mm = np.prod((last - first) * grid.spacing) ** (1 / 3)
         margin = np.ceil(self.settings.shape_margin * side_mm / grid.spacing).astype(int)
-        box = tuple(map(slice, np.maximum(first - margin, 0), np.minimum(last + margin, grid.shape)))
+        box = widened(tuple(map(slice, first, last)), margin, grid.shape)
         factors = tuple(np.maximum(side_mm / self.settings.shape_detail // grid.spacing, 1).astype(int))
         image = cropped(case.image, box).grey()
         wanted = [name for name in (*names, *self._of_kind("free")) if name in case.masks]
@@ -155,12 +157,6 @@ class PriorLearner:
         }
         masks = {name: own > own.max() / 2 for name, own in shares.items()}
         reduced = block_means(image, factors)
-        return self._solid(Case(reduced.with_voxels(reduced.voxels.copy()), masks=masks, id=case.id), names)
-
-
-def changed(cases: LazyCases, change: Callable[[Case], Case]) -> LazyCases:
-    """Apply a change to each case as it is read."""
-    return LazyCases(
-        [one._replace(load=partial(lambda load: change(load()), one.load)) for one in cases.entries],
-        cases.unlabelled,
-    )
+        return self._solid(
+            Case(reduced.with_voxels(reduced.voxels.copy()), masks=masks, id=case.id), surveyed, names
+        )

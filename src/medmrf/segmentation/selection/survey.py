@@ -1,7 +1,7 @@
 """One pass over the training cases, which checks them and measures their masks."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
@@ -17,6 +17,9 @@ from medmrf.segmentation.appearance.plan import each_case
 from medmrf.segmentation.contours.annotations import is_no_contour
 from medmrf.segmentation.pieces import ends_of, piece_sizes, tight_box
 from medmrf.segmentation.preprocessing import Box
+
+# A mask with more of its surface against ignored voxels does not show its structure's whole shape.
+MOST_UNKNOWN_BORDER = 0.03
 
 
 class Extent(NamedTuple):
@@ -44,6 +47,7 @@ class CaseSurvey(NamedTuple):
     ]  # "contour", a "tangle" that crosses itself, or "points" too few for either
     label_values: Mapping[str, int]
     has_probabilities: bool
+    partial: Collection[str]  # masks that run into ignored voxels, and so have no extent
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ class Survey:
 
     @property
     def masked(self) -> list[str]:
-        return list(dict.fromkeys(name for case in self.cases for name in case.extents))
+        return list(dict.fromkeys(name for case in self.cases for name in (*case.extents, *case.partial)))
 
     @property
     def marked(self) -> list[str]:
@@ -97,18 +101,24 @@ def _surveyed(case: Case, first_id: str, ndim: int) -> CaseSurvey:
     if darkest == brightest:
         raise InputError(f"case {case.id}: the image is blank")
     extents: dict[str, Extent | None] = dict.fromkeys(case.masks)
-    present = {}
+    present, partial = {}, []
     for name, mask in case.masks.items():
         if (box := tight_box(mask, 1))[0].stop:
             own = mask[box].copy()
             extents[name] = extent = _extent(own, box, grid)
             present[name] = own, extent
+            if (
+                case.ignored is not None
+                and _border(own, case.ignored[box] & ~own, grid) > MOST_UNKNOWN_BORDER * extent.surface
+            ):
+                partial.append(name)
+                del extents[name]
     contacts = {
         frozenset(pair): _contact(*present[pair[0]], *present[pair[1]], grid)
         for pair in combinations(present, 2)
     }
     forms = {name: _form(points) for name, points in case.landmarks.items()}
-    return CaseSurvey(grid, extents, contacts, forms, case.label_values, bool(case.probabilities))
+    return CaseSurvey(grid, extents, contacts, forms, case.label_values, bool(case.probabilities), partial)
 
 
 def _form(points: Floats) -> str:

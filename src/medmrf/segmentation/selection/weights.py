@@ -13,6 +13,8 @@ from medmrf.segmentation.masks.unaided import PieceRule, thresholded
 from medmrf.segmentation.model import Model
 from medmrf.segmentation.stages import Prior, Query, StructureFit
 from medmrf.segmentation.voxels.prior import VoxelPrior
+from medmrf.shapes.mesh import Mesh
+from medmrf.shapes.raster import fill
 
 Scores = dict[str, Floats]
 """For each structure and case: a score under each weight of its kind, then as free under both piece rules."""
@@ -57,7 +59,7 @@ class WeightSelection:
                     -np.linalg.norm(world(np.asarray(one.landmarks)) - world(truth), axis=1).mean()
                     for one in own
                 ]
-            elif name in case.masks and name in look.prediction.log_odds and (mask := case.masks[name]).any():
+            elif name in look.prediction.log_odds and (mask := _truth(case, name)).any():
                 for count in (_piece_rules(model)[name].count, None):
                     own.append(
                         thresholded(look.prediction.log_odds[name], case.image.grid, PieceRule(count))[0]
@@ -133,6 +135,12 @@ def _with_free(model: Model, rules: dict[str, PieceRule]) -> Model:
         priors=(*priors, *[VoxelPrior(free)] * bool(free)),
         mask_rules=replace(model.mask_rules, pieces=shapes),
     )
+
+
+def _truth(case: Case, name: str) -> Bools:
+    if name not in case.masks and name in case.landmarks and case.image.ndim == 2:
+        return fill(Mesh.polygon(case.landmarks[name]), case.image.grid.shape)
+    return case.masks.get(name, np.zeros(0, bool))
 
 
 def _dice(trials: Sequence[StructureFit], truth: Bools, ignored: Bools | None) -> list[float]:

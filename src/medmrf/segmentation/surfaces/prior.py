@@ -7,7 +7,6 @@ import numpy as np
 
 from medmrf.imaging.image import Grid, Image, apply_affine
 from medmrf.runtime.arrays import Floats
-from medmrf.runtime.errors import InputError
 from medmrf.segmentation.costs import probability
 from medmrf.segmentation.outline import Stage
 from medmrf.segmentation.pieces import expected_dice, on_one_grid
@@ -65,10 +64,6 @@ class SurfacePrior:
         return dict(zip(self.template.structures, counts.tolist(), strict=True))
 
     def infer(self, prediction: Prediction, query: Query) -> Fit:
-        if query.exact:
-            raise InputError(
-                "an exact search is for 2D models; in a volume the bound covers each step's moves"
-            )
         template, image, names = self.template, prediction.image, self.template.structures
         owners, key = template.owners[template.controls], f"surfaces of {names[0]}"
         log_odds, seen_on = on_one_grid(prediction.log_odds[name] for name in names)
@@ -148,7 +143,7 @@ class SurfacePrior:
         def data_near(vertices: Floats) -> DataTerm:
             if self.data_term == "network":
                 return network
-            straight = Image(shifts.straightened(image.voxels, image.grid), image.grid)
+            straight = Image(shifts.straightened(image.grey().voxels, image.grid), image.grid)
             return self.region_statistics.read(straight, template, vertices)
 
         pose = self.alignment.find_pose(template, network, self.rotations, pins)

@@ -17,7 +17,7 @@ from medmrf.runtime.threads import map_in_threads
 from medmrf.segmentation.costs import probability
 from medmrf.segmentation.masks.unaided import PieceRule, thresholded
 from medmrf.segmentation.outline import Stage
-from medmrf.segmentation.pieces import cropped, tight_box
+from medmrf.segmentation.pieces import box_on, cropped, tight_box
 from medmrf.segmentation.stages import Fit, Prediction, Query, StructureFit
 from medmrf.solvers.graphcut.maxflow import max_flow
 
@@ -60,7 +60,8 @@ class VoxelPrior:
         box = tight_box(is_unsure, 1)
         part, is_unsure = cropped(log_odds, box), is_unsure[box]
         lattice = Lattice(part.grid.shape, maximum_filter(is_unsure, 3), spacing=part.grid.spacing)
-        seen = resample(Image(image.voxels, image.grid, image.channels), part.grid, antialias=False).stacked
+        near = cropped(Image(image.voxels, image.grid, image.channels), box_on(image.grid, part.grid))
+        seen = resample(near, part.grid, antialias=False).stacked
         seen = np.moveaxis(seen, 0, -1) / (seen[:, lattice.mask].std(axis=1) + np.float32(1e-12))
         gains = lattice.to_nodes(part.voxels)
         cut = max_flow(
