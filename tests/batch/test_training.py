@@ -43,7 +43,7 @@ def test_no_patient_is_in_two_folds_and_each_case_is_scored_once(monkeypatch):
 def test_from_a_table_to_scores_with_a_real_model(chests, tmp_path):
     model, out = tmp_path / "chest.medmrf", tmp_path / "out"
     trained = run("train", chests, "-o", model, "--appearance", "daisy", "--folds", 3, "--json")
-    assert trained.status == 0 and list(tmp_path.iterdir()) == [model]
+    assert trained.status == 0 and list(tmp_path.glob("[!.]*")) == [model]
     assert json.loads(trained.out)["summary"]["structures"]["right_lung"]["dice"]["mean"] > 0.8
     assert run("segment", chests, "--model", model, "-o", out).status == 0
     scores = json.loads(run("evaluate", out, chests, "--json").out)["summary"]["structures"]

@@ -186,7 +186,7 @@ class CachedCosts:
             raise InputError("without the prior there is no search, so no pins, no method and no exact bound")
         else:
             # What held-out cases showed of each structure holds for the prior's masks.
-            fit, quality = self._fit_without_prior(), replace(quality, error_scales={}, least_overlaps={})
+            fit, quality = self._fit_without_prior(), replace(quality, error_scales={}, most_doubts={})
         return outline_of(self.prediction.image, fit, quality, model.label_values, model.kinds)
 
     def fit(self, query: Query) -> Fit:

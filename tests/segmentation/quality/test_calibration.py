@@ -18,9 +18,8 @@ def dice_at(odds_of_error):
 def calibrated(count):
     """The liver's estimates are right, and the gland's odds of error are four times its own estimate."""
     odds = 0.05 * np.exp(np.random.default_rng(0).normal(0, 0.1, count))
-    trials = [
-        Trial({}, {"liver": (dice_at(own),) * 2, "gland": (dice_at(own), dice_at(4 * own))}) for own in odds
-    ]
+    overlaps = [{"liver": (dice_at(own),) * 2, "gland": (dice_at(own), dice_at(4 * own))} for own in odds]
+    trials = [Trial({}, own, {"liver": 0.0, "gland": 0.0}) for own in overlaps]
     return Calibration().calibrated(Quality(), ["liver", "gland", "rare"], trials)
 
 
@@ -39,9 +38,9 @@ def test_one_case_moves_the_scales_only_part_of_the_way():
     assert 1.1 < calibrated(1).error_scales["liver"] < calibrated(1).error_scales["gland"] < 3.5
 
 
-def test_one_unclear_structure_is_named_though_the_mean_is_normal():
+def test_one_unclear_structure_is_named_but_not_for_a_doubt_that_all_share():
     quality, image = calibrated(16), Image.from_array(np.eye(3))
-    assert quality.review_reasons(image, Fit(found(liver=0.95, gland=0.94), None, ())) == ()
+    assert quality.review_reasons(image, Fit(found(liver=0.86, gland=0.84), None, ())) == ()
     (reason,) = quality.review_reasons(image, Fit(found(liver=0.97, gland=0.9), None, ()))
     assert "weak support to the outline of gland" in reason
 

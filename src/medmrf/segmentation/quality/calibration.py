@@ -8,7 +8,13 @@ import numpy as np
 
 from medmrf.imaging.case import Case
 from medmrf.runtime.arrays import Bools, Floats, bounding_box
-from medmrf.segmentation.quality.assessment import REASONS, Quality, measures_of
+from medmrf.segmentation.quality.assessment import (
+    REASONS,
+    Quality,
+    measures_of,
+    odds_of_error,
+    relative_doubts,
+)
 from medmrf.segmentation.quality.layout import Key, layout_of, prediction_reach
 from medmrf.segmentation.stages import Fit
 from medmrf.shapes.mesh import Mesh
@@ -19,6 +25,7 @@ class Trial(NamedTuple):
 
     measures: Mapping[str, float]
     overlaps: Mapping[str, tuple[float, float]]
+    doubts: Mapping[str, float]
 
     @classmethod
     def of(cls, fit: Fit, case: Case) -> "Trial":
@@ -32,7 +39,7 @@ class Trial(NamedTuple):
                         one.expected_overlap,
                         2 * np.count_nonzero(found & truth[one.box]) / total,
                     )
-        return cls(measures_of(fit), overlaps)
+        return cls(measures_of(fit), overlaps, relative_doubts(fit))
 
 
 @dataclass(frozen=True)
@@ -46,9 +53,8 @@ class Calibration:
     least_share_of_median: float = 0.06
     usual_scale: float = 1.5  # networks are this much too sure, on hearts and echocardiograms
     prior_cases: float = 1.0  # what that counts for beside all structures, and they beside one
-    errors: tuple[float, float] = (0.005, 0.9)  # one perfect or failed outline must not decide a scale
     unclear_tail: float = 0.005  # the chance that a normal scan fails one test, were its measures Gaussian
-    least_unclear_ratio: float = 1.7  # of its odds of error to the usual ones
+    least_unclear_ratio: float = 1.5  # of its odds of error to the usual ones
 
     def calibrated(self, quality: Quality, regions: Sequence[str], trials: Sequence[Trial]) -> Quality:
         measures = trials[0].measures
@@ -57,9 +63,12 @@ class Calibration:
         }
         pairs = {name: [one.overlaps[name] for one in trials if name in one.overlaps] for name in regions}
         # Each case has a row of the estimated and the true logarithmic odds of error.
-        odds = {name: self._odds_of_error(np.reshape(own, (-1, 2))) for name, own in pairs.items()}
+        odds = {name: odds_of_error(np.reshape(own, (-1, 2))) for name, own in pairs.items()}
         return replace(
-            quality, thresholds=thresholds, error_scales=self._scales(odds), least_overlaps=self._least(odds)
+            quality,
+            thresholds=thresholds,
+            error_scales=self._scales(odds),
+            most_doubts=self._most_doubts(regions, trials),
         )
 
     def _threshold(self, name: str, values: Sequence[float]) -> float:
@@ -73,10 +82,6 @@ class Calibration:
         reach = min(prediction_reach(len(values), len(values) - 1, self.unclear_tail), self.deviations)
         return float(max(robust, np.mean(values) + reach * np.std(values, ddof=1)))
 
-    def _odds_of_error(self, overlaps: Floats) -> Floats:
-        errors = np.clip(1 - overlaps, *self.errors)
-        return np.log(errors / (1 - errors))
-
     def _scales(self, odds: Mapping[str, Floats]) -> dict[str, float]:
         """Draw each structure's scale towards that of them all, and that towards the usual one."""
 
@@ -87,17 +92,20 @@ class Calibration:
         shared = drawn(np.concatenate([np.empty(0), *gaps.values()]), np.log(self.usual_scale))
         return {name: float(np.exp(drawn(own, shared))) for name, own in gaps.items()}
 
-    def _least(self, odds: Mapping[str, Floats]) -> dict[str, float]:
-        """Return the overlap below which each structure is unusually unclear. They share their variances."""
-        estimates = {name: own[:, 0] for name, own in odds.items() if len(own) > 1}
-        freedom = sum(len(own) - 1 for own in estimates.values())
-        shared = sum(len(own) * own.var() for own in estimates.values()) / max(freedom, 1)
-        least = {}
-        for name, own in estimates.items():
-            reach = prediction_reach(len(own), freedom, self.unclear_tail / len(estimates))
+    def _most_doubts(self, regions: Sequence[str], trials: Sequence[Trial]) -> dict[str, float]:
+        """The structures share their variances, as each has few cases to show its own."""
+        columns = {
+            name: np.array([one.doubts[name] for one in trials if name in one.doubts]) for name in regions
+        }
+        doubts = {name: own for name, own in columns.items() if len(own) > 1}
+        freedom = sum(len(own) - 1 for own in doubts.values())
+        shared = sum(len(own) * own.var() for own in doubts.values()) / max(freedom, 1)
+        most = {}
+        for name, own in doubts.items():
+            reach = prediction_reach(len(own), freedom, self.unclear_tail / len(doubts))
             margin = max(reach * np.sqrt((own.var(ddof=1) + shared) / 2), np.log(self.least_unclear_ratio))
-            least[name] = float(1 / (1 + np.exp(own.mean() + margin)))
-        return least
+            most[name] = float(own.mean() + margin)
+        return most
 
 
 def true_mask(case: Case, name: str) -> Bools | None:
