@@ -227,3 +227,12 @@ def test_pictures_leave_out_burnt_in_text(model, tmp_path, out, has_regions):
     for path in out / "scan/overlay.png", *out.glob("scan/pictures/*.jpg"):
         drawn = np.asarray(PIL.Image.open(path).convert("L"))
         assert drawn[: len(drawn) // 8].max() < 10 < drawn.max()
+
+
+def test_a_report_leaves_out_the_paths_that_the_first_release_recorded(model, table, out):
+    first = segment_files([table], model.path, out)[0]
+    record = json.loads((path := out / first.id / ".record.json").read_text())
+    del record["origin"]
+    path.write_text(json.dumps(record | {"source": "/scans/DOE_JANE/0.png"}))
+    (out / ".ledger.json").unlink()
+    assert run("report", out).status == 0 and b"DOE_JANE" not in (out / "report.html").read_bytes()

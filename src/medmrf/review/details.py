@@ -15,6 +15,7 @@ from medmrf.files.overlays.drawing import truth_paths_file
 from medmrf.files.overlays.panels import read_views
 from medmrf.files.reading import reading
 from medmrf.files.stored.outlines import read_result
+from medmrf.files.writing.provenance import read_record
 from medmrf.review.listing import Listing, key_of
 from medmrf.review.rendering import data_address
 from medmrf.runtime.errors import InputError
@@ -25,6 +26,9 @@ EIGHT_BITS = [[0, 255]]
 
 def figures_of(listing: Listing, record: Record, folder: Path) -> dict[str, Any]:
     details: dict[str, Any] = {"key": key_of(record.id), "source": record.source, "notices": []}
+    # Release 0.1.0 recorded absolute paths, with the targets of links.
+    if (stored := read_record(folder)) and "origin" not in stored:
+        details["source"] = ""
     if record.error:
         return details
     result = read_result(folder)

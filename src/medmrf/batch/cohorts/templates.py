@@ -191,9 +191,9 @@ class CaseJob(Job):
         image = self.case.read_image()
         fitted = replace(kept(self.fit_file, Transform), moving_grid=image.grid)
         transform = centred(centring, fitted, self.left_out, grid)
-        result = write_registration(
-            folder, transform, template, image, output_suffix(self.case.image, image.ndim)
-        )
+        # The template shows its cases' burnt-in text where they do.
+        suffix, sources = output_suffix(self.case.image, image.ndim), [self.case.image] * 2
+        result = write_registration(folder, transform, template, image, suffix, sources)
         write_image(folder / "log_jacobian.nii.gz", log_jacobian(transform))
         return {**pair_values(result), "in_mean": self.left_out is None}
 

@@ -173,6 +173,8 @@ def _segmentation(sources: Sequence["Dataset"], pixels: Bools, names: Sequence[s
         device_serial_number="0",
         series_description="medmrf, for research only",
         specific_character_set="ISO_IR 192",
+        # highdicom warns where that would leave no frame.
+        omit_empty_frames=bool(pixels.any()),
     )
 
 
