@@ -223,3 +223,22 @@ def test_not_even_overwrite_replaces_the_series_that_motion_corrected(tmp_path):
     for name in "film.nii", "out/mean.nii.gz":
         words = "--transform", tmp_path / "out/transforms/1", "--to", "fixed", "--overwrite"
         assert "replace this input" in run("warp", tmp_path / "still.nii", *words, "-o", tmp_path / name).err
+
+
+def test_drawings_keep_their_palette_their_opacity_and_large_numbers(tmp_path):
+    grid, labels = Grid.upright((20, 24)), np.zeros((20, 24), np.uint8)
+    labels[5:9, 8:14] = 1
+    shifted(tmp_path / "a", (2, 0), grid, grid)
+    moved, indexed = np.roll(labels, -2, axis=1), PIL.Image.fromarray(labels)
+    indexed.putpalette([0, 0, 0, 200, 0, 0])
+    indexed.save(tmp_path / "palette.png")
+    PIL.Image.fromarray(labels[..., None] * np.uint8([0, 0, 0, 255])).save(tmp_path / "ink.png")
+    write_image(tmp_path / "atlas.tif", Image(labels * np.int32(614454277), grid))
+    palette, ink, atlas = (
+        PIL.Image.open(warp_file(tmp_path / name, tmp_path / "a", "fixed", tmp_path / f"moved_{name}")).copy()
+        for name in ("palette.png", "ink.png", "atlas.tif")
+    )
+    assert np.array_equal(palette, moved) and palette.convert("RGB").getpixel((7, 6)) == (200, 0, 0)
+    assert np.array_equal(ink.convert("L"), 255 * moved) and np.array_equal(
+        atlas, moved * np.int32(614454277)
+    )

@@ -7,7 +7,9 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import PIL.Image
 
+from medmrf.files.annotations.values.drawings import opaque
 from medmrf.files.images.image_files import (
     format_of,
     is_picture,
@@ -21,7 +23,7 @@ from medmrf.files.images.stored import Request, numbered
 from medmrf.files.images.time_series import Frames, read_frames, write_frames
 from medmrf.files.stored.chains import Chain
 from medmrf.imaging.background import background
-from medmrf.imaging.image import Grid, Image, LabelMap
+from medmrf.imaging.image import COLOURS, Grid, Image, LabelMap
 from medmrf.imaging.interpolators import cubic, label_vote, spline_coefficients
 from medmrf.imaging.resample import interpolate, nearest, resample
 from medmrf.registration.chains import overlap, shown
@@ -75,6 +77,17 @@ def warp_image(
         top = np.iinfo(image.voxels.dtype).max
         result = result.with_voxels(np.rint(result.voxels).clip(0, top).astype(image.voxels.dtype))
     write_image(target, result)
+    is_indexed = isinstance(result, LabelMap) and result.voxels.dtype == np.uint8 and not result.is_colour
+    if is_indexed and series is None and is_picture(source) and is_picture(target):
+        _keep_palette(source, target)
+
+
+def _keep_palette(source: Path, target: Path) -> None:
+    if (palette := open_image(source, Request()).palette) is not None:
+        with PIL.Image.open(target) as written:
+            indices = written.copy()
+        indices.putpalette(palette[:, :3].tobytes())
+        indices.save(target)
 
 
 def _frames(source: Path, series: str | None, chain: Chain) -> Frames | None:
@@ -94,6 +107,9 @@ def _read(source: Path, series: str | None, labels: bool | None) -> Image:
         if len(raw.voxels) == 1 and (raw.palette is not None or raw.voxels.dtype == bool):
             values = raw.voxels.reshape(image.grid.shape) if raw.palette is not None else image.voxels > 0
             image = LabelMap(values, image.grid)
+        elif raw.is_colour and len(raw.voxels) == 4:
+            # A drawing may lie in the opacity alone.
+            image = LabelMap(opaque(raw.voxels[:3], raw.voxels[3]), image.grid, COLOURS)
     if labels is None:
         return image
     return (LabelMap if labels else Image)(image.voxels, image.grid, image.channels, image.modalities)

@@ -158,7 +158,7 @@ def _plain(raster: Raster) -> Raster:
         raster = Raster(np.moveaxis(palette[values], -1, 0), True, None, raster.is_picture)
         values = raster.values
     if raster.is_colour:
-        values = _opaque(values[:3], values[3]) if len(values) == 4 else values
+        values = opaque(values[:3], values[3]) if len(values) == 4 else values
         if (values[0] != values[1]).any() or (values[0] != values[2]).any():
             return raster._replace(values=values)
         values = values[0]
@@ -172,7 +172,7 @@ def _plain(raster: Raster) -> Raster:
     return raster._replace(values=values.view(np.uint8) if values.dtype == bool else values, is_colour=False)
 
 
-def _opaque(colours: Array, opacity: Array) -> Array:
+def opaque(colours: Array, opacity: Array) -> Array:
     """Lay what was painted on a transparent ground over black."""
     if opacity.min() > 0:
         return colours

@@ -35,7 +35,7 @@ TIME_VECTORS = (
 )
 FILM_TAGS = ("FrameTime", "FrameTimeVector", "CineRate", "RecommendedDisplayFrameRate")
 # Their frames are slices only where the file gives these a thickness.
-FLAT_MODALITIES = ("CR", "DX", "ES", "OP", "RF", "RTIMAGE", "US", "XA", "XC")
+FLAT_MODALITIES = ("CR", "DX", "ES", "IVUS", "OP", "RF", "RTIMAGE", "US", "XA", "XC")
 B_VALUE_TAGS = {"SIEMENS": "SiemensBValue", "GE": "GeBValue", "PHILIPS": "PhilipsBValue"}
 # GE adds multiples of this to some b-values.
 GE_OFFSET = 10**9

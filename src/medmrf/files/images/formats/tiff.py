@@ -95,7 +95,10 @@ def write(path: Path, image: Image) -> None:
         raise InputError("a volume does not fit a picture; use .nii.gz")
     voxels = image.voxels
     if voxels.dtype not in (np.bool_, np.uint8, np.uint16):
-        voxels = voxels.astype(np.float32)
+        # An atlas's label numbers may be too large for a float to tell apart.
+        voxels = voxels.astype(
+            np.int32 if voxels.dtype.kind in "iu" and 2**24 < voxels.max() < 2**31 else "f4"
+        )
     if image.is_colour:
         tifffile.imwrite(path, np.moveaxis(voxels, 0, -1), photometric="rgb")
     else:
