@@ -1,7 +1,7 @@
 """Training from a table to a model file."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from medmrf.cohort.unlabelled import train_with_unlabelled
 from medmrf.evaluation.scores import Scores
 from medmrf.files.annotations.values.drawings import Names
 from medmrf.files.images.image_files import format_of, read_grid
+from medmrf.files.names import check_ids
 from medmrf.files.stored.archives import read_archive
 from medmrf.files.stored.models import CheckpointFile, load_model, save_model
 from medmrf.files.tables.case_files import CaseFiles
@@ -41,7 +42,7 @@ class MemorySettings:
 
 
 def train_files(
-    table: str | Path,
+    table: str | Path | Sequence[str | Path],
     out: str | Path,
     options: TrainingOptions | None = None,
     *,
@@ -60,8 +61,8 @@ def train_files(
 
     Parameters
     ----------
-    table : str or Path
-        A case table, or an nnU-Net or Decathlon folder.
+    table : path or sequence of paths
+        Case tables, or nnU-Net or Decathlon folders. Of two tables' rows for one image, the later holds.
     out : str or Path
         The model to write.
     options : TrainingOptions, optional
@@ -97,8 +98,14 @@ def train_files(
         raise InputError(
             "an earlier model may have learnt from any fold's cases, so it cannot be cross-validated"
         )
-    rows = read_case_table(table, names, channel=channel, use_image_geometry=use_image_geometry)
-    gate = Gate(files_named(table, rows), overwrite=overwrite, recognises=_is_training_output)
+    paths = [table] if isinstance(table, str | Path) else table
+    tables = {
+        path: read_case_table(path, names, channel=channel, use_image_geometry=use_image_geometry)
+        for path in paths
+    }
+    rows, table = _joined(tables), " and ".join(map(str, paths))
+    inputs = [file for path, own in tables.items() for file in files_named(path, own)]
+    gate = Gate(inputs, overwrite=overwrite, recognises=_is_training_output)
     gate.check(out)
     labelled = [case for case in rows if case.has_truth]
     if not labelled:
@@ -130,6 +137,17 @@ def train_files(
     for checkpoint in checkpoints:
         checkpoint.remove()
     return model, scores
+
+
+def _joined(tables: Mapping[str | Path, Sequence[CaseFiles]]) -> list[CaseFiles]:
+    """Return the rows of all tables. A corrected case takes the place of its image's earlier row."""
+    joined: list[tuple[CaseFiles, str]] = []
+    for path, rows in tables.items():
+        images = {(row.image.resolve(), row.series) for row in rows if row.has_truth}
+        joined = [(row, where) for row, where in joined if (row.image.resolve(), row.series) not in images]
+        joined += [(row, str(path)) for row in rows]
+    check_ids((row.id, where) for row, where in joined)
+    return [row for row, _ in joined]
 
 
 def earlier_model(path: Path, out: Path) -> Model:

@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 
 
 def train(
-    table: Annotated[
-        Path, typer.Argument(metavar="CASES", help="A case table, or an nnU-Net or Decathlon folder.")
+    tables: Annotated[
+        list[Path], typer.Argument(metavar="CASES...", help="Case tables, or nnU-Net or Decathlon folders.")
     ],
     out: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL.medmrf", help="The model to write.")],
     names: Names = None,
@@ -111,7 +111,7 @@ def train(
             given["start_from"] = earlier_model(start_from, out)
         options = TrainingOptions(seed=seed, steps=steps, svm_c=svm_c, open_structures=curves, **given)
         model, scores = train_files(
-            table,
+            tables,
             out,
             options,
             names=names,

@@ -1,12 +1,15 @@
 import json
 import shlex
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import medmrf
+from medmrf.batch import training
 from medmrf.files.stored.outlines import read_result
+from medmrf.files.tables.spreadsheets import write_table
 from medmrf.files.writing.locks import locked
 from medmrf.files.writing.provenance import digest_of, files_in
 from medmrf.review.listing import key_of
@@ -165,7 +168,18 @@ def test_accepted_and_corrected_cases_become_a_training_table(model, tmp_path, m
         answer = client.ask("/training-table", {})
         client.correct("scan b", "restore")
     assert suggested == [key_of(f"scan {name}") for name in "cde"]
-    words = shlex.split(answer["command"])
-    assert words == ["medmrf", "train", answer["table"], "--from", "fake.medmrf", "-o", "fake-2.medmrf"]
+    assert shlex.split(answer["arguments"]) == [
+        answer["table"],
+        "--from",
+        "fake.medmrf",
+        "-o",
+        "fake-2.medmrf",
+    ]
     cases = [row.load() for row in medmrf.read_case_table(answer["table"])]
     assert {case.id: case.masks["organ"].sum() for case in cases} == {"scan a": 200, "scan b": 221}
+    write_table("earlier.csv", [{"image": scan, "mask:organ": scan} for scan in scans[1:3]])
+    monkeypatch.setattr(training, "train_with_unlabelled", lambda cases, *_, **__: sys.exit(list(cases)))
+    with pytest.raises(SystemExit) as given:
+        medmrf.train_files(["earlier.csv", answer["table"]], "next.medmrf")
+    sizes = {case.id: case.masks["organ"].sum() for case in given.value.code}
+    assert sizes == {"scan c": 240, "scan a": 200, "scan b": 221}

@@ -54,18 +54,16 @@ def write_training_table(listing: Listing) -> dict[str, Any]:
     ]
     successors = (model.with_name(f"{model.stem}-{number}.medmrf") for number in count(2))
     start = [] if is_atlases(model) else ["--from", model]
-    words = [
-        "medmrf",
-        "train",
-        target / TABLE_FILE,
-        *start,
-        "-o",
-        next(path for path in successors if not path.exists()),
-    ]
+    words = [target / TABLE_FILE, *start, "-o", next(path for path in successors if not path.exists())]
     if any(name != f"label_{value}" for name, value in names.items()):
         words += ["--names", ",".join(f"{value}={name}" for name, value in names.items())]
-    command = (subprocess.list2cmdline if os.name == "nt" else shlex.join)(map(str, words))
-    return {"count": len(rows), "table": str(target / TABLE_FILE), "command": command, "leftOut": left_out}
+    arguments = (subprocess.list2cmdline if os.name == "nt" else shlex.join)(map(str, words))
+    return {
+        "count": len(rows),
+        "table": str(target / TABLE_FILE),
+        "arguments": arguments,
+        "leftOut": left_out,
+    }
 
 
 def suggestions(listing: Listing) -> list[dict[str, str]]:

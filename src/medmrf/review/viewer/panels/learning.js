@@ -6,13 +6,24 @@ import { canEdit, study, update, verdictOf } from "viewer/state.js";
 
 const failure = (error) => html("p", { class: "notice failed" }, error.message);
 
+/** The model does not know its own table, and a network forgets the cases that it no longer sees. */
+function commandFor(others) {
+  const code = html("code");
+  const quoted = (path) => (/^[\w./:-]+$/.test(path) ? path : `'${path.replaceAll("'", "'\\''")}'`);
+  const name = (table) => (code.textContent = ["medmrf train", table && quoted(table), others].filter(Boolean).join(" "));
+  const input = html("input", { placeholder: "train.csv", oninput: () => name(input.value.trim()) });
+  const copy = html("button", { class: "plain", onclick: () => navigator.clipboard.writeText(code.textContent) }, "Copy");
+  name("");
+  return [html("label", { class: "earlier" }, "The table that the model first learnt from", input), html("div", { class: "command" }, code, copy)];
+}
+
 async function write(outcome) {
   show(outcome, html("p", {}, "Writing…"));
   try {
-    const { count, table, command, leftOut } = await writeTrainingTable();
-    const copy = html("button", { class: "plain", onclick: () => navigator.clipboard.writeText(command) }, "Copy");
-    const warnings = leftOut.map((reason) => html("p", { class: "notice flagged" }, reason));
-    show(outcome, html("p", {}, `${table} lists ${counted(count, "case")}. To learn from them, run:`), html("div", { class: "command" }, html("code", {}, command), copy), warnings);
+    const answer = await writeTrainingTable();
+    const warnings = answer.leftOut.map((reason) => html("p", { class: "notice flagged" }, reason));
+    const summary = `${answer.table} lists ${counted(answer.count, "case")}. Name the earlier table too, or the model will forget its cases.`;
+    show(outcome, html("p", {}, summary), commandFor(answer.arguments), warnings);
   } catch (error) {
     show(outcome, failure(error));
   }
