@@ -4,8 +4,8 @@ import pytest
 import SimpleITK as sitk
 
 from medmrf import Grid, Image, InputError, LabelMap, chest_phantom, heart_phantom, read_image, write_image
-from medmrf.files.images.recognising import looks_like_labels
 from medmrf.imaging.image import COLOURS
+from medmrf.imaging.recognising import looks_like_labels
 from tests.files.scans import oblique_grid
 
 RANDOM = np.random.default_rng(0)

@@ -18,13 +18,13 @@ from medmrf.files.images.image_files import (
     read_stored,
     write_image,
 )
-from medmrf.files.images.recognising import looks_like_labels
 from medmrf.files.images.stored import Request, numbered
 from medmrf.files.images.time_series import Frames, read_frames, write_frames
 from medmrf.files.stored.chains import Chain
 from medmrf.imaging.background import background
 from medmrf.imaging.image import COLOURS, Grid, Image, LabelMap
 from medmrf.imaging.interpolators import cubic, label_vote, spline_coefficients
+from medmrf.imaging.recognising import looks_like_labels
 from medmrf.imaging.resample import interpolate, nearest, resample
 from medmrf.registration.chains import overlap, shown
 from medmrf.runtime.errors import InputError

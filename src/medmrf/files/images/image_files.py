@@ -9,11 +9,11 @@ import numpy as np
 
 from medmrf.files.atomic import replacing_file
 from medmrf.files.images.formats.registry import FORMATS, format_and_ending, reader_of
-from medmrf.files.images.recognising import looks_like_labels
 from medmrf.files.images.selection import channels_of, image_of, narrowed, unchosen
 from medmrf.files.images.stored import HOW_TO_CHOOSE, Request, Stored
 from medmrf.files.reading import reading
 from medmrf.imaging.image import Grid, Image, LabelMap
+from medmrf.imaging.recognising import looks_like_labels
 from medmrf.runtime.arrays import Array
 from medmrf.runtime.errors import InputError
 

@@ -1,4 +1,4 @@
-"""Telling a label map from a scan, once, as a file is read. No format says which it holds."""
+"""Telling a label map from a scan, where nobody has said which it is. No format does."""
 
 import numpy as np
 
