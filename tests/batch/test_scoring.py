@@ -78,3 +78,12 @@ def test_a_table_that_cannot_score_the_folder_is_refused(model, table, out, text
     table.write_text(text)
     finished = run("evaluate", out, table)
     assert finished.status == 2 and cause in finished.err
+
+
+def test_results_of_other_images_under_the_same_ids_are_named(model, table, out, caplog):
+    segment_files([table], model.path, out)
+    evaluate_files(out, table)
+    assert not caplog.text
+    table.write_text(table.read_text().replace(",0.png", ",1.png"))
+    evaluate_files(out, table)
+    assert "1 of the results, such as a, were made from other images" in caplog.text

@@ -6,6 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from medmrf.batch.inputs import origin_of
+from medmrf.batch.results.origins import digest_of_image
 from medmrf.batch.results.records import Record, read_run, run_of
 from medmrf.batch.results.rows import described, files_named
 from medmrf.batch.results.scores import SCORES_FILE, SCORES_TABLE
@@ -81,6 +83,12 @@ def evaluate_files(
         gate.check_not_input(out / name)
     if not of_pairs and not any(case.has_truth for case in rows):
         raise InputError(f"{table}: no case has landmarks, labels or a mask to score against")
+    if others := [case.id for case in rows if not of_pairs and _is_of_other_scan(out, case)]:
+        logging.getLogger("medmrf").warning(
+            "%s of the results, such as %s, were made from other images than the table's.",
+            len(others),
+            others[0],
+        )
     scores = score_rows(out, rows, records, progress)
     try:
         save_scores(out, scores, gate, described({"table": Path(table), **options}))
@@ -88,6 +96,13 @@ def evaluate_files(
         logging.getLogger("medmrf").warning("The scores were not saved. %s", error)
     refresh_summary(out, inputs)
     return scores
+
+
+def _is_of_other_scan(out: Path, case: CaseFiles) -> bool:
+    """Two tables may give one ID to two patients. But a denoised copy may be scored on purpose."""
+    stored = read_record(case_folder(out, case.id))
+    is_other = "origin" in stored and origin_of(case).is_other_than(stored, out)
+    return is_other and digest_of_image(case.image) not in stored["origin"]["contents"]
 
 
 def read_truth_rows(table: str | Path, **options: Any) -> Sequence[Any]:
