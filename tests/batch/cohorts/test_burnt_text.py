@@ -3,7 +3,7 @@
 import numpy as np
 import PIL.Image
 
-from medmrf import RegistrationOptions, template_files
+from medmrf import RegistrationOptions, motion_files, template_files
 from tests.cohort.scenes import scaled_cohort
 from tests.files.scans import item, write_dataset
 
@@ -27,3 +27,12 @@ def test_a_templates_pictures(tmp_path, out):
         (path,) = out.glob(f"0/pictures/*{name}*")
         drawn = np.asarray(PIL.Image.open(path).convert("L"))
         assert drawn[: len(drawn) // 5].max() < 10 < drawn.max()
+
+
+def test_a_films_picture_of_what_still_varies(tmp_path, out):
+    screen = next(screens())
+    frames = [np.vstack([screen[:20], np.roll(screen[20:], by, axis=1)]) for by in (-2, 0, 2)]
+    motion_files(write_dataset(tmp_path / "film", np.array(frames), FrameTime=30, **TAGS), out)
+    drawn = np.asarray(PIL.Image.open(out / "before_after.png").convert("L"))
+    after = drawn[len(drawn) // 2 :]
+    assert after[len(after) // 10 : len(after) // 4].max() == 0 < after.max()

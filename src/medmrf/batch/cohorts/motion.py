@@ -26,6 +26,7 @@ from medmrf.files.stored.outlines import structure_sizes
 from medmrf.files.stored.transforms import save_transform
 from medmrf.files.tables.cases import parse_names
 from medmrf.files.tables.spreadsheets import write_table
+from medmrf.files.writing.burnt_text import shown_pixels
 from medmrf.files.writing.gate import Gate
 from medmrf.files.writing.locks import locked
 from medmrf.files.writing.provenance import digest_of_values
@@ -156,7 +157,9 @@ class MotionJob(Job):
         frames = self.open_frames()
         found, spooled, failures = self._registered(frames, progress)
         meter, rows, count = MotionMeter(found), [], len(frames)
-        variation = Variation(frames.grid)
+        # Burnt-in text stands still in the recorded frames, so it would show in the corrected ones.
+        shown = shown_pixels(frames.grid, self.origin.images[0])
+        variation = Variation(frames.grid, shown)
 
         def corrected() -> Iterator[Image]:
             for number, source in enumerate(spooled):

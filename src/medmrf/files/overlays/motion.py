@@ -11,6 +11,7 @@ from PIL import ImageDraw
 from medmrf.files.overlays.panels import enlarged, font, levels, one_above_another, side_by_side
 from medmrf.files.overlays.views import views_of, window_of
 from medmrf.imaging.image import Grid, Image
+from medmrf.runtime.arrays import Bools
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 # A chart is drawn this many times too large and then shrunk, because Pillow's lines are jagged.
@@ -20,9 +21,10 @@ LEFT, TOP, RIGHT, BOTTOM = 56, 28, 16, 24
 
 
 class Variation:
-    """The deviation over time on the middle planes, as recorded and at rest."""
+    """The deviation over time on the middle planes, as recorded and at rest, where pixels are `shown`."""
 
-    def __init__(self, grid: Grid) -> None:
+    def __init__(self, grid: Grid, shown: Bools) -> None:
+        self._shown = np.broadcast_to(shown, grid.shape)
         self._views, self._count = views_of(grid, tuple(size // 2 for size in grid.shape)), 0
         self._moments = [np.zeros(()) for _ in self._views]
 
@@ -30,6 +32,7 @@ class Variation:
         self._count += 1
         for number, view in enumerate(self._views):
             planes = np.array([view.cut(recorded.voxels), view.cut(resting.voxels)], float)
+            planes *= view.cut(self._shown)
             self._moments[number] = self._moments[number] + np.array([planes, planes**2])
 
     def write(self, path: Path) -> None:

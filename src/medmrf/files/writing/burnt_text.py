@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from medmrf.files.writing.provenance import first_dicom_header
-from medmrf.imaging.image import Image
+from medmrf.imaging.image import Grid, Image
 from medmrf.runtime.arrays import Bools
 
 TAGS = ("BurnedInAnnotation", "SequenceOfUltrasoundRegions", "Rows", "Columns")
@@ -15,11 +15,15 @@ MARGIN = 0.2
 
 
 def without_burnt_text(image: Image, source: Path, masks: Iterable[Bools] = ()) -> Image:
-    """Blank all but an ultrasound's regions, or all but around the masks if the header admits to text."""
-    header = first_dicom_header(source, TAGS)
-    shape = image.grid.shape[-2:]
+    shown = shown_pixels(image.grid, source, masks)
+    return image if shown.all() else image.with_voxels(np.where(shown, image.voxels, image.voxels.min()))
+
+
+def shown_pixels(grid: Grid, source: Path, masks: Iterable[Bools] = ()) -> Bools:
+    """Mark an ultrasound's regions in a slice, or the masks' surroundings if the header admits to text."""
+    header, shape = first_dicom_header(source, TAGS), grid.shape[-2:]
     if header is None or header.get("BurnedInAnnotation") == "NO":
-        return image
+        return np.ones(shape, bool)
     shown = np.zeros(shape, bool)
     if (header.get("Rows"), header.get("Columns")) == shape:
         for region in header.get("SequenceOfUltrasoundRegions", ()):
@@ -29,10 +33,10 @@ def without_burnt_text(image: Image, source: Path, masks: Iterable[Bools] = ()) 
             shown[y0 : y1 + 1, x0 : x1 + 1] = x1 > x0
     if not shown.any():
         if header.get("BurnedInAnnotation") != "YES":
-            return image
+            return ~shown
         covered = [mask.reshape(-1, *shape).any(axis=0) for mask in masks]
         shown[_box(np.any(covered, axis=0) if covered else shown)] = True
-    return image.with_voxels(np.where(shown, image.voxels, image.voxels.min()))
+    return shown
 
 
 def _box(covered: Bools) -> tuple[slice, ...]:
