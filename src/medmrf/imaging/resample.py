@@ -78,18 +78,34 @@ def reduce_for(image: Image, grid: Grid) -> Image:
 
 def block_means(image: Image, factors: tuple[int, ...]) -> Image:
     """Average blocks of voxels. What fills no block is dropped evenly from both ends."""
-    voxels, to_source = image.stacked, np.eye(image.ndim + 1)
-    for axis, factor in enumerate(factors):
-        if factor > 1:
-            count, spare = divmod(voxels.shape[axis + 1], factor)
-            lines = np.moveaxis(voxels, axis + 1, 0)[spare // 2 :][: count * factor]
-            total = lines[::factor].astype(np.float32)
-            for member in range(1, factor):
-                total += lines[member::factor]
-            voxels = np.moveaxis(total / np.float32(factor), 0, axis + 1)
-            to_source[axis, axis], to_source[axis, -1] = factor, spare // 2 + (factor - 1) / 2
-    grid = Grid(voxels.shape[1:], image.grid.affine @ to_source, image.grid.has_spacing)
-    return image.with_voxels(voxels, grid)
+    counts, spare = np.divmod(image.grid.shape, factors)
+    if max(factors) == 1:
+        return image.with_voxels(
+            image.stacked, Grid(image.grid.shape, image.grid.affine, image.grid.has_spacing)
+        )
+    whole = image.stacked[:, *map(slice, spare // 2, spare // 2 + counts * factors)]
+    means = np.empty((len(whole), *counts), np.float32)
+    # A few slices at a time stay in the cache, where a whole CT would be copied for each axis.
+    rows = max(8 * PIECE_VOXELS // whole[:, : factors[0]].size, 1)
+
+    def average(first: int) -> None:
+        voxels = whole[:, first * factors[0] : (first + rows) * factors[0]]
+        for axis, factor in enumerate(factors, 1):
+            if factor > 1:
+                lines = np.moveaxis(voxels, axis, 0)
+                total = lines[::factor].astype(np.float32)
+                for member in range(1, factor):
+                    total += lines[member::factor]
+                voxels = np.moveaxis(total / np.float32(factor), 0, axis)
+        means[:, first : first + rows] = voxels
+
+    each = map if rows >= counts[0] else map_in_threads
+    list(each(average, range(0, counts[0], rows)))
+    to_source = np.diag([*factors, 1.0])
+    to_source[:-1, -1] = spare // 2 + (np.array(factors) - 1) / 2
+    return image.with_voxels(
+        means, Grid(tuple(counts), image.grid.affine @ to_source, image.grid.has_spacing)
+    )
 
 
 def interpolate_affine(
