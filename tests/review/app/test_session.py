@@ -69,14 +69,15 @@ def test_a_later_run_keeps_corrections_and_says_which_verdicts_are_out_of_date(o
     assert np.argwhere(mask(out)[20:]).tolist() == [[11, 31]]
 
 
-def test_a_kill_before_the_masks_are_written_loses_nothing(out):
+def test_a_kill_before_the_masks_are_written_loses_nothing(out, caplog):
     # While another run holds the folder, only the steps themselves reach the disk.
     with locked(out), command(out) as client:
         for column in 30, 40, 50:
             client.correct("a", "brush", (30, column))
         client.correct("a", "undo")
         client.post("a", "verdict", verdict="rejected", note="see the base")
-    assert not mask(out)[30].any()
+    medmrf.write_report(out)
+    assert not mask(out)[30].any() and "corrections of a are not yet in its files" in caplog.text
     with serving(out):
         pass
     assert np.flatnonzero(mask(out)[30]).tolist() == [30, 40]

@@ -4,6 +4,7 @@ They lie in `OUT/review/cases/ID/`, outside the cases' own folders, so that no l
 """
 
 import json
+import logging
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -81,6 +82,14 @@ def reviewed(out: Path, records: Iterable[Record]) -> dict[str, dict[str, Any]]:
 def read_reviews(out: Path, records: Iterable[Record]) -> dict[str, Review]:
     by_id = {record.id: record for record in records}
     return {name: review_of(out, by_id[name], own) for name, own in reviewed(out, by_id.values()).items()}
+
+
+def warn_of_unwritten(out: Path) -> None:
+    """A kill can come between a correction and the writing of its masks."""
+    for path in sorted((out / CASES_FOLDER).glob(f"*/{HISTORY_FILE}")):
+        if not read_history(out, path.parent.name).get("is_written", True):
+            line = "The last corrections of %s are not yet in its files; `medmrf review %s` writes them."
+            logging.getLogger("medmrf").warning(line, path.parent.name, out)
 
 
 def write_verdict(out: Path, case_id: str, fields: Mapping[str, str]) -> None:

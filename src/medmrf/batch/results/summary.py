@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from medmrf.batch.results.records import LEDGER_FILE, Kind, Record, read_run
-from medmrf.batch.results.reviews import Review, read_reviews
+from medmrf.batch.results.reviews import Review, read_reviews, warn_of_unwritten
 from medmrf.files.atomic import replacing_file
 from medmrf.files.names import case_folder
 from medmrf.files.stored.outlines import corrected_sizes
@@ -48,6 +48,7 @@ def refresh_summary(out: Path, inputs: Iterable[Path] = ()) -> None:
     """Follow edits for a command that only reads results, unless a run is busy or the disk is read-only."""
     from medmrf.files.writing.locks import locked
 
+    warn_of_unwritten(out)
     if (out / LEDGER_FILE).exists():
         with suppress(TimeoutError, InputError, PermissionError), locked(out, wait=False):
             Gate(inputs).check_not_input(out / SUMMARY_FILE)

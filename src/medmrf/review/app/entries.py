@@ -12,7 +12,7 @@ from medmrf.review.listing import Listing, key_of
 from medmrf.runtime.errors import InputError
 
 if TYPE_CHECKING:
-    from medmrf.review.app.cases import OpenCase
+    from medmrf.review.app.cases.case import OpenCase
 
 
 class Entries:

@@ -19,7 +19,7 @@ from medmrf.files.tables.case_files import CaseFiles
 from medmrf.files.tables.spreadsheets import read_table, write_table
 from medmrf.files.writing.gate import Gate
 from medmrf.files.writing.provenance import edited_files, read_record
-from medmrf.review.app.models import is_atlases
+from medmrf.review.app.cases.models import is_atlases
 from medmrf.review.listing import Listing, key_of
 from medmrf.runtime.errors import InputError
 

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 from medmrf.review.app.entries import Entries
 
 if TYPE_CHECKING:
-    from medmrf.review.app.cases import OpenCase
+    from medmrf.review.app.cases.case import OpenCase
 
 # The case on show, the next, and the last. A CT takes about 300 MB.
 MOST_OPEN = 3
@@ -42,15 +42,15 @@ class Shelf:
     def _read(self, case_id: str) -> "OpenCase":
         listing = self._entries.listing
         if listing.kind == "segment":
-            from medmrf.review.app.outlines import OpenOutline
+            from medmrf.review.app.cases.outlines import OpenOutline
 
             scored = _scored_rows(listing.out.absolute(), frozenset(listing.scores)).get(case_id)
             return OpenOutline(listing.out, case_id, scored, self._thinker, self._may_write)
         if not case_id and (listing.out / "motion.csv").is_file():
-            from medmrf.review.app.series import OpenSeries
+            from medmrf.review.app.cases.series import OpenSeries
 
             return OpenSeries(listing.out)
-        from medmrf.review.app.pairs import OpenPair
+        from medmrf.review.app.cases.pairs import OpenPair
 
         return OpenPair(listing.out, case_id)
 

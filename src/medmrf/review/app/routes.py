@@ -14,7 +14,7 @@ from starlette.routing import Route
 
 from medmrf.batch.running.failures import explain
 from medmrf.files.jsontext import to_json
-from medmrf.review.app.fields import Fields
+from medmrf.review.app.cases.fields import Fields
 from medmrf.review.app.session import Conflict, Session
 from medmrf.review.rendering import render
 from medmrf.runtime.errors import InputError

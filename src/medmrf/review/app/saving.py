@@ -15,7 +15,7 @@ from medmrf.batch.running.failures import explain
 from medmrf.files.writing.locks import locked
 
 if TYPE_CHECKING:
-    from medmrf.review.app.cases import OpenCase
+    from medmrf.review.app.cases.case import OpenCase
 
 # The tables wait for a pause this long in the user's work, since a large run's take a while to write.
 PAUSE_SECONDS = 0.2

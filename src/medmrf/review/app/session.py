@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 from medmrf.batch.results.reviews import REVIEW_FOLDER, VERDICTS, folders_of, write_verdict
 from medmrf.batch.running.failures import explain
 from medmrf.files.writing.locks import locked
+from medmrf.review.app.cases.fields import Fields
 from medmrf.review.app.entries import Entries
-from medmrf.review.app.fields import Fields
 from medmrf.review.app.opening import Shelf
 from medmrf.review.app.saving import Saver
 from medmrf.review.listing import key_of
 from medmrf.runtime.errors import InputError
 
 if TYPE_CHECKING:
-    from medmrf.review.app.cases import OpenCase
+    from medmrf.review.app.cases.case import OpenCase
 
 MOST_NOTE_LETTERS = 2000
 

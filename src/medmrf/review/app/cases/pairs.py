@@ -20,7 +20,7 @@ from medmrf.files.tables.pairs import PairFiles
 from medmrf.files.writing.provenance import read_record
 from medmrf.imaging.image import Grid, Image, apply_affine
 from medmrf.imaging.resample import resample
-from medmrf.review.app.cases import OpenCase, pixels_of, shown_channel, windows_of
+from medmrf.review.app.cases.case import OpenCase, pixels_of, shown_channel, windows_of
 from medmrf.runtime.arrays import Array, Floats
 from medmrf.runtime.threads import map_in_threads
 

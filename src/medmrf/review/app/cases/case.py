@@ -14,8 +14,8 @@ from medmrf.batch.results.reviews import folders_of
 from medmrf.files.overlays.views import VIEW_SIDE, View, views_of, window_of
 from medmrf.files.writing.provenance import RECORD_FILE, digest_of, edited_files, read_record
 from medmrf.imaging.image import Grid, Image
-from medmrf.review.app.fields import Fields
-from medmrf.review.app.history import History
+from medmrf.review.app.cases.fields import Fields
+from medmrf.review.app.cases.history import History
 from medmrf.review.details import figures_of
 from medmrf.review.listing import Listing
 from medmrf.runtime.arrays import Array, Ints

@@ -21,10 +21,10 @@ from medmrf.files.stored.outlines import read_result, structure_sizes
 from medmrf.files.tables.case_files import CaseFiles
 from medmrf.imaging.case import Case, LabelMasks
 from medmrf.imaging.image import Image
-from medmrf.review.app.cases import OpenCase, pixels_of, shown_channel, windows_of
-from medmrf.review.app.fields import Fields
-from medmrf.review.app.models import CaseModel
-from medmrf.review.app.results import (
+from medmrf.review.app.cases.case import OpenCase, pixels_of, shown_channel, windows_of
+from medmrf.review.app.cases.fields import Fields
+from medmrf.review.app.cases.models import CaseModel
+from medmrf.review.app.cases.results import (
     packed,
     read_arrays,
     read_change,
@@ -32,7 +32,7 @@ from medmrf.review.app.results import (
     read_masks,
     write_corrected,
 )
-from medmrf.review.app.surfaces import surfaces_of
+from medmrf.review.app.cases.surfaces import surfaces_of
 from medmrf.runtime.arrays import Array, Bools, Ints
 from medmrf.runtime.errors import InputError
 from medmrf.segmentation.corrections.correction import Correction, load_kernels

@@ -22,7 +22,8 @@ from medmrf.files.writing.burnt_text import without_burnt_text
 from medmrf.files.writing.provenance import edited_files
 from medmrf.imaging.image import Grid
 from medmrf.runtime.errors import InputError
-from medmrf.segmentation.corrections.correction import Arrays, Change, Correction
+from medmrf.segmentation.corrections.correction import Correction
+from medmrf.segmentation.corrections.edits import Arrays, Change
 from medmrf.segmentation.corrections.following import fitting_meshes
 from medmrf.segmentation.corrections.layers import MaskLayers, Patch
 from medmrf.segmentation.outline import Outline, Stage

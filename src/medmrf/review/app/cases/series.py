@@ -16,7 +16,7 @@ from medmrf.files.overlays.views import View
 from medmrf.files.stored.outlines import read_result
 from medmrf.files.tables.spreadsheets import read_table
 from medmrf.imaging.image import Image
-from medmrf.review.app.cases import OpenCase, windows_of
+from medmrf.review.app.cases.case import OpenCase, windows_of
 from medmrf.runtime.arrays import Array
 
 # A series of up to this many voxels is read whole. Of a longer one, each frame is read when it is asked for.

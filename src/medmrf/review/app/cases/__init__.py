@@ -1,0 +1,1 @@
+"""Cases while they are open: an outline, a registered pair, or a series."""
