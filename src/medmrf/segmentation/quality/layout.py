@@ -17,6 +17,8 @@ from medmrf.segmentation.stages import StructureFit
 # A measure's kind, the world axis along which it is taken, and its structure or side.
 Key = tuple[str, int, str]
 
+# A margin of this share of the organs' length is clear of the edge. Wider ones would only widen the spread.
+CLEAR_MARGIN = 0.1
 # The sides of a scan between which each world axis runs.
 SIDES = {
     2: (("left", "right"), ("top", "bottom")),
@@ -32,7 +34,7 @@ class LayoutSettings:
     step: tuple[float, float] = (0.01, 0.6)  # slices nearly twice as thick as any in training
     field: tuple[float, float] = (0.02, 0.08)
     margin: tuple[float, float] = (0.002, 0.1)
-    taper: tuple[float, float] = (0.001, 0.15)
+    taper: tuple[float, float] = (0.0001, 0.3)
     offset: tuple[float, float] = (0.0001, 0.15)
     least_deviation: float = 0.03  # a few cases may agree by chance
     few_cases: int = 4  # with so many, the slack and the doubt about a deviation are doubled
@@ -170,7 +172,7 @@ def layout_of(masks: Mapping[str, tuple[Box, Bools | None]], grid: Grid) -> dict
             sides, (filled[0], len(profile) - 1 - filled[-1]), profile[[0, -1]], strict=True
         ):
             # Past the edge the margin goes on below zero, by the share of the widest section that is cut.
-            measures["margin", axis, side] = gap / length - end / profile.max()
+            measures["margin", axis, side] = min(gap / length, CLEAR_MARGIN) - end / profile.max()
         if grid.has_spacing:
             measures["field", axis, ""] = np.log(len(profile) * grid.spacing[stored])
     return measures
