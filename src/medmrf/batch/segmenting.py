@@ -30,7 +30,7 @@ from medmrf.files.writing.provenance import digest_of, read_json
 from medmrf.imaging.gaps import with_gaps_filled
 from medmrf.imaging.image import Image
 from medmrf.runtime.arrays import Floats
-from medmrf.runtime.errors import InputError
+from medmrf.runtime.errors import InputError, blaming
 from medmrf.runtime.progress import Progress, unwatched
 from medmrf.segmentation.outline import Outline
 
@@ -132,11 +132,9 @@ class SegmentJob(Job):
         spelt = {folded(name): name for name in structures}
         given = self.pins.for_case(case.id, image.grid) if self.pins else {}
         pins = {(spelt.get(folded(name), name), index): place for (name, index), place in given.items()}
-        try:
+        with blaming(case.image):
             image, gaps = with_gaps_filled(image)
             outline = self.outlined(image, pins, progress)
-        except InputError as error:
-            raise InputError(f"{case.image}: {error}") from error
         if gaps:
             reason = f"{gaps:,} NaN or infinite voxel{'s were' if gaps > 1 else ' was'} filled in"
             outline = replace(outline, review_reasons=(*outline.review_reasons, reason))

@@ -10,7 +10,7 @@ from medmrf.imaging.background import AIR_HU, background
 from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import resample
 from medmrf.runtime.arrays import Floats
-from medmrf.runtime.errors import InputError
+from medmrf.runtime.errors import InputError, blaming
 
 THUMBNAIL_SIDE = {2: 32, 3: 12}
 
@@ -70,10 +70,8 @@ def check_channels(own: tuple[str, ...], name: str, wanted: tuple[str, ...], oth
 def surveyed(images: Sequence[Image], names: Sequence[str]) -> dict[int, Summary]:
     summaries = {}
     for number, image in enumerate(images):
-        try:
+        with blaming(names[number]):
             summaries[number] = summarise(image)
-        except InputError as error:
-            raise InputError(f"{names[number]}: {error}") from error
     check_alike(list(summaries.values()), names)
     return summaries
 

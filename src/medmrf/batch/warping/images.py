@@ -27,7 +27,7 @@ from medmrf.imaging.interpolators import cubic, label_vote, spline_coefficients
 from medmrf.imaging.recognising import looks_like_labels
 from medmrf.imaging.resample import interpolate, nearest, resample
 from medmrf.registration.chains import overlap, shown
-from medmrf.runtime.errors import InputError
+from medmrf.runtime.errors import InputError, blaming
 from medmrf.runtime.memory import free_bytes
 from medmrf.runtime.progress import Progress
 
@@ -132,7 +132,7 @@ def _warped_frames(
 def _warped(image: Image, chain: Chain, sampling: Sampling, source: Path) -> Image:
     grid, name = chain.target_grid, _interpolation(sampling, isinstance(image, LabelMap))
     assert grid is not None
-    try:
+    with blaming(source):
         image = image.with_voxels(image.voxels, _placed(image.grid, chain))
         through = chain.between(image.grid, grid).backwards
         if (needed := 4 * image.channel_count * math.prod(grid.shape)) > free_bytes():
@@ -144,8 +144,6 @@ def _warped(image: Image, chain: Chain, sampling: Sampling, source: Path) -> Ima
         return resample(
             image, grid, fill=fill, antialias=False, through=through, interpolator=INTERPOLATORS[name]
         )
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from error
 
 
 def _interpolation(sampling: Sampling, is_labels: bool) -> str:

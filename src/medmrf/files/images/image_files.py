@@ -15,7 +15,7 @@ from medmrf.files.reading import reading
 from medmrf.imaging.image import Grid, Image, LabelMap
 from medmrf.imaging.recognising import looks_like_labels
 from medmrf.runtime.arrays import Array
-from medmrf.runtime.errors import InputError
+from medmrf.runtime.errors import InputError, blaming
 
 
 def format_of(path: str | Path) -> str:
@@ -123,11 +123,8 @@ def write_image(path: str | Path, image: Image) -> None:
         raise InputError(f"{path}: an image's name must end in one of {endings}")
     if kind.name != "picture":
         image = image.with_voxels(_viewable(image.voxels))
-    with replacing_file(path) as partial:
-        try:
-            kind.module.write(partial, image)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from error
+    with replacing_file(path) as partial, blaming(path):
+        kind.module.write(partial, image)
 
 
 def read_stored(path: Path, *, series: str | int | None = None, as_labels: bool = False) -> Stored:

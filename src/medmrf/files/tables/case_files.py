@@ -22,7 +22,7 @@ from medmrf.files.tables.channels import read_channels
 from medmrf.imaging.case import Case
 from medmrf.imaging.image import Grid, Image
 from medmrf.runtime.arrays import Array, Bools, Floats
-from medmrf.runtime.errors import InputError
+from medmrf.runtime.errors import InputError, blaming
 
 
 @dataclass(frozen=True)
@@ -103,11 +103,8 @@ class CaseFiles:
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:
-        try:
-            with chosen_by("a series column"):
-                yield
-        except InputError as error:
-            raise InputError(f"case {self.id}: {error}") from error
+        with blaming(f"case {self.id}"), chosen_by("a series column"):
+            yield
 
     def _landmarks(self, grid: Grid) -> dict[str, Floats]:
         landmarks = read_landmarks(self.landmarks, grid, self.image) if self.landmarks else {}

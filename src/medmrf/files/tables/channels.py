@@ -9,7 +9,7 @@ from medmrf.files.images.image_files import is_picture, read_image, stem_of
 from medmrf.files.names import folded, path_in, safe_name
 from medmrf.files.tables.spreadsheets import Row
 from medmrf.imaging.image import Image, LabelMap
-from medmrf.runtime.errors import InputError
+from medmrf.runtime.errors import InputError, blaming
 
 # As nnU-Net does, a channel that is called CT is taken for one. CTA and CECT are, and "contrast" is not.
 MODALITIES = {
@@ -65,10 +65,8 @@ def read_channels(
     if files:
         images = {}
         for name, file in files.items():
-            try:
+            with blaming(f"the channel {name}"):
                 images[name] = read_image(file, series=series, spacing_mm=spacing_mm)
-            except InputError as error:
-                raise InputError(f"the channel {name}: {error}") from error
         return _with_modalities(Image.from_channels(images), list(files))
     image = read_image(path, series=series, spacing_mm=spacing_mm, channels=True)
     # A scan of few values looks like labels, and a palette then gives its indices.

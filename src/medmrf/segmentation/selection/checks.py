@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from medmrf.imaging.case import LazyCase, LazyCases
-from medmrf.runtime.errors import InputError
+from medmrf.runtime.errors import InputError, blaming
 from medmrf.runtime.progress import Progress
 from medmrf.segmentation.options import APPEARANCES, TrainingOptions
 from medmrf.segmentation.selection.survey import Survey
@@ -38,12 +38,10 @@ def checked_survey(cases: LazyCases, options: TrainingOptions, progress: Progres
             f"{ndim}D images take the appearance {', '.join(suitable)}, not {options.appearance}"
         )
     if (earlier := options.start_from) is not None:
-        try:
+        with blaming(f"case {cases.ids[0]} does not suit the earlier model"):
             if earlier.ndim != ndim:
                 raise InputError(f"that is {earlier.ndim}D")
             earlier.normalisation.matched(cases[0].image)
-        except InputError as error:
-            raise InputError(f"case {cases.ids[0]} does not suit the earlier model: {error}") from error
     survey = Survey.of(cases, progress)
     without = [name for name, case in zip(cases.ids, survey.cases, strict=True) if not case.landmark_forms]
     if (

@@ -17,7 +17,7 @@ from medmrf.files.names import name_key, safe_name
 from medmrf.files.tables.spreadsheets import Row, read_table
 from medmrf.imaging.image import Grid
 from medmrf.runtime.arrays import Floats
-from medmrf.runtime.errors import InputError
+from medmrf.runtime.errors import InputError, blaming
 
 VOXEL_COLUMNS = ("x", "y", "z")
 WORLD_COLUMNS = ("x_mm", "y_mm", "z_mm")
@@ -62,7 +62,7 @@ class Position:
         )
 
     def on(self, grid: Grid) -> Floats:
-        try:
+        with blaming(self.where):
             if self.is_ants:
                 return from_itk_world(np.array([self.world]), grid)[0]
             if self.world and not self.voxel and not grid.has_spacing:
@@ -79,8 +79,6 @@ class Position:
                 raise InputError(
                     f"x, y and x_mm, y_mm disagree by {apart:.3g} voxels; keep only the right set"
                 )
-        except InputError as error:
-            raise InputError(f"{self.where}: {error}") from error
         return found[0]
 
 

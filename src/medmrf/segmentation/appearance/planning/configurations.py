@@ -9,7 +9,7 @@ import numpy as np
 from medmrf.imaging.case import Case
 from medmrf.imaging.image import Grid, apply_affine
 from medmrf.runtime.arrays import Floats
-from medmrf.runtime.errors import InputError
+from medmrf.runtime.errors import blaming
 from medmrf.runtime.progress import Progress, unwatched
 from medmrf.segmentation.appearance.coarse_to_fine import CoarseToFine
 from medmrf.segmentation.appearance.frames import Frames, usual_frames
@@ -265,10 +265,8 @@ def _even_patch(field: Floats, spacing: Floats, voxels: int) -> tuple[int, ...]:
 
 
 def _frame_of(survey: CaseSurvey, frames: Frames, is_checked: bool = True) -> Grid:
-    try:
+    with blaming(f"case {survey.id}"):
         return frames.frame_of(survey.grid) if is_checked else frames.covering(survey.grid)
-    except InputError as error:
-        raise InputError(f"case {survey.id}: {error}") from error
 
 
 def _is_among(survey: CaseSurvey, name: str, shapes: Sequence[str]) -> bool:
