@@ -5,7 +5,16 @@ from typing import Annotated
 
 import typer
 
-from medmrf.cli.conventions import Channel, Names, Overwrite, Scheduler, Series, Threads, call_twin
+from medmrf.cli.conventions import (
+    Channel,
+    Names,
+    Overwrite,
+    Scheduler,
+    Series,
+    Threads,
+    UseImageGeometry,
+    call_twin,
+)
 from medmrf.cli.outcomes import finish_batch
 from medmrf.runtime.errors import InputError
 
@@ -22,6 +31,7 @@ def segment(
         typer.Option(metavar="CASES", help="Instead of a model: a table of labelled cases to fuse."),
     ] = None,
     names: Names = None,
+    use_image_geometry: UseImageGeometry = False,
     pins: Annotated[
         list[Path] | None,
         typer.Option(
@@ -54,9 +64,11 @@ def segment(
     whose image, model, pins or options have changed, and never replaces a file that you have edited.
     """
     given = dict(locals())
-    if bool(model) == bool(atlases) or (names if model else pins or unpin or exact or no_prior):
+    misplaced = names or use_image_geometry if model else pins or unpin or exact or no_prior
+    if bool(model) == bool(atlases) or misplaced:
         raise InputError(
-            "give --model or --atlases; --names is for atlases, and the options of the search for a model"
+            "give --model or --atlases; --names and --use-image-geometry are for atlases, "
+            "and the options of the search for a model"
         )
     options = {name: value for name, value in given.items() if value or name == "threads"}
     records = call_twin("segment_files" if model else "segment_by_atlases", **options)

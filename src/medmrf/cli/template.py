@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from medmrf.cli.conventions import Names, Overwrite, Scheduler, Threads, working
+from medmrf.cli.conventions import Names, Overwrite, Scheduler, Threads, UseImageGeometry, working
 from medmrf.cli.outcomes import finish_batch
 
 
@@ -17,6 +17,7 @@ def template(
     ] = "deformable",
     smoothness: Annotated[float, typer.Option(help="Multiplies the cost of deforming.")] = 1.0,
     names: Names = None,
+    use_image_geometry: UseImageGeometry = False,
     overwrite: Overwrite = False,
     scheduler: Scheduler = None,
     threads: Threads = None,
@@ -32,6 +33,13 @@ def template(
 
         options = RegistrationOptions(kind, smoothness=smoothness)
         records = template_files(
-            table, out, options, names=names, overwrite=overwrite, scheduler=scheduler, progress=progress
+            table,
+            out,
+            options,
+            names=names,
+            use_image_geometry=use_image_geometry,
+            overwrite=overwrite,
+            scheduler=scheduler,
+            progress=progress,
         )
     finish_batch(records, out)

@@ -35,3 +35,13 @@ def test_a_model_or_atlases_must_be_given_and_not_both(tmp_path, out):
     for options in [], ["--atlases", table, "--model", table], ["--atlases", table, "--exact"]:
         finished = run("segment", table, "-o", out, *options)
         assert finished.status == 2 and "--model or --atlases" in finished.err
+
+
+def test_the_option_that_a_lost_header_calls_for_is_there(tmp_path, out):
+    table = write_cases(tmp_path, "cases.csv", scaled_cohort([0.9, 1.1], (40, 44)))
+    labels = medmrf.read_labels(tmp_path / "c1_labels.nii.gz").voxels
+    medmrf.write_image(tmp_path / "c1_labels.nii.gz", medmrf.Image.from_array(labels, spacing_mm=7))
+    commands = ("template", table, "--kind", "rigid"), ("segment", tmp_path / "c0.nii.gz", "--atlases", table)
+    for command in commands:
+        assert "--use-image-geometry" in run(*command, "-o", out / command[0]).err
+        assert run(*command, "-o", out / command[0], "--use-image-geometry").status == 0

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from medmrf.batch.cohorts.rounds import digest_of_rows
 from medmrf.batch.inputs import list_cases
@@ -33,12 +34,19 @@ from medmrf.segmentation.outline import Outline
 BYTES_A_VOTE = 24
 
 
+class TableOptions(NamedTuple):
+    names: str | None = None
+    channel: str | None = None
+    use_image_geometry: bool = False
+
+
 def segment_by_atlases(
     inputs: Sequence[str | Path],
     atlases: str | Path,
     out: str | Path,
     *,
     names: str | None = None,
+    use_image_geometry: bool = False,
     method: str | None = None,
     series: str | None = None,
     channel: str | None = None,
@@ -57,6 +65,8 @@ def segment_by_atlases(
         A table of cases with masks or label maps, or a dataset folder. Rows without either are left out.
     names : str, optional
         Names for the label maps' values, as in ``1=rv,2=myo``.
+    use_image_geometry : bool
+        Lay truth whose header disagrees with its image on that image all the same, voxel for voxel.
     method : str, optional
         The solver of the MRF; by default TRW-S.
 
@@ -67,19 +77,17 @@ def segment_by_atlases(
     """
     table, out, paths = Path(atlases), Path(out), [Path(path) for path in inputs]
     check_options(paths, method, exports)
-    rows = read_case_table(table, names, channel=channel)
+    reading = TableOptions(names, channel, use_image_geometry)
+    rows = read_case_table(table, **reading._asdict())
     labelled = [row for row in rows if row.labels or row.masks]
     digest = digest_of_rows(labelled)
-    channels = _atlases(table, digest, names, channel).channels
+    channels = _atlases(table, digest, reading).channels
     settings = Settings(table, digest, False, method, tuple(sorted(set(exports))))
     voters = min(len(labelled), FusionSettings().most_atlases)
     with locked(out):
         cases, named = list_cases(paths, out, series, channel, channels)
         cases = [with_channels(case, channels) for case in cases]
-        jobs = [
-            replace(AtlasJob.of(case, settings), names=names, channel=channel, voters=voters)
-            for case in cases
-        ]
+        jobs = [replace(AtlasJob.of(case, settings), reading=reading, voters=voters) for case in cases]
         gate = Gate([*files_named(table, rows), *named], overwrite=overwrite)
         return run_jobs(Run(out, "segment", gate), jobs, scheduler=scheduler, progress=progress)
 
@@ -88,8 +96,7 @@ def segment_by_atlases(
 class AtlasJob(SegmentJob):
     """Its model is a table of atlases."""
 
-    names: str | None = None
-    channel: str | None = None
+    reading: TableOptions = TableOptions()
     voters: int = 0
 
     def memory_bytes(self) -> int:
@@ -105,13 +112,13 @@ class AtlasJob(SegmentJob):
         return self._loaded().segment(image, method=self.shared.method, progress=progress)
 
     def _loaded(self) -> Atlases:
-        return _atlases(self.shared.model, self.shared.model_digest, self.names, self.channel)
+        return _atlases(self.shared.model, self.shared.model_digest, self.reading)
 
 
 @lru_cache(maxsize=1)
-def _atlases(table: Path, digest: str, names: str | None, channel: str | None) -> Atlases:
+def _atlases(table: Path, digest: str, reading: TableOptions) -> Atlases:
     """Check the atlases once in each process. Each is read anew when it is used."""
-    rows = [row for row in read_case_table(table, names, channel=channel) if row.labels or row.masks]
+    rows = [row for row in read_case_table(table, **reading._asdict()) if row.labels or row.masks]
     if not rows:
         raise InputError(f"{table}: no row has masks or a label map, so there are no atlases")
     return Atlases(open_for_training(rows, is_kept=False)[0])

@@ -50,6 +50,7 @@ def template_files(
     options: RegistrationOptions = RegistrationOptions(),
     *,
     names: Mapping[int, str] | str | None = None,
+    use_image_geometry: bool = False,
     overwrite: bool = False,
     scheduler: str | None = None,
     progress: Progress = unwatched,
@@ -66,6 +67,8 @@ def template_files(
         How to register.
     names : mapping or str, optional
         Names for the label maps' values, as in ``1=rv,2=myo``.
+    use_image_geometry : bool
+        Lay truth whose header disagrees with its image on that image all the same, voxel for voxel.
     overwrite : bool
         Build it again, and replace what was edited. No input is ever replaced.
     scheduler : str, optional
@@ -79,7 +82,7 @@ def template_files(
         One a case, as from `segment_files`. ``values["in_mean"]`` is false for an outlier. A case that
         fails raises nothing.
     """
-    rows, out = read_case_table(table, names), Path(out)
+    rows, out = read_case_table(table, names, use_image_geometry=use_image_geometry), Path(out)
     summaries, failures = _survey(rows, progress)
     usable = {number: rows[number] for number in summaries}
     labelled = [number for number, row in usable.items() if row.labels or row.masks]
