@@ -20,6 +20,7 @@ from medmrf.registration.settings import Settings
 # The defaults were tuned on these pairs, and on other pairings of the same scans. multimodal has one pair.
 TUNED_ON = {
     "lung": ("dirlab03", "dirlab05", "dirlab10"),
+    "lung-masked": ("dirlab03", "dirlab05", "dirlab10"),
     "brain": ("s1_s2",),
     "multimodal": ("t1_pd",),
     "abdomen-ct": ("ct01_ct02", "ct03_ct04"),

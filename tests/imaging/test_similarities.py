@@ -61,12 +61,12 @@ def test_local_correlation_matches_its_formula(shape):
         values = values * weights
         for axis, size in enumerate(shape):
             values = np.add.reduceat(values, range(0, size, 2), axis)
-        return blurred(values, correlation.UNSIGNED_TAPS)
+        return blurred(values, (0.04, 0.92, 0.04))
 
     def covariance(a, b):
         return windows(a * b) / mass - windows(a) * windows(b) / mass**2
 
-    mass, noise = windows(1.0), correlation.NOISE_VARIANCE
+    mass, noise = windows(1.0), 0.01
     f, m = (x / np.average(np.sqrt(covariance(x, x)), weights=mass) for x in np.array([fixed, moving], float))
     squares = (
         (np.abs(covariance(f, m)) + noise) ** 2 / (covariance(f, f) + noise) / (covariance(m, m) + noise)
@@ -82,10 +82,11 @@ def test_gradient_are_the_derivative_of_the_cost(name, likeness):
     moving = likeness * fixed + 0.3 * texture(shape, 1)
     sign = {"sign": likeness} if name == "ncc" else {}
     measure = METRICS[name].refinement(fixed, moving, weights_of(shape), **sign)
-    gradient = measure.cost_and_gradient(moving)[1]
-    step = 1e-3 * np.sign(gradient) * (np.abs(moving) < 0.8 * np.abs(moving).max())
-    rise = measure.cost_and_gradient(moving + step)[0] - measure.cost_and_gradient(moving - step)[0]
-    assert rise / 2 == pytest.approx((gradient * step).sum(), rel=0.05)
+    for side, gradient in enumerate(measure.cost_and_gradients(fixed, moving)[1:]):
+        pair, steps = np.stack([fixed, moving]), np.zeros((2, *shape), np.float32)
+        steps[side] = 1e-3 * np.sign(gradient) * (np.abs(pair[side]) < 0.8 * np.abs(pair[side]).max())
+        rise = measure.cost_and_gradients(*(pair + steps))[0] - measure.cost_and_gradients(*(pair - steps))[0]
+        assert rise / 2 == pytest.approx((gradient * steps[side]).sum(), rel=0.05)
 
 
 @pytest.mark.parametrize("name", METRICS)

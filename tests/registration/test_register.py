@@ -31,7 +31,7 @@ def share_left(transform, deformed):
 def test_a_deformation_is_recovered(ndim, contrast):
     deformed = pair(ndim)
     transform = register(deformed.fixed, scene(ndim, **contrast))
-    assert share_left(transform, deformed) < (0.35 if contrast else 0.2)
+    assert share_left(transform, deformed) < (0.3 if contrast else 0.2)
     assert transform.jacobian().voxels.min() > 0
     findings = transform.findings
     assert findings.similarity_after > findings.similarity_before + 0.1

@@ -5,12 +5,12 @@ from scipy import ndimage
 from medmrf.imaging.similarities.differences import SquaredDifference
 from medmrf.registration.continuous import regularisation
 from medmrf.registration.continuous.descent import adam, bfgs
-from medmrf.registration.continuous.refinement import Dissimilarity
+from medmrf.registration.continuous.dissimilarity import Dissimilarity
+from medmrf.registration.continuous.terms import TermSettings
 from medmrf.registration.fields.folding import LEAST_VOLUME, unfolded
 from medmrf.registration.fields.jacobian import jacobian_determinants
 from medmrf.registration.fields.spline import Spline
-from medmrf.registration.levels.pyramid import Level, Pyramid, Side
-from medmrf.registration.levels.sampling import sample, used_spans
+from medmrf.registration.levels.pyramid import Level, Pair, Pyramid, Side
 from tests.registration.scenes import motion, scene
 
 SHAPES = [(23, 40), (17, 26, 21)]
@@ -43,26 +43,6 @@ def test_an_affine_map_survives_respacing_and_holds_outside(shape):
     np.testing.assert_allclose(spline.evaluate(spline.displacements, places), expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("shape", [(2, 9), (7, 2, 5)])
-def test_sampling_gives_linear_interpolation_and_its_gradient(shape):
-    random = np.random.default_rng(0)
-    voxels = random.normal(size=shape).astype(np.float32)
-    positions = (random.integers(-4, 20, (len(shape), 5, 40)) / 2 + 0.2).astype(np.float32)
-    is_used = np.ones((5, 40), bool)
-    is_used[1], is_used[2, :7], is_used[3, 30:] = False, False, False
-
-    def reference(at):
-        return ndimage.map_coordinates(voxels.astype(float), at, order=1, mode="nearest")
-
-    gradients = positions.copy()
-    np.testing.assert_allclose(
-        sample(voxels, gradients, used_spans(is_used)), reference(positions) * is_used, atol=1e-5
-    )
-    for gradient, unit in zip(gradients, np.eye(len(shape))[..., None, None], strict=True):
-        expected = (reference(positions + 0.1 * unit) - reference(positions)) / 0.1
-        np.testing.assert_allclose(gradient[is_used], expected[is_used], atol=1e-4)
-
-
 @pytest.mark.parametrize("shape", [*SHAPES, (2, 2, 2)])
 def test_jacobians_are_taken_in_the_world(shape):
     ndim, random = len(shape), np.random.default_rng(0)
@@ -78,10 +58,10 @@ def test_jacobians_are_taken_in_the_world(shape):
 def test_folds_are_smoothed_away_and_the_rest_is_left(shape):
     def least_volume(spline):
         field = np.moveaxis(spline.evaluate(spline.displacements, places_of(shape)), 0, -1)
-        return jacobian_determinants(field, np.eye(len(shape))).min()
+        return min(jacobian_determinants(half * field, np.eye(len(shape))).min() for half in (-0.5, 0.5))
 
     wild, local = random_spline(shape, 30), random_spline(shape, 0.2, 2)
-    local.displacements[(0, *[2] * len(shape))] = 15
+    local.displacements[(0, *[2] * len(shape))] = 30
     for spline in wild, local:
         assert least_volume(spline) < 0
         assert least_volume(unfolded(spline, places_of(shape))) >= LEAST_VOLUME
@@ -94,16 +74,17 @@ def test_folds_are_smoothed_away_and_the_rest_is_left(shape):
 def test_roughness_and_its_gradient(shape, is_robust):
     random, ndim = np.random.default_rng(0), len(shape)
     displacements = random.normal(size=(ndim, *shape)).astype(np.float32)
-    stiffness = regularisation.Stiffness(0.3, 0.7, is_robust)
+    stiffness = regularisation.Stiffness(0.3, 0.7, is_robust, 0.9)
+    local = random.uniform(1, 3, shape).astype(np.float32)
 
     def cost(values):
-        return regularisation.roughness(values, 3, 1, stiffness)
+        return regularisation.roughness(values, 3, 1, stiffness, local)
 
     assert cost(np.full_like(displacements, 5))[0] == pytest.approx(0, abs=1e-4)
     value, gradient = cost(displacements)
     assert (
         value
-        > regularisation.roughness(displacements, 3, 1, stiffness._replace(stretch=0.0, bend=0.0))[0]
+        > regularisation.roughness(displacements, 3, 1, stiffness._replace(stretch=0.0, bend=0.0), local)[0]
         > 0
     )
     for step in 0.01 * random.normal(size=(5, *gradient.shape)).astype(np.float32):
@@ -113,12 +94,15 @@ def test_roughness_and_its_gradient(shape, is_robust):
 
 @pytest.mark.parametrize("ndim", [2, 3])
 def test_the_dissimilarity_has_the_right_gradient(ndim):
-    sides = [Side(image.grid, Pyramid(image.voxels), None) for image in (scene(ndim), scene(ndim, 1))]
+    sides = [Side(image.grid, Pyramid(image.voxels[None])) for image in (scene(ndim), scene(ndim, 1))]
     spline = Spline(motion(ndim, 10, 0.3), 8, random_spline(scene(ndim).grid.shape, 1, 8).displacements)
-    dissimilarity = Dissimilarity(Level(*sides, 2, spline.affine), spline, SquaredDifference)
-    gradient = dissimilarity(spline)[1]
+    level = Level(
+        Pair(*sides, points=np.random.default_rng(0).uniform(5, 30, (2, 9, ndim))), 2, spline.affine
+    )
+    data_term = Dissimilarity(level, spline, [(SquaredDifference, 1)], TermSettings(), [(0.25,) * 3])
+    gradient = data_term(spline.displacements)[1]
     step = 0.01 * np.sign(gradient)
-    ahead, behind = (dissimilarity(spline.moved(spline.displacements + way * step))[0] for way in (1, -1))
+    ahead, behind = (data_term(spline.displacements + way * step)[0] for way in (1, -1))
     assert (ahead - behind) / 2 == pytest.approx((gradient * step).sum(), rel=0.03)
 
 
@@ -127,7 +111,8 @@ def test_descents_find_a_minimum_and_stay_in_it(descend, tolerance):
     best, stiffness = np.array([1.0, -2, 0.5]), np.array([1.0, 5, 20])
 
     def bowl(point):
-        return (stiffness * (point - best) ** 2).sum(), 2 * stiffness * (point - best)
+        gradient = 2 * stiffness * (point - best)
+        return gradient if descend is adam else ((stiffness * (point - best) ** 2).sum(), gradient)
 
     np.testing.assert_allclose(descend(bowl, np.zeros(3), 40, 0.3), best, atol=tolerance)
     np.testing.assert_array_equal(descend(bowl, best, 10, 0.3), best)

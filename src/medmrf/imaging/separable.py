@@ -46,9 +46,9 @@ def apply_bands(values: Array, bands: Sequence[Band], first_axis: int = 0) -> Fl
     return result
 
 
-def block_sums(values: Array, block: int) -> Floats:
+def block_sums(values: Array, block: int, first_axis: int = 0) -> Floats:
     """Sum over cubes of `block` voxels a side. The last cube of an axis may be cut short."""
-    return apply_bands(values, [_summing_band(size, block) for size in values.shape])
+    return apply_bands(values, [_summing_band(size, block) for size in values.shape[first_axis:]], first_axis)
 
 
 def as_volume(values: Array, leading: int = 0) -> Array:

@@ -47,8 +47,9 @@ def deformed_pair(image: Image, seed: int = 0, motion: float = 0.03) -> Deformed
     places = [np.arange(float(size)) for size in grid.shape]
     steps_mm = random.normal(size=spline.displacements.shape)
     steps_mm *= motion * extent_mm / np.linalg.norm(spline.evaluate(steps_mm, places), axis=0).mean()
-    spline = unfolded(spline.moved((steps_mm.T / grid.spacing).T), places)
-    arrivals = np.moveaxis(spline.evaluate(spline.targets(), places), 0, -1)
+    # A spline stays one-to-one on the way to half its displacements.
+    spline = unfolded(spline.moved(2 * (steps_mm.T / grid.spacing).T), places)
+    arrivals = np.moveaxis(np.indices(grid.shape) + spline.evaluate(spline.displacements, places) / 2, 0, -1)
     voxels = interpolate(image.voxels, arrivals)
 
     edges = np.linalg.norm(np.gradient(voxels), axis=0).astype(float)

@@ -1,22 +1,20 @@
 """Registering two images: the stages in their order."""
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from medmrf.imaging.image import Image
 from medmrf.imaging.similarities.metrics import metric_of
-from medmrf.registration.continuous.refinement import refine
+from medmrf.registration.continuous.refinement import firmness_of, refine
+from medmrf.registration.continuous.terms import terms_for
 from medmrf.registration.discrete.dense import search_dense
 from medmrf.registration.discrete.sparse import refine_sparse
 from medmrf.registration.fields.conversion import field_of
 from medmrf.registration.fields.spline import Penalty, Spline
-from medmrf.registration.inputs import first_spline, working_sides
+from medmrf.registration.inputs import Given, check_overlap, first_spline, working_pair
 from medmrf.registration.levels.grids import field_grid
-from medmrf.registration.levels.pyramid import Level
 from medmrf.registration.linear.alignment import align
-from medmrf.registration.linear.initial_alignment import edge_agreement
 from medmrf.registration.options import RegistrationOptions
-from medmrf.registration.quality import expected_error, review_reasons
+from medmrf.registration.quality import evidence_of, expected_error, review_reasons
 from medmrf.registration.settings import Settings
 from medmrf.registration.transform import Findings, Transform
 from medmrf.runtime.progress import Progress, unwatched
@@ -31,6 +29,10 @@ def register(
     *,
     fixed_mask: Image | ArrayLike | None = None,
     moving_mask: Image | ArrayLike | None = None,
+    fixed_points: ArrayLike | None = None,
+    moving_points: ArrayLike | None = None,
+    fixed_labels: Image | None = None,
+    moving_labels: Image | None = None,
     start: Transform | ArrayLike | None = None,
     settings: Settings = SETTINGS,
     progress: Progress = unwatched,
@@ -40,11 +42,15 @@ def register(
     Parameters
     ----------
     fixed, moving : Image
-        Two pictures or two volumes, of any modalities.
+        Two pictures or two volumes, of any modalities. Channels are matched by name.
     options : RegistrationOptions, optional
         The kind of map, the similarity and the smoothness.
     fixed_mask, moving_mask : Image or array_like, optional
         Only voxels inside the masks are matched, and the rest follows smoothly.
+    fixed_points, moving_points : array_like, optional
+        World points (n, D) that show the same places, row by row. They guide the registration.
+    fixed_labels, moving_labels : LabelMap, optional
+        Label maps that guide it: the labels that both show are drawn onto each other.
     start : Transform or array_like, optional
         A homogeneous matrix from the fixed world to the moving one, which the rigid and affine stage
         refines, or an earlier transform, whose deformation is carried on.
@@ -56,7 +62,8 @@ def register(
     Returns
     -------
     Transform
-        A map that does not fold. Its ``findings`` say whether a person should review it.
+        A map that does not fold, and whose inverse is what swapping the images gives. Its ``findings``
+        say whether a person should review it.
 
     References
     ----------
@@ -70,44 +77,56 @@ def register(
     >>> bool(np.abs(transform.to_moving(here) - there).mean() < np.abs(here - there).mean() / 3)
     True
     """
-    one, other, reasons = working_sides(fixed, moving, (fixed_mask, moving_mask), options, settings.grids)
+    one = Given(fixed, fixed_mask, fixed_points, fixed_labels)
+    other = Given(moving, moving_mask, moving_points, moving_labels)
+    pair, reasons = working_pair(one, other, options, settings.grids, settings.masks)
     metric = metric_of(options.metric, options.polish)
-    penalty = Penalty(
-        options.smoothness * (settings.picture_weight if fixed.ndim == 2 else 1), options.penalty == "robust"
-    )
-    first = spline = first_spline(one, other, start, options.kind, settings.discrete.cell * one.coarsest)
-    # Sub-voxel steps would stir even an image that lies on itself.
-    is_matched = (
-        start is None and one.grid.matches(other.grid) and np.array_equal(one.voxels[1], other.voxels[1])
-    )
-    is_linear = options.kind != "deformable" or is_matched
+    metric = metric.swapped() if pair.is_swapped else metric
+    weight = options.smoothness * (settings.picture_weight if fixed.ndim == 2 else 1)
+    penalty = Penalty(weight, options.penalty == "robust")
+    first = spline = first_spline(pair, start, options.kind, settings.discrete.cell * pair.fixed.coarsest)
+    is_matched = start is None and pair.is_identical()
+    is_linear, rival, firmness = options.kind != "deformable" or is_matched, 0.0, 0.0
 
     progress("aligning", 0, 1)
     if options.align and not is_matched and not spline.displacements.any():
-        affine = align(one, other, spline.affine, metric, options.kind, start is not None, settings.linear)
-        spline = Spline.of_affine(affine, one.grid.shape, spline.spacing)
-    reasons += review_reasons(one, other, spline, options.align, settings.quality)
+        affine, rival = align(
+            pair, spline.affine, metric, options.kind, start is not None, settings.linear, settings.terms
+        )
+        spline = Spline.of_affine(affine, pair.fixed.grid.shape, spline.spacing)
+    check_overlap(pair, spline, options.align)
     progress("aligning", 1, 1)
 
     # Even for a linear map: what a deformation would change shows where it is wrong.
     progress("deforming", 0, 2)
-    search = search_dense(one, other, spline, metric, penalty, settings.discrete)
-    records, mixed = search.records, 0.0
+    search = search_dense(pair, spline, metric, penalty, settings.discrete)
+    records = search.records
     progress("deforming", 1, 2)
     if not is_linear and metric.refinement:
-        spline, mixed = refine(one, other, search.spline, metric.refinement, penalty, settings.refinement)
+        # In ultrasound the discrete levels follow speckle, and serve only as evidence.
+        spline = spline if pair.is_ultrasound else search.spline
+        terms = terms_for(pair, spline, metric.refinement, settings.terms)
+        firmness = firmness_of(pair, terms, search.typical_disagreement, settings.refinement)
+        spline = refine(pair, spline, terms, firmness, penalty, settings.refinement, settings.terms)
     elif not is_linear:
-        spline, records = refine_sparse(one, other, search, metric, penalty, settings.discrete)
+        spline, records = refine_sparse(pair, search, metric, penalty, settings.discrete)
     progress("deforming", 2, 2)
 
-    factor = max(1, one.coarsest // 2)
-    before, after = (
-        edge_agreement(Level(one, other, factor, each.affine), each)[0] for each in (first, spline)
-    )
-    error = expected_error(one.grid, spline, search, mixed, is_linear, settings.quality)
-    findings = Findings(options.kind, options.metric_name, before, after, records, tuple(reasons), error)
     grid = field_grid(fixed.grid, options.field_spacing_mm)
-    affine = other.grid.affine @ spline.affine @ np.linalg.inv(one.grid.affine)
-    return Transform(
-        fixed.grid, moving.grid, affine, grid, field_of(spline, one.grid, other.grid, grid), findings
+    field, halfway = field_of(spline, pair.fixed.grid, pair.moving.grid, pair.is_swapped, grid)
+    evidence = evidence_of(pair, first, halfway.spline, search, rival)
+    reasons += review_reasons(evidence, settings.quality)
+    error = expected_error(halfway, fixed.grid, search, firmness, is_linear, settings.quality)
+    before, after = evidence["similarity_before"], evidence["similarity_after"]
+    findings = Findings(
+        options.kind,
+        options.metric_name,
+        before,
+        after,
+        records,
+        tuple(reasons),
+        error,
+        evidence,
+        pair.guides,
     )
+    return Transform(fixed.grid, moving.grid, halfway.affine, grid, field, findings)

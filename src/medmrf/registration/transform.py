@@ -1,5 +1,8 @@
 """The result of a registration, which moves images and points both ways."""
 
+import dataclasses
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Self, overload
@@ -12,10 +15,15 @@ from medmrf.imaging.image import Grid, Image, LabelMap
 from medmrf.imaging.resample import moved_points, resample
 from medmrf.mrf.checks import as_numbers
 from medmrf.registration.discrete.lattice import LevelRecord
+from medmrf.registration.fields.conversion import field_through
 from medmrf.registration.fields.jacobian import jacobian_determinants
 from medmrf.registration.fields.mapping import Residual, go_backwards, go_forwards, residual_of
+from medmrf.registration.levels.grids import field_grid
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.errors import InputError
+
+# An inverse field has at most this many voxels, and is solved for at about this many points.
+INVERSE_VOXELS, INVERSE_POINTS = 4_000_000, 300_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +37,8 @@ class Findings:
     levels: tuple[LevelRecord, ...]
     review_reasons: tuple[str, ...]
     coarse_uncertainty: Image
+    evidence: Mapping[str, float] = dataclasses.field(default_factory=dict)  # on which the reasons rest
+    guides: tuple[str, ...] = ()  # "points" and "labels", if they entered the energy
 
     @property
     def needs_review(self) -> bool:
@@ -51,8 +61,8 @@ class Transform:
         Each voxel's whole displacement, as (x, y[, z]) in world units, of shape ``(*field_grid.shape, D)``.
         It is interpolated linearly.
     findings : Findings, optional
-        After `register`: ``similarity_before``, ``similarity_after``, ``levels``, ``needs_review`` and
-        ``review_reasons``.
+        After `register`: ``similarity_before``, ``similarity_after``, ``levels``, ``needs_review``,
+        ``review_reasons``, the ``evidence`` on which those rest, and the ``guides`` that were used.
     """
 
     fixed_grid: Grid
@@ -156,6 +166,25 @@ class Transform:
         if isinstance(fixed, Image):
             return self._pull(fixed, grid or self.moving_grid, False, labels, fill)
         return self._carry(fixed, True)
+
+    def inverse(self) -> "Transform":
+        """Return the map from the moving image's world to the fixed image's, with a field of its own.
+
+        Returns
+        -------
+        Transform
+            Its field lies on the moving image's grid, coarsened to 4 million voxels if that is larger.
+        """
+        grid, affine = self.moving_grid, np.linalg.inv(self.affine)
+        size = grid.voxel_size * math.prod(grid.shape)
+        if math.prod(grid.shape) > INVERSE_VOXELS:
+            grid = field_grid(grid, (size / INVERSE_VOXELS) ** (1 / grid.ndim))
+        # Where interpolating between the points would fold, each voxel is solved for.
+        for step in (size / INVERSE_POINTS) ** (1 / grid.ndim), grid.spacing.min():
+            back = field_through(partial(self._through, False), affine, grid, step)
+            if jacobian_determinants(back, grid.affine[:-1, :-1]).min() > 0:
+                break
+        return Transform(self.moving_grid, self.fixed_grid, affine, grid, back)
 
     def jacobian(self) -> Image:
         """Return the factor by which each voxel's volume grows on the way to the moving image.

@@ -15,11 +15,6 @@ from medmrf.imaging.similarities.measure import SmoothMeasure, weighted_mean
 from medmrf.runtime.arrays import Array, Floats
 from medmrf.runtime.kernels import finite_kernel
 
-# Narrow windows follow thin vessels and sliding surfaces best. Where the sign may change from place to
-# place they are narrower still, so that few span two kinds of edge.
-SIGNED_TAPS, UNSIGNED_TAPS = (0.09, 0.82, 0.09), (0.04, 0.92, 0.04)
-# Variance below this, in squares of the image's typical local deviation, is taken for noise.
-NOISE_VARIANCE = 0.01
 # A variance is a difference of float32 squares, so this share of the squared mean is noise as well.
 ROUNDING = 1e-5
 LEAST_MASS = 1e-6
@@ -30,57 +25,64 @@ class LocalCorrelation(SmoothMeasure):
 
     With ε above the line as well, equal images cost exactly nothing. Given the `sign`, 1 or −1, that
     all windows' covariances should have, the cost is 2 − 2ρ with that sign, which pulls from further away.
+    `noise` is ε, in squares of an image's typical local deviation. `overlap` is the weight of the next
+    cell in a window: narrow windows follow thin vessels and sliding surfaces best.
     """
 
-    def __init__(self, fixed: Floats, moving: Floats, weights: Floats, sign: int = 0) -> None:
+    def __init__(
+        self,
+        fixed: Floats,
+        moving: Floats,
+        weights: Floats,
+        sign: int = 0,
+        overlap: float = 0.04,
+        noise: float = 0.01,
+    ) -> None:
         super().__init__(fixed, moving, weights)
-        self.sign, self.taps = np.float32(sign), SIGNED_TAPS if sign else UNSIGNED_TAPS
+        self.sign, self.noise, self.taps = (
+            np.float32(sign),
+            np.float32(noise),
+            (overlap, 1 - 2 * overlap, overlap),
+        )
         self.mass = self._windows(block_sums(weights, 2)[None])[0]
-        self.moving_scale = self._scale_of(moving)
-        self.standard_fixed = fixed * self._scale_of(fixed)
-        self.fixed_moments = self._moments(self.standard_fixed, self.standard_fixed, 1.0)
+        self.scales = np.ones(2, np.float32)
+        variances = self._covariances(fixed, moving)[:2]
+        self.scales[:] = [1 / (weighted_mean(np.sqrt(each), self.mass) or 1.0) for each in variances]
 
     def cell_costs(self, described: Array, cell: int) -> Floats:
-        return block_sums(self._window_costs(np.ascontiguousarray(described))[0], cell // 2)
+        return block_sums(self._window_costs(self.fixed, np.ascontiguousarray(described))[0], cell // 2)
 
-    def cost_and_gradient(self, moving: Floats) -> tuple[float, Floats]:
-        costs, by_moments = self._window_costs(moving)
-        gradient = np.empty_like(moving)
+    def cost_and_gradients(self, fixed: Floats, moving: Floats) -> tuple[float, Floats, Floats]:
+        costs, by_moments = self._window_costs(fixed, moving)
+        by_fixed, by_moving = np.empty_like(fixed), np.empty_like(moving)
         cells = as_volume(self._windows(by_moments), 1)
-        volumes = map(as_volume, (self.standard_fixed, moving, self.weights, gradient))
-        share(_spread_gradient, cells.shape[1], moving.size, cells, self.moving_scale, *volumes)
-        return float(costs.sum(dtype=float)), gradient
-
-    def _window_costs(self, moving: Floats) -> tuple[Floats, Floats]:
-        """Return each window's cost, and its derivatives by the window's three moving moments."""
-        moments = self._moments(self.standard_fixed, moving, self.moving_scale)
-        costs = np.empty_like(self.mass)
-        flat = self.fixed_moments.reshape(3, -1), moments.reshape(3, -1), costs.ravel()
-        _price_windows(self.mass.ravel(), self.sign, *flat)
-        return costs, moments
+        volumes = map(as_volume, (fixed, moving, self.weights, by_fixed, by_moving))
+        share(_spread_gradients, cells.shape[1], moving.size, cells, self.scales, *volumes)
+        return float(costs.sum(dtype=float)), by_fixed, by_moving
 
     def inverted_share(self, moving: Floats) -> float:
         """Return the share of the squared correlation that comes from windows of opposite contrast."""
-        mass = np.maximum(self.mass, LEAST_MASS)
-        fixed_mean, fixed_square, _ = self.fixed_moments / mass
-        mean, square, product = self._moments(self.standard_fixed, moving, self.moving_scale) / mass
-        variances = np.maximum([fixed_square - fixed_mean**2, square - mean**2], 0) + NOISE_VARIANCE
-        covariance = product - mean * fixed_mean
-        return weighted_mean(covariance < 0, self.mass * covariance**2 / variances.prod(axis=0))
+        one, other, covariance = self._covariances(self.fixed, moving)
+        return weighted_mean(
+            covariance < 0, self.mass * covariance**2 / (one + self.noise) / (other + self.noise)
+        )
 
-    def _scale_of(self, voxels: Floats) -> np.float32:
-        """Return the factor that makes the deviation of a typical window 1."""
-        sums, squares, _ = self._moments(voxels, voxels, 1.0)
-        mass = np.maximum(self.mass, LEAST_MASS)
-        deviations = np.sqrt(np.maximum(squares / mass - (sums / mass) ** 2, 0))
-        return np.float32(1 / (weighted_mean(deviations, self.mass) or 1.0))
+    def _window_costs(self, fixed: Floats, moving: Floats) -> tuple[Floats, Floats]:
+        """Return each window's cost, and its derivatives by the window's five moments."""
+        moments, costs = self._moments(fixed, moving), np.empty_like(self.mass)
+        _price_windows(self.mass.ravel(), self.sign, self.noise, moments.reshape(5, -1), costs.ravel())
+        return costs, moments
 
-    def _moments(self, fixed: Floats, moving: Floats, scale: float | np.float32) -> Floats:
-        """Return each window's weighted sums of m, m² and m·f."""
-        sums = np.empty((3, *self.mass.shape), np.float32)
+    def _covariances(self, fixed: Floats, moving: Floats) -> tuple[Floats, Floats, Floats]:
+        f, m, ff, mm, fm = self._moments(fixed, moving) / np.maximum(self.mass, LEAST_MASS)
+        return np.maximum(ff - f * f, 0), np.maximum(mm - m * m, 0), fm - f * m
+
+    def _moments(self, fixed: Floats, moving: Floats) -> Floats:
+        """Return each window's weighted sums of f, m, f², m² and f·m."""
+        sums = np.empty((5, *self.mass.shape), np.float32)
         cells = as_volume(sums, 1)
         volumes = map(as_volume, (fixed, moving, self.weights))
-        share(_sum_cells, cells.shape[1], moving.size, cells, np.float32(scale), *volumes)
+        share(_sum_cells, cells.shape[1], moving.size, cells, self.scales, *volumes)
         return self._windows(sums)
 
     def _windows(self, cells: Floats) -> Floats:
@@ -91,74 +93,83 @@ class LocalCorrelation(SmoothMeasure):
 
 @finite_kernel
 def _sum_cells(
-    first: int, last: int, cells: Floats, scale: float, fixed: Floats, moving: Floats, weights: Floats
+    first: int, last: int, cells: Floats, scales: Floats, fixed: Floats, moving: Floats, weights: Floats
 ) -> None:
     depth, height, width = fixed.shape
-    columns = np.empty((3, width + 1), np.float32)
-    sums, squares, products = columns[0], columns[1], columns[2]
+    columns, fixed_scale, moving_scale = np.empty((5, width + 1), np.float32), scales[0], scales[1]
+    fs, ms, ffs, mms, fms = columns[0], columns[1], columns[2], columns[3], columns[4]
     for k in range(first, last):
         for j in range(cells.shape[2]):
             for x in range(width + 1):
-                sums[x] = squares[x] = products[x] = 0
+                fs[x] = ms[x] = ffs[x] = mms[x] = fms[x] = 0
             for z in range(2 * k, min(2 * k + 2, depth)):
                 for y in range(2 * j, min(2 * j + 2, height)):
                     for x in range(width):
-                        value = scale * moving[z, y, x]
-                        weighted = weights[z, y, x] * value
-                        sums[x] += weighted
-                        squares[x] += weighted * value
-                        products[x] += weighted * fixed[z, y, x]
-            for moment in range(3):
+                        f, m, weight = (
+                            fixed_scale * fixed[z, y, x],
+                            moving_scale * moving[z, y, x],
+                            weights[z, y, x],
+                        )
+                        fs[x] += weight * f
+                        ms[x] += weight * m
+                        ffs[x] += weight * f * f
+                        mms[x] += weight * m * m
+                        fms[x] += weight * f * m
+            for moment in range(5):
                 for i in range(cells.shape[3]):
                     cells[moment, k, j, i] = columns[moment, 2 * i] + columns[moment, 2 * i + 1]
 
 
 @finite_kernel
-def _price_windows(masses: Floats, sign: float, fixed: Floats, moving: Floats, costs: Floats) -> None:
-    """Write the costs, and replace the moving moments with the costs' derivatives by them."""
+def _price_windows(masses: Floats, sign: float, least_noise: float, moments: Floats, costs: Floats) -> None:
+    """Write the costs, and replace the moments with the costs' derivatives by them."""
     zero, one, two = np.float32(0), np.float32(1), np.float32(2)
-    fixed_sums, fixed_squares = fixed[0], fixed[1]
-    sums, squares, products = moving[0], moving[1], moving[2]
+    fs, ms, ffs, mms, fms = moments[0], moments[1], moments[2], moments[3], moments[4]
     for i in range(len(masses)):
         per_mass = one / max(masses[i], np.float32(LEAST_MASS))
-        fixed_mean, mean = fixed_sums[i] * per_mass, sums[i] * per_mass
-        noise = np.float32(NOISE_VARIANCE) + np.float32(ROUNDING) * (mean * mean + fixed_mean * fixed_mean)
-        fixed_variance = max(fixed_squares[i] * per_mass - fixed_mean * fixed_mean, zero) + noise
-        variance = max(squares[i] * per_mass - mean * mean, zero) + noise
-        covariance = products[i] * per_mass - mean * fixed_mean
-        per_deviations = one / math.sqrt(fixed_variance * variance)
+        f, m = fs[i] * per_mass, ms[i] * per_mass
+        noise = least_noise + np.float32(ROUNDING) * (m * m + f * f)
+        fixed_variance = max(ffs[i] * per_mass - f * f, zero) + noise
+        moving_variance = max(mms[i] * per_mass - m * m, zero) + noise
+        covariance = fms[i] * per_mass - f * m
+        per_deviations = one / math.sqrt(fixed_variance * moving_variance)
         own_sign = sign if sign != 0 else one if covariance >= 0 else -one
         rho = (own_sign * covariance + noise) * per_deviations
         costs[i] = masses[i] * (one - rho) * (two if sign != 0 else one + rho)
         by_rho = -two if sign != 0 else -two * rho
-        by_covariance, by_variance = by_rho * own_sign * per_deviations, -by_rho * rho / (two * variance)
-        sums[i] = -by_covariance * fixed_mean - two * by_variance * mean
-        squares[i] = by_variance
-        products[i] = by_covariance
+        by_fm, by_log = by_rho * own_sign * per_deviations, -by_rho * rho / two
+        by_ff, by_mm = by_log / fixed_variance, by_log / moving_variance
+        fs[i], ms[i] = -by_fm * m - two * by_ff * f, -by_fm * f - two * by_mm * m
+        ffs[i], mms[i], fms[i] = two * by_ff, two * by_mm, by_fm
 
 
 @finite_kernel
-def _spread_gradient(
+def _spread_gradients(
     first: int,
     last: int,
     cells: Floats,
-    scale: float,
+    scales: Floats,
     fixed: Floats,
     moving: Floats,
     weights: Floats,
-    gradient: Floats,
+    by_fixed: Floats,
+    by_moving: Floats,
 ) -> None:
     depth, height, width = fixed.shape
-    columns = np.empty((3, width + 1), np.float32)
-    by_sum, by_square, by_product = columns[0], columns[1], columns[2]
+    columns, fixed_scale, moving_scale = np.empty((5, width + 1), np.float32), scales[0], scales[1]
+    fs, ms, ffs, mms, fms = columns[0], columns[1], columns[2], columns[3], columns[4]
     for k in range(first, last):
         for j in range(cells.shape[2]):
-            for moment in range(3):
+            for moment in range(5):
                 for i in range(cells.shape[3]):
-                    columns[moment, 2 * i] = columns[moment, 2 * i + 1] = scale * cells[moment, k, j, i]
+                    columns[moment, 2 * i] = columns[moment, 2 * i + 1] = cells[moment, k, j, i]
             for z in range(2 * k, min(2 * k + 2, depth)):
                 for y in range(2 * j, min(2 * j + 2, height)):
                     for x in range(width):
-                        twice = (scale + scale) * moving[z, y, x]
-                        slope = by_sum[x] + by_square[x] * twice + by_product[x] * fixed[z, y, x]
-                        gradient[z, y, x] = weights[z, y, x] * slope
+                        f, m, weight = (
+                            fixed_scale * fixed[z, y, x],
+                            moving_scale * moving[z, y, x],
+                            weights[z, y, x],
+                        )
+                        by_fixed[z, y, x] = weight * fixed_scale * (fs[x] + ffs[x] * f + fms[x] * m)
+                        by_moving[z, y, x] = weight * moving_scale * (ms[x] + mms[x] * m + fms[x] * f)

@@ -15,31 +15,29 @@ class _Difference(SmoothMeasure):
     def __init__(self, fixed: Floats, moving: Floats, weights: Floats) -> None:
         super().__init__(fixed, moving, weights)
         squares = sum(
-            np.diff(fixed, axis=axis, append=fixed.take([-1], axis)) ** 2 for axis in range(fixed.ndim)
+            np.diff(each, axis=axis, append=each.take([-1], axis)) ** 2
+            for each in (fixed, moving)
+            for axis in range(fixed.ndim)
         )
-        self.step = np.float32(np.sqrt(weighted_mean(np.asarray(squares), weights)) or 1.0)
-
-    def differences(self, moving: Floats) -> Floats:
-        return (moving - self.fixed) / self.step
+        self.step = np.float32(np.sqrt(weighted_mean(np.asarray(squares), weights) / 2) or 1.0)
 
 
 class SquaredDifference(_Difference):
     def costs(self, described: Array) -> Floats:
-        return self.differences(described) ** 2
+        return ((described - self.fixed) / self.step) ** 2
 
-    def cost_and_gradient(self, moving: Floats) -> tuple[float, Floats]:
-        differences = self.differences(moving)
-        weighted = differences * self.weights
-        return float((weighted * differences).sum(dtype=float)) / 2, weighted / self.step
+    def cost_and_gradients(self, fixed: Floats, moving: Floats) -> tuple[float, Floats, Floats]:
+        differences = moving - fixed
+        gradient = differences * self.weights / self.step**2
+        return float((gradient * differences).sum(dtype=float)) / 2, -gradient, gradient
 
 
 class AbsoluteDifference(_Difference):
     def costs(self, described: Array) -> Floats:
-        return np.abs(self.differences(described))
+        return np.abs(described - self.fixed) / self.step
 
-    def cost_and_gradient(self, moving: Floats) -> tuple[float, Floats]:
-        differences = self.differences(moving)
+    def cost_and_gradients(self, fixed: Floats, moving: Floats) -> tuple[float, Floats, Floats]:
+        differences = (moving - fixed) / self.step
         sizes = np.sqrt(differences**2 + np.float32(ROUNDED_STEPS**2))
-        return float((sizes * self.weights).sum(dtype=float)), self.weights * differences / (
-            sizes * self.step
-        )
+        gradient = self.weights * differences / (sizes * self.step)
+        return float((sizes * self.weights).sum(dtype=float)), -gradient, gradient

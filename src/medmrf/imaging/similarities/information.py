@@ -8,6 +8,7 @@ be summed over any part of the image.
 import numpy as np
 
 from medmrf.imaging.filters import smooth
+from medmrf.imaging.sampling import sample
 from medmrf.imaging.similarities.measure import SmoothMeasure
 from medmrf.runtime.arrays import Array, Floats
 
@@ -22,38 +23,42 @@ NATS_PER_COST = 2.0
 class MutualInformation(SmoothMeasure):
     def __init__(self, fixed: Floats, moving: Floats, weights: Floats) -> None:
         super().__init__(fixed, moving, weights)
-        self.rows = np.rint(_in_bins(fixed, fixed.min(), fixed.max())).astype(np.int32) * BINS
-        self.range = moving.min(), moving.max()
-        cells = self.rows + np.rint(_in_bins(moving, *self.range)).astype(np.int32)
+        lows = np.array([fixed.min(), moving.min()])
+        scales = (BINS - 1) / np.maximum([np.ptp(fixed), np.ptp(moving)], 1e-30)
+        self.to_bins = np.column_stack([np.zeros((2, 2)), np.diag(scales), -lows * scales])
+        rows, columns = (
+            np.rint((each - low) * scale).astype(np.int32)
+            for each, low, scale in zip((fixed, moving), lows, scales, strict=True)
+        )
+        cells = rows * BINS + columns
         counts = np.bincount(cells.ravel(), weights.ravel(), BINS * BINS).reshape(BINS, BINS)
         joint = smooth(counts, PARZEN_SIGMA_BINS) + 1e-3
         joint /= joint.sum()
         independent = np.outer(joint.sum(axis=1), joint.sum(axis=0))
         joint += INDEPENDENT_SHARE * (independent - joint)
         table = np.log(independent) - self.joint_weight(joint, independent) * np.log(joint)
-        self.table = table.ravel() / np.float32(NATS_PER_COST)
-        self.rises = np.diff(self.table, append=self.table[-1])
+        self.table = np.array(table[None] / NATS_PER_COST, np.float32)
 
     @staticmethod
     def joint_weight(joint: Floats, independent: Floats) -> float:
         return 1.0
 
     def costs(self, described: Array) -> Floats:
-        return self._look_up(described)[0]
+        return self._look_up(self.fixed, described, None)
 
-    def cost_and_gradient(self, moving: Floats) -> tuple[float, Floats]:
-        costs, rises = self._look_up(moving)
-        low, high = self.range
-        per_value = np.float32((BINS - 1) / (high - low or 1)) * ((moving >= low) & (moving <= high))
-        return float((costs * self.weights).sum(dtype=float)), rises * self.weights * per_value
+    def cost_and_gradients(self, fixed: Floats, moving: Floats) -> tuple[float, Floats, Floats]:
+        gradients = np.empty((2, *fixed.shape), np.float32)
+        costs = self._look_up(fixed, moving, gradients)
+        return (
+            float((costs * self.weights).sum(dtype=float)),
+            gradients[0] * self.weights,
+            gradients[1] * self.weights,
+        )
 
-    def _look_up(self, moving: Floats) -> tuple[Floats, Floats]:
-        """Return the costs, interpolated between bins, and their rise over one bin."""
-        bins = _in_bins(moving, *self.range)
-        below = np.minimum(np.floor(bins), BINS - 2)
-        cells = self.rows + below.astype(np.int32)
-        rises = self.rises.take(cells)
-        return self.table.take(cells) + (bins - below) * rises, rises
+    def _look_up(self, fixed: Floats, moving: Floats, gradients: Floats | None) -> Floats:
+        """Interpolate the table as a picture, in which each pair of values is a place."""
+        values = np.stack([fixed, moving]).reshape(2, -1, fixed.shape[-1])
+        return sample(self.table, self.to_bins, values, None, gradients).reshape(fixed.shape)
 
 
 class NormalisedMutualInformation(MutualInformation):
@@ -62,7 +67,3 @@ class NormalisedMutualInformation(MutualInformation):
     @staticmethod
     def joint_weight(joint: Floats, independent: Floats) -> float:
         return float((independent * np.log(independent)).sum() / (joint * np.log(joint)).sum())
-
-
-def _in_bins(values: Floats, low: float, high: float) -> Floats:
-    return np.clip((values - low) * np.float32((BINS - 1) / (high - low or 1)), 0, BINS - 1)

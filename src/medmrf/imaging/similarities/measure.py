@@ -1,7 +1,7 @@
 """What registration asks of a similarity."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -21,7 +21,12 @@ class Measure:
     """
 
     def __init__(self, fixed: Floats, moving: Floats, weights: Floats) -> None:
-        self.fixed, self.weights = fixed, weights
+        self.fixed, self.weights = self.describe(fixed), weights
+
+    def with_fixed(self, fixed: Floats) -> Self:
+        """Go on with a new version of the fixed image, at the same scale."""
+        self.fixed = self.describe(fixed)
+        return self
 
     def describe(self, moving: Floats) -> Array:
         """Return what is compared at each voxel. Shifting the image must shift this with it."""
@@ -45,8 +50,8 @@ class Measure:
 class SmoothMeasure(Measure):
     """A measure with a derivative, scaled so that one smoothness suits all such measures."""
 
-    def cost_and_gradient(self, moving: Floats) -> tuple[float, Floats]:
-        """Return the weighted sum of costs, and its derivative by each moving voxel."""
+    def cost_and_gradients(self, fixed: Floats, moving: Floats) -> tuple[float, Floats, Floats]:
+        """Return the weighted sum of costs for new versions of both images, and its derivative by each."""
         raise NotImplementedError
 
 

@@ -18,6 +18,11 @@ class Metric(NamedTuple):
     search: Callable[[Floats, Floats, Floats], Measure]
     refinement: MakeSmoothMeasure | None
     compares_values: bool = False
+    backward: Callable[[Floats, Floats, Floats], Measure] | None = None  # if order matters to the search
+
+    def swapped(self) -> "Metric":
+        """Return the metric for the same images in the other order."""
+        return self._replace(search=self.backward, backward=self.search) if self.backward else self
 
 
 METRICS = {
@@ -34,4 +39,5 @@ METRICS = {
 def metric_of(choice: str | CostFunction, refines: bool = True) -> Metric:
     if isinstance(choice, str):
         return METRICS[choice] if refines else METRICS[choice]._replace(refinement=None)
-    return Metric(partial(UsersMeasure, choice), None, compares_values=True)
+    backward = partial(UsersMeasure, lambda moving, fixed: choice(fixed, moving))
+    return Metric(partial(UsersMeasure, choice), None, True, backward)

@@ -54,20 +54,16 @@ def self_similarity(voxels: Floats) -> Array:
 
 
 class SelfSimilarity(Measure):
-    def __init__(self, fixed: Floats, moving: Floats, weights: Floats) -> None:
-        super().__init__(fixed, moving, weights)
-        self.words = self_similarity(fixed)
-
     def describe(self, moving: Floats) -> Array:
         return self_similarity(moving)
 
     def costs(self, described: Array) -> Floats:
-        return np.bitwise_count(self.words ^ described).astype(np.float32)
+        return np.bitwise_count(self.fixed ^ described).astype(np.float32)
 
     def shifted_costs(self, padded: Floats, corners: Ints, cell: int) -> Floats:
         # With rows as long as the padded ones, a whole slice is compared in one vectorised loop.
         widths = [(0, 0)] * (padded.ndim - 1) + [(0, padded.shape[-1] - self.fixed.shape[-1])]
-        words, weights = (as_volume(np.pad(values, widths)) for values in (self.words, self.weights))
+        words, weights = (as_volume(np.pad(values, widths)) for values in (self.fixed, self.weights))
         starts = np.ravel_multi_index(tuple(corners.T), padded.shape)
         costs = np.empty((len(corners), *(-(-size // cell) for size in self.fixed.shape)), np.float32)
         cells, moving = as_volume(costs, 1), as_volume(self.describe(padded))

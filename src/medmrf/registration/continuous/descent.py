@@ -16,25 +16,26 @@ Objective: TypeAlias = Callable[[Floats], tuple[float, Floats]]
 """Returns a value and its gradient."""
 
 # Runs are short, so little is remembered. Variables with a faint gradient take shorter steps.
-ADAM = Adam(momentum=0.8, memory=0.9, epsilon=1e-30, relative_epsilon=0.05)
+ADAM = Adam(momentum=0.6, memory=0.9, epsilon=1e-30, relative_epsilon=0.05)
 # A step that fails is cut to this share, and a descent ends at this share of its first step.
 RETREAT = 0.3
 SHORTEST_STEP = 1e-3
+# No step is longer than this many first steps: the masks and the overlap were set near the start.
+LONGEST_STEP = 2.0
 
 
-def adam(objective: Objective, start: Floats, evaluations: int, step: float) -> Floats:
-    """Descend in many variables, each by about `step` at first and by less in the second half.
+def adam(
+    gradient_at: Callable[[Floats], Floats], start: Floats, evaluations: int, step: float | Floats
+) -> Floats:
+    """Descend in many variables, each by about its `step` at first and by less in the second half.
 
     Each variable moves at its own pace, which carries faint structures along with strong ones.
-    The start is returned if nothing better was seen.
     """
-    point, mean, power, values = start.copy(), np.zeros_like(start), np.zeros_like(start), []
+    moved, mean, power = np.zeros((3, *start.shape), start.dtype)
     for done in range(evaluations):
-        value, gradient = objective(point)
-        values.append(value)
-        rate = step * min(1, 2 * (evaluations - done) / evaluations) / (1 - ADAM.momentum ** (done + 1))
-        ADAM.step(point, gradient, mean, power, rate, done)
-    return point if values[-1] < values[0] else start
+        rate = min(1, 2 * (evaluations - done) / evaluations) / (1 - ADAM.momentum ** (done + 1))
+        ADAM.step(moved, gradient_at(start + step * moved), mean, power, rate, done)
+    return start + step * moved
 
 
 def bfgs(objective: Objective, start: Floats, evaluations: int, first_step: float) -> Floats:
@@ -46,6 +47,7 @@ def bfgs(objective: Objective, start: Floats, evaluations: int, first_step: floa
     for _ in range(evaluations - 1):
         if np.abs(step).max() < SHORTEST_STEP * first_step:
             break
+        step = step * min(1, LONGEST_STEP * first_step / np.abs(step).max())
         trial_value, trial_gradient = objective(point + step)
         change = trial_gradient - gradient
         if (curvature := step @ change) > 0:

@@ -1,102 +1,102 @@
 """Continuous refinement: gradient descent on the spline that the discrete levels found."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from medmrf.imaging.separable import apply_bands, band_of
-from medmrf.imaging.similarities.correlation import LocalCorrelation
-from medmrf.imaging.similarities.measure import MakeSmoothMeasure
+from medmrf.imaging.filters import smooth
 from medmrf.registration.continuous.descent import adam
+from medmrf.registration.continuous.dissimilarity import Dissimilarity
 from medmrf.registration.continuous.regularisation import Stiffness, roughness
-from medmrf.registration.fields.spline import Penalty, Spline, transform_vectors
-from medmrf.registration.levels.pyramid import Level, Side
-from medmrf.registration.levels.sampling import sample, used_spans
+from medmrf.registration.continuous.terms import Terms, TermSettings
+from medmrf.registration.fields.spline import Penalty, Spline
+from medmrf.registration.levels.pyramid import Level, Pair
 from medmrf.runtime.arrays import Floats
+
+# Multiples of these, less their whole parts, fill a cube evenly (Roberts' R sequence).
+EVEN_STEPS = 1.2207440846 ** -np.arange(1.0, 4)
 
 
 @dataclass(frozen=True)
 class RefinementSettings:
-    """Pairs of values are for one modality and for two, where a match of one small window means less."""
+    """Triples are for a supple spline, for a firm one, and for ultrasound against another modality.
 
-    mixed_shares: tuple[float, float] = (0.1, 0.2)  # of the correlation that has the minority's sign
-    stretch: tuple[float, float] = (0.1, 0.02)  # regularisation weight of first differences
-    bend: tuple[float, float] = (0.03, 0.8)  # and of second differences
-    picture_spacings: tuple[int, int] = (5, 10)  # working voxels between control points
-    volume_spacings: tuple[int, int] = (3, 10)
+    One body in two modalities gets a firm spline, since a match of one small window means less there.
+    """
+
+    stretch: tuple[float, float, float] = (0.05, 0.01, 0.1)  # regularisation weight of first differences
+    bend: tuple[float, float, float] = (0.03, 0.5, 3.0)  # and of second differences
+    picture_spacings: tuple[int, int, int] = (5, 10, 32)  # working voxels between control points
+    volume_spacings: tuple[int, int, int] = (3, 8, 16)
     fewest_points: int = 10  # control points along an axis of a small image
-    evaluations: tuple[int, int] = (20, 15)  # at coarse levels and the last: twice as many gain under 0.02 mm
-    first_step: float = 0.6  # voxels of the level: linear interpolation knows the gradient for about this far
+    two_bodies: tuple[float, float] = (0.9, 1.1)  # the directions' disagreement, from one body to two
+    still_strain: float = 0.08  # where less has been found so far, the spline stiffens by the ratio squared
+    most_stiffening: float = 3  # up to this factor
+    strain_sigma: float = 4  # working voxels over which that strain is averaged
+    evaluations: tuple[int, int] = (16, 16)  # at coarse levels, and at the last
+    first_step: float = 0.7  # voxels of the level: linear interpolation knows the gradient for about this far
+    least_volume: float = 0.3  # a cell that keeps less on the way to either image pays for the lack
 
 
-class Dissimilarity:
-    """The images' cost as a function of the coefficients of splines like `spline`, with its gradient."""
-
-    def __init__(self, level: Level, spline: Spline, measure: MakeSmoothMeasure) -> None:
-        self.level = level
-        weights = level.weights(spline)
-        self.measure = measure(level.fixed, level.warp(spline), weights)
-        self.spans = used_spans(weights > 0)
-        bases = spline.bases(level.places)
-        self.spreading = [band_of(matrix) for matrix in bases]
-        self.gathering = [band_of(matrix.T) for matrix in bases]
-
-    def __call__(self, spline: Spline) -> tuple[float, Floats]:
-        vectors = apply_bands(self.level.targets(spline), self.spreading, 1)
-        cost, gradient = self.measure.cost_and_gradient(sample(self.level.moving, vectors, self.spans))
-        vectors *= gradient
-        to_displacements = spline.affine[:-1, :-1].T / self.level.moving_factor
-        return cost, transform_vectors(to_displacements, apply_bands(vectors, self.gathering, 1))
+def firmness_of(pair: Pair, terms: Terms, disagreement: float, settings: RefinementSettings) -> float:
+    """Return 0 for a supple spline, 1 for a firm one and 2 for ultrasound, or a value between."""
+    return (
+        2 if pair.is_ultrasound else terms.mixed * float(np.interp(disagreement, settings.two_bodies, (1, 0)))
+    )
 
 
 def refine(
-    fixed: Side,
-    moving: Side,
+    pair: Pair,
     spline: Spline,
-    measure: MakeSmoothMeasure,
+    terms: Terms,
+    firmness: float,
     penalty: Penalty,
     settings: RefinementSettings,
-) -> tuple[Spline, float]:
-    """Descend from coarse to fine. Also returns how far the images count as two modalities, from 0 to 1."""
-    # At coarse levels the body's outline hides what is inside it.
-    level = Level(fixed, moving, max(1, fixed.coarsest // 4), spline.affine)
-    warped = level.warp(spline)
-    inverted = LocalCorrelation(level.fixed, warped, level.weights(spline)).inverted_share(warped)
-    mixed = float(np.interp(min(inverted, 1 - inverted), settings.mixed_shares, (0, 1)))
-    if measure is LocalCorrelation and mixed < 0.5:
-        measure = partial(LocalCorrelation, sign=1 if inverted < 0.5 else -1)
-    fine, wide = settings.picture_spacings if fixed.grid.ndim == 2 else settings.volume_spacings
-    spacing = round(fine + mixed * max(0, min(wide, int(fixed.side / settings.fewest_points)) - fine))
+    data: TermSettings,
+) -> Spline:
+    """Descend from the second coarsest level to single voxels."""
+    fixed, ndim = pair.fixed, pair.fixed.grid.ndim
+    spacings = settings.picture_spacings if ndim == 2 else settings.volume_spacings
+    widest = spacings[2] if pair.is_ultrasound else max(spacings[0], fixed.side // settings.fewest_points)
+    spacing = round(min(np.interp(firmness, range(3), spacings), widest))
     stretch, bend = (
-        penalty.weight * a ** (1 - mixed) * b**mixed for a, b in (settings.stretch, settings.bend)
+        penalty.weight * float(np.exp(np.interp(firmness, range(3), np.log(each))))
+        for each in (settings.stretch, settings.bend)
     )
-    stiffness = Stiffness(stretch, bend, penalty.is_robust)
+    stiffness = Stiffness(stretch, bend, penalty.is_robust, settings.least_volume)
+    # At any one offset, interpolation averages noise more for some displacements, and so would pull to them.
+    halves = np.outer(np.arange(1, max(settings.evaluations) // 2 + 1), EVEN_STEPS) % 1 * 2 - 1
+    offsets = np.stack([halves, -halves], axis=1).reshape(-1, 3).tolist()
     for factor in fixed.factors()[fixed.coarsest > 1 :]:
         level, spline = (
-            Level(fixed, moving, factor, spline.affine),
+            Level(pair, factor, spline.affine),
             spline.respaced(fixed.grid.shape, max(spacing, 2 * factor)),
         )
-        spline = _descend(level, spline, measure, stiffness, settings)
-    return spline, mixed
+        data_term = Dissimilarity(level, spline, terms.measures, data, offsets)
+        spline = _descend(data_term, spline, stiffness, settings)
+    return spline
 
 
 def _descend(
-    level: Level,
-    spline: Spline,
-    measure: MakeSmoothMeasure,
-    stiffness: Stiffness,
-    settings: RefinementSettings,
+    data_term: Dissimilarity, spline: Spline, stiffness: Stiffness, settings: RefinementSettings
 ) -> Spline:
-    dissimilarity = Dissimilarity(level, spline, measure)
-    voxels_a_node = (spline.spacing / level.factor) ** level.fixed.ndim
+    factor = data_term.level.factor
+    voxels_a_node = np.float32((spline.spacing / factor) ** len(spline.counts))
+    # Empirical Bayes: where the coarser levels found no motion, the finer ones expect none.
+    squares = smooth(spline.squared_strains(), settings.strain_sigma / spline.spacing)
+    local = np.clip(settings.still_strain**2 / (squares + 1e-12), 1, settings.most_stiffening)
 
-    def objective(displacements: Floats) -> tuple[float, Floats]:
-        cost, gradient = dissimilarity(spline.moved(displacements))
-        penalty, penalty_gradient = roughness(displacements, spline.spacing, level.factor, stiffness)
-        return cost / voxels_a_node + penalty, gradient / np.float32(voxels_a_node) + penalty_gradient
+    def gradient_at(displacements: Floats) -> Floats:
+        return (
+            data_term(displacements)[1] / voxels_a_node
+            + roughness(displacements, spline.spacing, factor, stiffness, local)[1]
+        )
 
-    evaluations = settings.evaluations[level.factor == 1]
     return spline.moved(
-        adam(objective, spline.displacements, evaluations, settings.first_step * level.factor)
+        adam(
+            gradient_at,
+            spline.displacements,
+            settings.evaluations[factor == 1],
+            settings.first_step * factor / np.sqrt(local),
+        )
     )

@@ -15,9 +15,7 @@ BEND_KNEE = 0.02
 # A knee beyond any real strain gives the quadratic penalty, which pulls as hard at this many usual knees.
 FAR_KNEE = 10.0
 EQUAL_COST_KNEES = 5
-# A cell of control points that keeps less than this share of its volume pays for the square of the lack.
-SQUEEZED_VOLUME = 0.3
-SQUEEZE = 1.0
+SQUEEZE = 2.0
 
 
 class Stiffness(NamedTuple):
@@ -26,26 +24,38 @@ class Stiffness(NamedTuple):
     stretch: float
     bend: float
     is_robust: bool
+    least_volume: float  # a cell that keeps less on the way to either image pays for the square of the lack
 
 
-def roughness(displacements: Floats, spacing: int, factor: int, stiffness: Stiffness) -> tuple[float, Floats]:
-    """Return the sum of the control points' penalties, and its gradient."""
+def roughness(
+    displacements: Floats, spacing: int, factor: int, stiffness: Stiffness, local: Floats
+) -> tuple[float, Floats]:
+    """Return the sum of the control points' penalties, each times its `local` weight, and its gradient."""
     strains = displacements / np.float32(spacing)
     gradient = np.zeros_like(strains)
     flat, flat_gradient = strains.reshape(len(strains), -1), gradient.reshape(len(strains), -1)
     shape, width = np.array(strains.shape[1:]), spacing / factor
-    total = _squeezing(as_volume(strains, 1), SQUEEZE, SQUEEZED_VOLUME, as_volume(gradient, 1))
-    terms = [(1, stiffness.stretch, STRETCH_KNEE), (2, stiffness.bend / width, BEND_KNEE * width)]
+    total = 0.0
+    for half in np.float32(-0.5), np.float32(0.5):
+        pulls = np.zeros_like(strains)
+        total += _squeezing(
+            as_volume(half * strains, 1), SQUEEZE, stiffness.least_volume, as_volume(pulls, 1)
+        )
+        gradient += half * pulls
+    terms = [
+        (1, stiffness.stretch, STRETCH_KNEE),
+        (2, stiffness.bend / width, BEND_KNEE * width),
+    ]
     for order, weight, knee in terms:
         if not stiffness.is_robust:
             weight, knee = weight * FAR_KNEE / (EQUAL_COST_KNEES * knee), FAR_KNEE
-        total += _robust_differences(flat, shape, order, weight, knee, flat_gradient)
+        total += _robust_differences(flat, shape, order, weight, knee, local.ravel(), flat_gradient)
     return total, gradient / np.float32(spacing)
 
 
 @finite_kernel
 def _robust_differences(
-    values: Floats, shape: Ints, order: int, weight: float, knee: float, gradient: Floats
+    values: Floats, shape: Ints, order: int, weight: float, knee: float, local: Floats, gradient: Floats
 ) -> float:
     """Charge each node √(knee² + Σ difference²) − knee, over its first or second differences."""
     ndim, size = values.shape
@@ -71,8 +81,8 @@ def _robust_differences(
     total = 0.0
     for i in range(size):
         root = np.sqrt(squares[i] + np.float32(knee * knee))
-        total += root - np.float32(knee)
-        squares[i] = np.float32(weight) / root
+        total += local[i] * (root - np.float32(knee))
+        squares[i] = np.float32(weight) * local[i] / root
     stride = size
     for axis in range(ndim):
         stride //= shape[axis]

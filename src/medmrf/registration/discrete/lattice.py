@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from medmrf.imaging.resample import interpolate
 from medmrf.mrf.energy import Energy
 from medmrf.mrf.grids import Lattice
 from medmrf.mrf.pairwise import Springs
@@ -20,9 +19,8 @@ class DiscreteSettings:
 
     dense_levels: int = 2  # a third would double the time and change no result; 0 skips the stage
     cell: int = 4  # between control points
-    first_reach: int = 3  # of the displacement labels at the first level
-    reach_deviations: float = 2.0  # later they reach this many deviations of the level before
-    reach_range: tuple[int, int] = (1, 3)  # within these limits
+    reach: int = 3  # of the displacement labels
+    reach_deviations: float = 2.0  # after the first level they reach at most this many of its deviations
     sweeps: int = 2  # of TRW-S: more lower the energy a little, but not the error
     temperature: float = 0.1  # min-marginals this far above a point's least are e times less likely
     strain_costs: tuple[float, float] = (0.045, 0.15)  # of a strain of 1: robust, and quadratic
@@ -64,7 +62,10 @@ class Search(NamedTuple):
 
     spline: Spline
     covariance: Floats  # of its control points, in square working voxels
-    records: tuple[LevelRecord, ...]
+    first: Spline  # after the coarsest level
+    disagreement: Floats  # between the two directions at each control point, in working voxels
+    typical_disagreement: float = 0.0  # its mean, in voxels of the last level
+    records: tuple[LevelRecord, ...] = ()
 
     def covariance_at(self, spline: Spline) -> Floats:
         """Interpolate the covariances at another spline's control points."""
@@ -87,7 +88,8 @@ def springs(spline: Spline, factor: int, penalty: Penalty, settings: DiscreteSet
 
 
 def stepped(spline: Spline, steps: Floats) -> Spline:
-    """Compose: first move the control points by `steps` (nodes, D), then deform as before."""
-    arrivals = by_node(np.indices(spline.counts)) + steps / spline.spacing
-    so_far = np.stack([interpolate(component, arrivals) for component in spline.displacements])
-    return spline.moved((so_far + steps.T).reshape(spline.displacements.shape))
+    """Compose: first part the images by `steps` (nodes, D), half each way, and then deform as before."""
+    so_far = by_node(spline.displacements)
+    ahead, behind = spline.between_nodes(so_far, steps / 2), spline.between_nodes(so_far, -steps / 2)
+    whole = spline.between_nodes(steps + (ahead + behind) / 2, (behind - ahead) / 4)
+    return spline.moved(whole.T.reshape(spline.displacements.shape))

@@ -1,38 +1,108 @@
-"""From the spline on the working grids to a displacement field in the world, and back."""
+"""From the halfway spline to a map of the world, and from any such map to a displacement field."""
+
+import math
+from collections.abc import Callable
 
 import numpy as np
 
 from medmrf.imaging.image import Grid, apply_affine
+from medmrf.imaging.resample import moved_points
 from medmrf.imaging.separable import apply_bands, band_of
-from medmrf.registration.fields.folding import unfolded
+from medmrf.registration.fields.folding import ROUNDS_A_WIDTH, smoothed_near, unfolded
 from medmrf.registration.fields.jacobian import jacobian_determinants
-from medmrf.registration.fields.spline import Spline, by_node
+from medmrf.registration.fields.mapping import go_backwards, residual_of
+from medmrf.registration.fields.spline import Spline, basis, by_node
 from medmrf.runtime.arrays import Floats
+from medmrf.runtime.threads import map_in_threads
+
+PIECE_POINTS = 16_384
+# The map is solved for at points this many working voxels apart: at every voxel, Dice gains 0.1 points.
+STEP_VOXELS = 2
+# Damped steps towards the pair of points that meets at a control point.
+MEETING_STEPS = 12
+# An interpolating spline's far weights, which are dropped, lie under this.
+FAINTEST_WEIGHT = 1e-5
 
 
-def field_of(spline: Spline, fixed: Grid, moving: Grid, grid: Grid) -> Floats:
-    """Return the displacement of each voxel of `grid`, whose axes are those of the working grid `fixed`.
+class Halfway:
+    """Takes world points (n, D) of the user's fixed image to the moving one, by way of the halfway space.
 
-    The spline is first smoothed wherever it would fold.
+    `grid` and `other` are the working grids that the spline joins. If `is_swapped`, the user's fixed
+    image is the other.
     """
-    to_working = np.linalg.inv(fixed.affine) @ grid.affine
-    order = np.abs(to_working[:-1, :-1]).argmax(axis=0)
-    places = [
-        to_working[axis, own] * np.arange(grid.shape[own]) + to_working[axis, -1]
-        for own, axis in enumerate(order)
-    ]
 
-    def sampled(spline: Spline) -> Floats:
-        nodes = by_node(spline.nodes()).astype(float)
-        arrivals = apply_affine(moving.affine @ spline.affine, nodes + by_node(spline.displacements))
-        coefficients = (arrivals - fixed.to_world(nodes)).reshape(*spline.counts, -1)
-        bases = spline.bases([places[own] for own in np.argsort(order)])
-        return apply_bands(coefficients.transpose(*order, -1), [band_of(bases[axis]) for axis in order])
+    def __init__(self, spline: Spline, grid: Grid, other: Grid, is_swapped: bool) -> None:
+        self.spline, self.grid = spline, grid
+        source, self._target = (grid.affine, other.affine @ spline.affine)[:: -1 if is_swapped else 1]
+        self.voxel_length = float(abs(np.linalg.det(source)) ** (1 / grid.ndim))
+        self._inwards = np.linalg.inv(source)
+        self.affine = self._target @ self._inwards
+        self._residual = None
+        if spline.displacements.any():
+            bands = [band_of(each) for each in spline.bases([np.arange(float(size)) for size in grid.shape])]
+            half = apply_bands(
+                np.moveaxis(spline.displacements, 0, -1) * (0.5 if is_swapped else -0.5), bands
+            )
+            self._residual = residual_of(half, np.eye(grid.ndim + 1), np.eye(grid.ndim + 1))
 
-    # The working grid is the smaller, and a spline that is safe there is nearly always safe everywhere.
-    spline = unfolded(spline, [np.arange(float(size)) for size in fixed.shape])
-    field = sampled(spline)
-    if jacobian_determinants(field, grid.affine[:-1, :-1]).min() > 0:
-        return field
-    del field
-    return sampled(unfolded(spline, [places[own] for own in np.argsort(order)]))
+    def places(self, points: Floats) -> Floats:
+        """Return where points lie in the halfway space, as indices."""
+        indices = moved_points(self._inwards, points)
+        if self._residual:
+            go_backwards(self._residual, indices)
+        return indices
+
+    def __call__(self, points: Floats) -> Floats:
+        return moved_points(self._target, 2 * self.places(points) - moved_points(self._inwards, points))
+
+
+def field_of(spline: Spline, one: Grid, other: Grid, is_swapped: bool, grid: Grid) -> tuple[Floats, Halfway]:
+    """Return the displacement of each voxel of `grid`, with the spline smoothed wherever that would fold."""
+    if not spline.displacements.any():
+        halfway = Halfway(spline, one, other, is_swapped)
+        return field_through(halfway, halfway.affine, grid, math.inf), halfway
+    spline, rounds = unfolded(spline, [np.arange(float(size)) for size in one.shape]), 0
+    while True:
+        halfway = Halfway(spline, one, other, is_swapped)
+        field = field_through(halfway, halfway.affine, grid, STEP_VOXELS * halfway.voxel_length)
+        # Differences between thick slices, or across a strong shear, can fold where the spline does not.
+        volumes = jacobian_determinants(field, grid.affine[:-1, :-1])
+        if volumes.min() > 0:
+            return field, halfway
+        folds = halfway.places(grid.to_world(np.argwhere(volumes <= 0)))
+        del field, volumes
+        for _ in range(2**rounds):
+            spline = smoothed_near(spline, folds, ROUNDS_A_WIDTH * rounds)
+        rounds += 1
+
+
+def spline_through(through: Callable[[Floats], Floats], spline: Spline, one: Grid, other: Grid) -> Spline:
+    """Give a spline the displacements of a map between two working grids' worlds, whose affine it has."""
+    nodes, back = by_node(spline.nodes()), np.linalg.inv(other.affine @ spline.affine)
+    starts = nodes.astype(float)
+    for _ in range(MEETING_STEPS):
+        ends = apply_affine(back, through(one.to_world(starts)))
+        steps, starts = ends - starts, starts + (nodes - (starts + ends) / 2) / 2
+    return spline.moved(steps.T.reshape(spline.displacements.shape))
+
+
+def field_through(through: Callable[[Floats], Floats], affine: Floats, grid: Grid, step: float) -> Floats:
+    """Return the displacement of each voxel of a grid under a smooth map, whose linear part is `affine`.
+
+    The map is evaluated about every `step` world units, and a cubic spline interpolates between.
+    """
+    last = np.array(grid.shape) - 1
+    counts = np.clip(np.ceil(last * grid.spacing / step - 1e-6).astype(int), 1, np.maximum(last, 1)) + 1
+    strides = np.maximum(last, 1) / (counts - 1)
+    nodes = grid.to_world(np.indices(counts).reshape(grid.ndim, -1).T * strides)
+    pieces = (nodes[first : first + PIECE_POINTS] for first in range(0, len(nodes), PIECE_POINTS))
+    linear = apply_affine(affine, nodes)
+    rest = (np.concatenate(list(map_in_threads(through, pieces))) - linear).reshape(*counts, -1)
+    # The spline holds the affine part as it is; the rest needs coefficients that pass through its values.
+    inverses = [np.linalg.inv(basis(np.arange(float(count)), count, 1)) for count in counts]
+    coefficients = apply_bands(rest, [band_of(each * (np.abs(each) > FAINTEST_WEIGHT)) for each in inverses])
+    coefficients += (linear - nodes).reshape(rest.shape)
+    places = (np.arange(size) / stride for size, stride in zip(grid.shape, strides, strict=True))
+    return apply_bands(
+        coefficients, [band_of(basis(along, count, 1)) for along, count in zip(places, counts, strict=True)]
+    )

@@ -1,5 +1,6 @@
-"""A cubic B-spline of displacements, and the affine map that follows it.
+"""A cubic B-spline of displacements in the space halfway between two images, and the affine map after it.
 
+Each image moves by half the displacement, in opposite directions, so neither is favoured.
 Lengths are in voxels of the working grid. The grid is cut into cubes of `spacing` voxels a side, with a
 control point at the centre of each. Beyond the outermost points the spline goes on in a straight line,
 so it holds any affine map exactly.
@@ -11,9 +12,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from medmrf.imaging.resample import interpolate
 from medmrf.imaging.separable import apply_bands, band_of
 from medmrf.imaging.splines import cubic_basis
-from medmrf.runtime.arrays import Array, Floats
+from medmrf.runtime.arrays import Array, Floats, Ints
 
 
 class Penalty(NamedTuple):
@@ -50,18 +52,13 @@ def by_node(vectors: Array) -> Floats:
     return vectors.reshape(len(vectors), -1).T
 
 
-def transform_vectors(matrix: Floats, vectors: Floats) -> Floats:
-    """Multiply vectors, whose components run along the first axis, by a matrix."""
-    return np.einsum("ij,j...->i...", matrix.astype(vectors.dtype), vectors)
-
-
 @dataclass(frozen=True, eq=False)
 class Spline:
-    """Takes index x of the fixed working grid to index `affine(x + u(x))` of the moving working grid."""
+    """Joins x − v(x) / 2 on the fixed working grid to `affine(x + v(x) / 2)` on the moving one."""
 
     affine: Floats
     spacing: int
-    displacements: Floats  # (D, *nodes), float32: the coefficients of u
+    displacements: Floats  # (D, *nodes), float32: the coefficients of v
 
     @classmethod
     def of_affine(cls, affine: Floats, shape: Sequence[int], spacing: int) -> Self:
@@ -75,10 +72,26 @@ class Spline:
         """Return where the control points lie, with the components along the first axis."""
         return np.indices(self.counts, np.float32) * self.spacing + np.float32((self.spacing - 1) / 2)
 
-    def targets(self) -> Floats:
-        """Return the coefficients of the whole map."""
-        targets = transform_vectors(self.affine[:-1, :-1], self.nodes() + self.displacements)
-        return targets + self.affine[:-1, -1].astype(np.float32).reshape(-1, *(1,) * len(self.counts))
+    def between_nodes(self, values: Floats, offsets: Floats) -> Floats:
+        """Interpolate the control points' values (nodes, C) linearly, at `offsets` (nodes, D) from each."""
+        places = by_node(np.indices(self.counts)) + offsets / self.spacing
+        return np.stack([interpolate(each.reshape(self.counts), places) for each in values.T], axis=1)
+
+    def weights_at(self, points: Floats) -> tuple[Ints, Floats]:
+        """Return the flat indices of the control points that move each point (n, D), and their weights."""
+        nodes, weights = np.zeros((len(points), 1), int), np.ones((len(points), 1))
+        for matrix, count in zip(self.bases(list(points.T)), self.counts, strict=True):
+            starts, own = band_of(matrix)
+            nodes = ((nodes * count + starts[:, None])[..., None] + np.arange(own.shape[1])).reshape(
+                len(points), -1
+            )
+            weights = (weights[..., None] * own[:, None]).reshape(len(points), -1)
+        return nodes, weights
+
+    def squared_strains(self) -> Floats:
+        """Return the sum of the squared derivatives of the displacement, at each control point."""
+        axes = tuple(range(1, len(self.counts) + 1))
+        return np.square(np.gradient(self.displacements, self.spacing, axis=axes)).sum(axis=(0, 1))
 
     def bases(self, places: Sequence[Floats]) -> list[Floats]:
         return [basis(along, count, self.spacing) for along, count in zip(places, self.counts, strict=True)]

@@ -19,44 +19,48 @@ from medmrf.runtime.arrays import Floats
 class GridSettings:
     most_pixels: int = 640**2  # of a working picture: more cost time, and gain little
     most_voxels: int = 2_500_000  # of a working volume
-    moving_leeway: float = 2  # the moving image is only sampled, so it may be this much finer than the cap
+    leeway: float = 2  # the larger image is only sampled, so it may be this much finer than the cap
     coarsest_side: int = 30  # voxels along an average axis of the coarsest level: enough for an organ's form
 
 
 def working_grids(
     fixed: Grid, moving: Grid, spacing: float | None, settings: GridSettings = GridSettings()
 ) -> tuple[Grid, Grid]:
-    """Return both working grids. Their voxels are equally large, where the cap and the units allow."""
+    """Return both working grids. Their voxels are equally large, where the cap and the units allow.
+
+    The work is done on the smaller, so only that one is held to the cap.
+    """
     most = settings.most_pixels if fixed.ndim == 2 else settings.most_voxels
-    capped = [(grid.voxel_size * math.prod(grid.shape) / most) ** (1 / grid.ndim) for grid in (fixed, moving)]
-    natural = max(fixed.spacing.min(), capped[0]), max(moving.spacing.min(), capped[1])
-    first = spacing or natural[0]
+    capped = np.array(
+        [(grid.voxel_size * math.prod(grid.shape) / most) ** (1 / grid.ndim) for grid in (fixed, moving)]
+    )
+    finest = np.array([fixed.spacing.min(), moving.spacing.min()])
+    spacings = np.maximum(finest, capped)
     if fixed.has_spacing and moving.has_spacing:
-        second = spacing or max(first, capped[1] / settings.moving_leeway)
-    else:
-        second = natural[1] * first / natural[0]
-    return _respaced(_upright_axes(fixed)[2], first), _respaced(_upright_axes(moving)[2], second)
+        shared = max(finest.min(), capped.min())
+        spacings = np.full(2, spacing) if spacing else np.maximum(shared, capped / settings.leeway)
+    elif spacing:
+        spacings *= spacing / spacings[0]
+    return respaced(_upright_axes(fixed)[2], spacings[0]), respaced(_upright_axes(moving)[2], spacings[1])
 
 
 def field_grid(fixed: Grid, spacing: float | None) -> Grid:
     """Return the grid for the results: the fixed image's, with no step under `spacing`."""
     if spacing is None or spacing <= fixed.spacing.min():
         return fixed
-    return _respaced(fixed, np.maximum(fixed.spacing, spacing))
+    return respaced(fixed, np.maximum(fixed.spacing, spacing))
 
 
 def on_grid(image: Image, grid: Grid) -> Floats:
-    """Return an image's voxels on its working grid."""
+    """Return an image's channels on its working grid."""
     order, flipped, upright = _upright_axes(image.grid)
-    image = Image(np.flip(image.voxels.transpose(order), flipped), upright)
-    return (
-        np.array(image.voxels, np.float32, order="C")
-        if upright.matches(grid)
-        else resample(image, grid).voxels
-    )
+    stacked = np.flip(image.stacked.transpose(0, *np.add(order, 1)), tuple(axis + 1 for axis in flipped))
+    if upright.matches(grid):
+        return np.array(stacked, np.float32, order="C")
+    return np.stack([resample(Image(voxels, upright), grid).voxels for voxels in stacked])
 
 
-def _respaced(grid: Grid, spacing: float | Floats) -> Grid:
+def respaced(grid: Grid, spacing: float | Floats) -> Grid:
     """Return a grid with the same axes, centre and extent."""
     steps = spacing / grid.spacing
     shape = np.maximum(np.rint(grid.shape / steps), 2)

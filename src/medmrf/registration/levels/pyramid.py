@@ -2,28 +2,30 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from medmrf.imaging.image import Grid
+from medmrf.imaging.image import Grid, apply_affine
+from medmrf.imaging.sampling import inside, sample
 from medmrf.imaging.separable import Band, apply_bands, band_of
 from medmrf.registration.fields.spline import Spline, cell_centres
-from medmrf.registration.levels.sampling import sample, whole_rows
-from medmrf.runtime.arrays import Floats
+from medmrf.runtime.arrays import Floats, Ints
 
 HALVING_TAPS = np.array([1, 3, 3, 1]) / 8
 
 
 class Pyramid:
-    """An array and its halvings. `pyramid[4]` has voxels four times as wide as the array's."""
+    """Channels (C, *shape) and their halvings. `pyramid[4]` has voxels four times as wide."""
 
-    def __init__(self, voxels: Floats) -> None:
-        self._levels = {1: voxels}
+    def __init__(self, channels: Floats) -> None:
+        self._levels = {1: channels}
 
     def __getitem__(self, factor: int) -> Floats:
         if factor not in self._levels:
             finer = self[factor // 2]
-            self._levels[factor] = apply_bands(finer, [_halving(size) for size in finer.shape])
+            self._levels[factor] = apply_bands(finer, [_halving(size) for size in finer.shape[1:]], 1)
         return self._levels[factor]
 
 
@@ -36,7 +38,7 @@ def _halving(size: int) -> Band:
 
 @dataclass(frozen=True, eq=False)
 class Side:
-    """One image of the pair, and its mask as weights from 0 to 1."""
+    """One image of the pair on its working grid, with its mask as weights from 0 to 1."""
 
     grid: Grid
     voxels: Pyramid
@@ -48,46 +50,108 @@ class Side:
         """The number of voxels along an average axis."""
         return float(math.prod(self.grid.shape) ** (1 / self.grid.ndim))
 
+    @cached_property
+    def size(self) -> float:
+        """The number of voxels that count."""
+        return float(math.prod(self.grid.shape) if self.mask is None else self.mask[1].sum(dtype=float))
+
     def factors(self) -> list[int]:
         """Return the factors of all levels, from the coarsest down to 1."""
         return [self.coarsest >> count for count in range(self.coarsest.bit_length())]
 
 
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """Both images, in an order that does not depend on which one the user called fixed."""
+
+    fixed: Side  # the smaller, whose working grid is also that of the halfway space
+    moving: Side
+    is_swapped: bool = False  # whether the user called that one moving
+    is_ultrasound: bool = False  # whether just one is: a second channel sets it against the other's gradient
+    label_channels: int = 0  # the last channels hold guiding labels
+    points: Floats | None = None  # guiding points (2, n, D), as indices of the working grids
+    label_centres: Floats | None = None  # likewise
+
+    @property
+    def image_channels(self) -> int:
+        return len(self.fixed.voxels[1]) - self.label_channels
+
+    @property
+    def guides(self) -> tuple[str, ...]:
+        return ("points",) * (self.points is not None) + ("labels",) * bool(self.label_channels)
+
+    def is_identical(self) -> bool:
+        """Tell whether the images are equal, so that any step could only stir them."""
+        if self.guides or not self.fixed.grid.matches(self.moving.grid):
+            return False
+        return np.array_equal(self.fixed.voxels[1], self.moving.voxels[1])
+
+    def in_world(self, affine: Floats) -> Floats:
+        """Turn a map between the working grids into one between their worlds."""
+        return self.moving.grid.affine @ affine @ np.linalg.inv(self.fixed.grid.affine)
+
+    def in_voxels(self, affine: Floats) -> Floats:
+        return np.linalg.inv(self.moving.grid.affine) @ affine @ self.fixed.grid.affine
+
+
+class View:
+    """One side as a level's voxels see it: moved by `share` of their displacement, and then by `affine`."""
+
+    def __init__(self, side: Side, affine: Floats, share: float, factor: int) -> None:
+        linear = affine[:-1, :-1]
+        own = 2 ** max(0, round(math.log2(factor * abs(np.linalg.det(linear)) ** (1 / len(linear)))))
+        origin = linear.sum(axis=1) * (factor - 1) / 2 + affine[:-1, -1] - (own - 1) / 2
+        self.matrix = np.column_stack([linear * factor, linear * share, origin]) / own
+        self.voxels, self.mask = side.voxels[own], None if side.mask is None else side.mask[own]
+        self.extent = np.array(side.grid.shape) / own
+
+    def warp(
+        self,
+        field: Floats,
+        offsets: ArrayLike = 0,
+        spans: Ints | None = None,
+        gradients: Floats | None = None,
+    ) -> Floats:
+        """Sample each channel through a field (D, *shape), whose first voxel lies at `offsets`."""
+        matrix = self.matrix.copy()
+        matrix[:, -1] += (matrix[:, : len(matrix)] * np.asarray(offsets)).sum(axis=1)
+        return sample(self.voxels, matrix, field, spans, gradients)
+
+    def weights(self, field: Floats) -> Floats:
+        """Return how much each voxel counts: nothing beyond the image, and little if partly masked out."""
+        weights = inside(self.matrix, field, self.extent)
+        if self.mask is not None:
+            weights *= sample(self.mask, self.matrix, field)[0] ** 3
+        return weights
+
+
 class Level:
-    """The pair at one resolution, seen from the fixed image's voxels."""
+    """The pair at one resolution, seen from halfway between the two images."""
 
-    def __init__(self, fixed: Side, moving: Side, factor: int, affine: Floats) -> None:
-        self.factor = factor
-        self.fixed = fixed.voxels[factor]
-        self.places = [cell_centres(size, factor) for size in self.fixed.shape]
-        magnification = abs(np.linalg.det(affine[:-1, :-1])) ** (1 / self.fixed.ndim)
-        self.moving_factor = 2 ** max(0, round(math.log2(factor * magnification)))
-        self.moving = moving.voxels[self.moving_factor]
-        self._moving_shape = moving.grid.shape
-        self._fixed_mask = None if fixed.mask is None else fixed.mask[factor]
-        self._moving_mask = None if moving.mask is None else moving.mask[self.moving_factor]
+    def __init__(self, pair: Pair, factor: int, affine: Floats) -> None:
+        self.pair, self.factor, self.shape = pair, factor, pair.fixed.voxels[factor].shape[1:]
+        self.places = [cell_centres(size, factor) for size in self.shape]
+        self.views = (
+            View(pair.fixed, np.eye(len(affine)), -0.5, factor),
+            View(pair.moving, affine, 0.5, factor),
+        )
+        # Where each pair of guiding points meets, and the displacement that it asks for there.
+        self.guides: tuple[Floats, Floats] | None = None
+        if pair.points is not None:
+            here, there = pair.points[0], apply_affine(np.linalg.inv(affine), pair.points[1])
+            self.guides = (here + there) / 2, there - here
 
-    def targets(self, spline: Spline) -> Floats:
-        """Return the coefficients of the map to indices of this level's moving voxels."""
-        return (spline.targets() - (self.moving_factor - 1) / 2) / self.moving_factor
-
-    def warp(self, spline: Spline, margin: int = 0) -> Floats:
-        """Pull the moving image onto the fixed voxels, and onto a margin of more voxels all round."""
-        places = [
-            cell_centres(size + 2 * margin, self.factor) - margin * self.factor for size in self.fixed.shape
-        ]
-        positions = spline.evaluate(self.targets(spline), places)
-        return sample(self.moving, positions, whole_rows(positions.shape[1:]))
+    def warp(self, spline: Spline, margin: int = 0) -> tuple[Floats, Floats]:
+        """Bring both images' channels halfway, with a margin of more voxels all round."""
+        field = self._field(spline, margin)
+        return self.views[0].warp(field, -margin), self.views[1].warp(field, -margin)
 
     def weights(self, spline: Spline) -> Floats:
-        """Return how much each fixed voxel counts: nothing outside a mask or the moving image."""
-        positions = spline.evaluate(self.targets(spline), self.places)
-        is_inside = np.ones(self.fixed.shape, bool)
-        for along, size in zip(positions, self._moving_shape, strict=True):
-            is_inside &= (along >= -0.5) & (along <= size / self.moving_factor - 0.5)
-        weights = is_inside.astype(np.float32)
-        if self._fixed_mask is not None:
-            weights *= self._fixed_mask
-        if self._moving_mask is not None:
-            weights *= sample(self._moving_mask, positions, whole_rows(weights.shape))
-        return weights
+        field = self._field(spline, 0)
+        return self.views[0].weights(field) * self.views[1].weights(field)
+
+    def _field(self, spline: Spline, margin: int) -> Floats:
+        places = [cell_centres(size + 2 * margin, self.factor) - margin * self.factor for size in self.shape]
+        if not spline.displacements.any():
+            return np.zeros((len(places), *map(len, places)), np.float32)
+        return spline.evaluate(spline.displacements, places)

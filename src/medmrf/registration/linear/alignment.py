@@ -1,117 +1,128 @@
-"""Rigid and affine alignment: a few starts, each refined by matching blocks."""
+"""Rigid and affine alignment: a few starts, each refined by matching blocks, and the best by descent."""
 
 import math
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from medmrf.imaging.image import apply_affine
-from medmrf.imaging.similarities.measure import MakeSmoothMeasure
 from medmrf.imaging.similarities.metrics import Metric
 from medmrf.registration.continuous.descent import bfgs
-from medmrf.registration.continuous.refinement import Dissimilarity
+from medmrf.registration.continuous.dissimilarity import Dissimilarity
+from medmrf.registration.continuous.terms import Terms, TermSettings, terms_for
 from medmrf.registration.fields.spline import Spline
-from medmrf.registration.levels.pyramid import Level, Side
-from medmrf.registration.linear.block_matching import (
-    Generators,
-    LinearSettings,
-    match_blocks,
-    rotation_generators,
-)
-from medmrf.registration.linear.initial_alignment import TranslationSearch, edge_agreement
+from medmrf.registration.levels.pyramid import Level, Pair
+from medmrf.registration.linear.block_matching import Generators, LinearSettings, match_blocks, plausible
+from medmrf.registration.linear.initial_alignment import edge_agreement, other_starts, through_points
 from medmrf.runtime.arrays import Floats
 
 
+class Alignment(NamedTuple):
+    affine: Floats  # from the fixed working grid to the moving one
+    rival: float = 0.0  # the score of the best start that ended elsewhere, as a share of the winner's
+
+
 def align(
-    fixed: Side,
-    moving: Side,
-    affine: Floats,
+    pair: Pair,
+    given: Floats,
     metric: Metric,
     kind: str,
     trusts_start: bool,
     settings: LinearSettings,
-) -> Floats:
-    """Return the map from the fixed working grid to the moving one."""
-    is_rigid, factor = (
-        kind == "rigid",
-        fixed.coarsest if trusts_start else min(fixed.coarsest, moving.coarsest),
-    )
-    best_score = -math.inf
-    for start in [affine] if trusts_start else _starts(fixed, moving, affine, is_rigid, settings):
-        found = match_blocks(fixed, moving, metric, start, is_rigid, factor, settings)
-        spline = Spline.of_affine(found, fixed.grid.shape, max(fixed.grid.shape))
-        agreement, overlap = edge_agreement(Level(fixed, moving, factor, found), spline)
-        if (score := max(agreement, 0) * overlap**0.25) > settings.rival_margin * best_score:
-            affine, best_score = found, score
+    data: TermSettings,
+) -> Alignment:
+    """Find the linear map. The `given` one, from the headers or the user, is always a candidate."""
+    is_rigid, factors = kind == "rigid", pair.fixed.factors()
+    if pair.is_ultrasound:
+        # It shows the same body as the other scan, and too little of it at the coarsest level.
+        is_rigid = pair.fixed.grid.has_spacing and pair.moving.grid.has_spacing
+        factors, settings = factors[len(factors) > 1 :], replace(settings, block=2 * settings.block)
+    if (guided := through_points(pair, is_rigid)) is not None:
+        affine, rival = guided, 0.0
+    else:
+        starts = [(given, 1.0), *([] if trusts_start else other_starts(pair, given, is_rigid, settings))]
+        affine, rival = _best_of(
+            pair, starts, metric, is_rigid, min(factors[0], pair.moving.coarsest), settings
+        )
+    terms = None
     # The deformable stage needs only a rough alignment.
-    for factor in fixed.factors()[: 1 if kind == "deformable" else None]:
+    for factor in factors[: 1 if kind == "deformable" else None]:
         if metric.refinement:
-            affine = _refine(fixed, moving, metric.refinement, affine, is_rigid, factor, settings)
-        elif factor < fixed.coarsest:
-            affine = match_blocks(fixed, moving, metric, affine, is_rigid, factor, settings)
-    return affine
+            spline = Spline.of_affine(affine, pair.fixed.grid.shape, -(-max(pair.fixed.grid.shape) // 2))
+            if terms is None and (pair.is_ultrasound or pair.label_channels):
+                terms = terms_for(pair, spline, metric.refinement, data)
+            # Until the images are aligned, the sign of their contrast cannot be judged.
+            terms = terms or Terms([(metric.refinement, 1 / pair.image_channels)] * pair.image_channels, 0)
+            affine = _descend(pair, spline, terms, is_rigid, factor, settings, data)
+        elif factor < factors[0]:
+            affine = match_blocks(pair, metric, affine, is_rigid, factor, settings)
+    return Alignment(
+        affine if is_rigid or guided is not None else plausible(pair, affine, given, settings), rival
+    )
 
 
-def _refine(
-    fixed: Side,
-    moving: Side,
-    measure: MakeSmoothMeasure,
-    affine: Floats,
+def _best_of(
+    pair: Pair,
+    starts: list[tuple[Floats, float]],
+    metric: Metric,
     is_rigid: bool,
     factor: int,
     settings: LinearSettings,
+) -> Alignment:
+    """Refine each start, and choose by their scores less their margins. The first is the incumbent."""
+    found = [match_blocks(pair, metric, start, is_rigid, factor, settings) for start, _ in starts]
+    agreements, overlaps = np.array([_agreement(pair, affine, factor) for affine in found]).T
+    # Where nothing matches well, the best of many starts is only the luckiest, above all in a small overlap.
+    is_credible = agreements > np.where(
+        overlaps < overlaps[0] / 2, settings.convincing_score, settings.credible
+    )
+    is_credible |= overlaps[0] < overlaps / 2
+    is_credible[0] = True
+    scores = np.maximum(agreements, 1e-3) * overlaps**settings.overlap_power
+    best = int(np.argmax(scores * is_credible / [margin for _, margin in starts]))
+    corners, back = pair.fixed.grid.corners(), np.linalg.inv(found[best])
+    are_apart = [
+        np.abs(apply_affine(back @ each, corners) - corners).mean() > settings.reach * factor
+        for each in found
+    ]
+    return Alignment(found[best], float(scores.max(where=are_apart, initial=0) / max(scores[best], 1e-9)))
+
+
+def _agreement(pair: Pair, affine: Floats, factor: int) -> tuple[float, float]:
+    """Return how well the edges agree, and the mean share of each image that overlaps the other."""
+    grid = pair.fixed.grid
+    agreement, voxels = edge_agreement(pair, Spline.of_affine(affine, grid.shape, max(grid.shape)), factor)
+    return agreement, voxels * factor**grid.ndim * math.sqrt(
+        abs(np.linalg.det(affine)) / pair.fixed.size / pair.moving.size
+    )
+
+
+def _descend(
+    pair: Pair,
+    spline: Spline,
+    terms: Terms,
+    is_rigid: bool,
+    factor: int,
+    settings: LinearSettings,
+    data: TermSettings,
 ) -> Floats:
-    """Refine an alignment to a fraction of a voxel, by gradient descent."""
-    generators = Generators(fixed.grid, is_rigid)
-    spline = Spline.of_affine(affine, fixed.grid.shape, -(-max(fixed.grid.shape) // 2))
-    dissimilarity = Dissimilarity(Level(fixed, moving, factor, affine), spline, measure)
+    """Refine an alignment to a fraction of a voxel. A linear halfway field is a Cayley transform."""
+    generators, level = Generators(pair.fixed.grid, is_rigid), Level(pair, factor, spline.affine)
+    data_term = Dissimilarity(
+        level,
+        spline,
+        terms.measures,
+        data,
+        settings.offsets,
+    )
     velocities = generators.velocities(spline).reshape(len(generators.basis), -1)
 
     def objective(amounts: Floats) -> tuple[float, Floats]:
         displacements = np.einsum("m,mv->v", amounts, velocities).reshape(spline.displacements.shape)
-        cost, gradient = dissimilarity(spline.moved(displacements))
-        return cost, np.einsum("mv,v->m", velocities, gradient.ravel())
+        costs, gradients = zip(*(data_term(displacements) for _ in settings.offsets), strict=True)
+        return sum(costs), np.einsum("mv,v->m", velocities, np.sum(gradients, axis=0).ravel())
 
-    start = np.zeros(len(velocities))
-    return affine @ generators.matrix(
-        bfgs(objective, start, settings.evaluations, settings.first_step * factor)
+    return spline.affine @ generators.matrix(
+        bfgs(objective, np.zeros(len(velocities)), settings.evaluations, settings.first_step * factor)
     )
-
-
-def _starts(
-    fixed: Side, moving: Side, headers: Floats, is_rigid: bool, settings: LinearSettings
-) -> list[Floats]:
-    """Return the starts worth refining, the most trusted first."""
-    search, linear, axes = TranslationSearch(fixed, moving), headers[:-1, :-1], fixed.grid.affine[:-1, :-1]
-    placed, score = search.place(linear)
-    centre = (np.array(fixed.grid.shape) - 1) / 2
-    apart = np.abs(apply_affine(np.linalg.inv(placed) @ headers, centre) - centre).max()
-    starts = [headers] if apart < settings.reach * search.factor else [headers, placed]
-    sizes = [linear]
-    if not (is_rigid or (fixed.grid.has_spacing and moving.grid.has_spacing)):
-        # A pixel has no size, but two pictures are likely to frame the same anatomy.
-        framing = math.prod(moving.grid.shape) / math.prod(fixed.grid.shape) / abs(np.linalg.det(linear))
-        if not math.isclose(framing, 1, rel_tol=0.2):
-            sizes.append(linear * framing ** (1 / len(linear)))
-            placed, framed_score = search.place(sizes[-1])
-            starts.append(placed)
-            sizes = sizes[::-1] if framed_score > score else sizes
-            score = max(score, framed_score)
-    if score < settings.convincing_score:
-        turned = [
-            sizes[0] @ np.linalg.inv(axes) @ turn @ axes
-            for turn in _trial_turns(len(linear), settings.turn_degrees)
-        ]
-        placed, turned_score = max(map(search.place, turned), key=lambda found: found[1])
-        if turned_score > score:
-            starts.append(placed)
-    return starts
-
-
-def _trial_turns(ndim: int, degrees: int) -> list[Floats]:
-    """Return rotations all the way round in each plane."""
-    angles = np.radians(range(degrees, 360, degrees))
-    return [
-        np.eye(ndim) + math.sin(angle) * turn + (1 - math.cos(angle)) * turn @ turn
-        for turn in rotation_generators(ndim)
-        for angle in angles
-    ]

@@ -10,7 +10,7 @@ from medmrf.imaging.image import Grid, apply_affine
 from medmrf.imaging.similarities.metrics import Metric
 from medmrf.registration.discrete.cost_volume import belief_of, cube_of_shifts, shifted_costs
 from medmrf.registration.fields.spline import Spline
-from medmrf.registration.levels.pyramid import Level, Side
+from medmrf.registration.levels.pyramid import Level, Pair
 from medmrf.runtime.arrays import Floats
 
 
@@ -26,11 +26,21 @@ class LinearSettings:
     most_rounds: int = 6  # of matching
     settled: float = 0.5  # they end once no corner of the image moves further
     damping: float = 0.01  # share of the mean stiffness that holds what the images leave open
+    most_stretch: float = 1.3  # of one direction against the middle one
+    most_scale: float = 2.0  # of the whole, where both images state their spacing
     evaluations: int = 12  # of the continuous refinement
     first_step: float = 0.6  # of the same
-    turn_degrees: int = 30  # between trial rotations: matching blocks recovers about half
-    convincing_score: float = 0.65  # an initial alignment that scores this is not doubted
-    rival_margin: float = 1.1  # the factor by which another start must beat the headers
+    # Of its samples. The blurs of interpolating at these change in opposite ways, and so pull nowhere.
+    offsets: tuple[tuple[float, ...], ...] = (-0.25,) * 3, (0.25,) * 3
+    convincing_score: float = 0.65  # a translation that scores this is not doubted
+    scales: tuple[float, ...] = (0.8, 1.2, 1.45)  # tried otherwise, since bodies differ
+    turn_degrees: tuple[float, float] = (20, 40)  # between trial rotations, in 2D and in 3D
+    finalists: int = 8  # rotations that are scored again at twice the resolution
+    turned_starts: int = 3  # of these, at most, are refined
+    shifted_margin: float = 1.05  # the factor by which a shifted start must beat the headers
+    turned_margin: float = 1.3  # and a rotated one
+    credible: float = 0.25  # the least agreement of edges with which either can
+    overlap_power: float = 0.75  # a start's score is its agreement times this power of its overlap
 
 
 class Generators:
@@ -65,8 +75,7 @@ class Generators:
 
 
 def match_blocks(
-    fixed: Side,
-    moving: Side,
+    pair: Pair,
     metric: Metric,
     affine: Floats,
     is_rigid: bool,
@@ -74,16 +83,34 @@ def match_blocks(
     settings: LinearSettings,
 ) -> Floats:
     """Refine an alignment, first rigidly, by fitting it to the best shifts of blocks."""
-    level, corners = Level(fixed, moving, factor, affine), fixed.grid.corners()
+    fixed, corners, given = pair.fixed, pair.fixed.grid.corners(), affine
     for generators in [Generators(fixed.grid, rigid) for rigid in ([True] if is_rigid else [True, False])]:
         for _ in range(settings.most_rounds):
             spline = Spline.of_affine(affine, fixed.grid.shape, settings.block * factor)
-            costs = shifted_costs(level, spline, metric, settings.reach)
+            (costs,) = shifted_costs(Level(pair, factor, affine), spline, metric, settings.reach)
             motion = generators.matrix(factor * _robust_fit(costs, generators.velocities(spline), settings))
-            affine = affine @ motion
+            affine = plausible(pair, affine @ motion, given, settings)
             if np.abs(apply_affine(motion, corners) - corners).max() < settings.settled * factor:
                 break
     return affine
+
+
+def plausible(pair: Pair, affine: Floats, given: Floats, settings: LinearSettings) -> Floats:
+    """Return the nearest map that stretches no more than bodies differ, or than `given` does already."""
+    world = pair.in_world(affine)
+    left, stretches, right = np.linalg.svd(world[:-1, :-1])
+    size, before = np.median(stretches), np.linalg.svd(pair.in_world(given)[:-1, :-1])[1]
+    most = max(settings.most_stretch, before.max() / np.median(before), np.median(before) / before.min())
+    allowed = np.clip(stretches / size, 1 / most, most)
+    if pair.fixed.grid.has_spacing and pair.moving.grid.has_spacing:
+        size = np.clip(
+            size, min(1 / settings.most_scale, before.min()), max(settings.most_scale, before.max())
+        )
+    centre = pair.fixed.grid.to_world((np.array(pair.fixed.grid.shape) - 1) / 2)
+    linear = left * (size * allowed) @ right
+    world[:-1, -1] += (world[:-1, :-1] - linear) @ centre
+    world[:-1, :-1] = linear
+    return pair.in_voxels(world)
 
 
 def rotation_generators(ndim: int) -> list[Floats]:

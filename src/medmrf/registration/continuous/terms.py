@@ -1,0 +1,49 @@
+"""Which measure prices each channel in a continuous descent, and how much it counts."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from medmrf.imaging.similarities.correlation import LocalCorrelation
+from medmrf.imaging.similarities.differences import SquaredDifference
+from medmrf.imaging.similarities.measure import MakeSmoothMeasure
+from medmrf.registration.fields.spline import Spline
+from medmrf.registration.levels.pyramid import Level, Pair
+
+
+@dataclass(frozen=True)
+class TermSettings:
+    """Pairs of values are for one modality and for two, where contrast is inverted in some places only."""
+
+    mixed_shares: tuple[float, float] = (0.1, 0.2)  # of the correlation that has the minority's sign
+    overlaps: tuple[float, float] = (0.09, 0.01)  # of correlation windows: few should span two kinds of edge
+    ultrasound_overlap: float = 0.25  # wide windows average speckle away
+    epsilon: float = 0.01  # variance that counts as none, in squares of the typical local deviation
+    noise: float = 1.5  # a window counts as far as its variance exceeds this many times the noise
+    label_weight: float = 1.0  # of guiding labels, against the images
+    point_weights: tuple[float, float] = (60, 200)  # the pixels, or voxels, that a guiding point counts as
+
+
+class Terms(NamedTuple):
+    measures: list[tuple[MakeSmoothMeasure, float]]  # for each channel, with its weight
+    mixed: float  # how far the images count as two modalities, from 0 to 1
+
+
+def terms_for(pair: Pair, spline: Spline, measure: MakeSmoothMeasure, settings: TermSettings) -> Terms:
+    """Judge each channel's contrast where the images are aligned by `spline`, and choose its measure."""
+    # At coarse levels the body's outline hides what is inside it.
+    level = Level(pair, max(1, pair.fixed.coarsest // 4), spline.affine)
+    (fixed, moving), weights, count = level.warp(spline), level.weights(spline), pair.image_channels
+    measures, mixes = [], []
+    for one, other in zip(fixed[:count], moving[:count], strict=True):
+        inverted = LocalCorrelation(one, other, weights).inverted_share(other)
+        mixes.append(np.interp(min(inverted, 1 - inverted), settings.mixed_shares, (0, 1)))
+        is_signed = mixes[-1] < 0.5 or pair.is_ultrasound
+        overlap = settings.ultrasound_overlap if pair.is_ultrasound else settings.overlaps[not is_signed]
+        sign = is_signed * (1 if inverted < 0.5 else -1)
+        own = partial(LocalCorrelation, sign=int(sign), overlap=overlap, noise=settings.epsilon)
+        measures.append((own if measure is LocalCorrelation else measure, 1 / count))
+    labels = [(SquaredDifference, settings.label_weight / max(pair.label_channels, 1))] * pair.label_channels
+    return Terms([*measures, *labels], float(np.mean(mixes)))

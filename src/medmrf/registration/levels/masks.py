@@ -1,0 +1,136 @@
+"""Which voxels show anatomy, and hiding the rest so that it cannot pull."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from medmrf.imaging.filters import smooth
+from medmrf.imaging.resample import interpolate_affine
+from medmrf.registration.levels.pyramid import Pyramid
+from medmrf.runtime.arrays import Bools, Floats
+
+
+@dataclass(frozen=True)
+class MaskSettings:
+    same_frame: float = 0.005  # empty parts that differ by less than this share are the scanner's frame
+    ground_range: float = (
+        0.08  # values this near the darkest or brightest, as a share of the range, are ground
+    )
+    ground_share: float = 0.4  # of the border that is ground, where an image shows a whole body
+    size_ratio: float = 6.0  # no body has this many times the volume of another
+    flat_face: float = 0.85  # a cropped body keeps this share of its section over its last five slices
+    speckle: float = 0.6  # graininess: ultrasound had 0.63 to 1.05, and CT and MR at most 0.52
+
+
+def inpainted(channels: Floats, weights: Floats) -> Floats:
+    """Continue the used voxels smoothly over the rest, so that a mask's edge is no edge in the image.
+
+    `channels` have already been multiplied by their `weights`.
+    """
+    pyramid, ndim = Pyramid(np.concatenate([channels, weights[None]])), weights.ndim
+    factor = 2 ** max(weights.shape).bit_length()
+    halving = np.diag([0.5] * ndim + [1])
+    halving[:-1, -1] = -0.25
+    filled = np.ones_like(pyramid[factor][:-1]) * (
+        channels.mean(axis=tuple(range(1, ndim + 1)), keepdims=True) / weights.mean()
+    )
+    while factor := factor // 2:
+        level = pyramid[factor]
+        coarse = np.stack([interpolate_affine(each, halving, level.shape[1:]) for each in filled])
+        share = np.maximum(level[-1], np.float32(0.5))
+        filled = level[:-1] / share + (1 - level[-1] / share) * coarse
+    return filled
+
+
+def fields_of_view(
+    pair: Sequence[Floats], modalities: Sequence[str], settings: MaskSettings
+) -> tuple[list[Bools | None], list[bool]]:
+    """Return the part of each image that was really scanned, or None for all, and whether it is ultrasound.
+
+    A constant ground may be air, whose edge is the body's outline, or else the empty part of the box. It
+    is air if the other image shows a body of about that size on a ground too.
+    """
+    empties, views, are_ultrasound = [_empty_part(voxels) for voxels in pair], [], []
+    one, other = empties
+    is_same_frame = (
+        one is not None
+        and other is not None
+        and one.shape == other.shape
+        and np.mean(one != other) < settings.same_frame * one.mean()
+    )
+    are_grainy = [
+        modality == "US" or (not modality and is_empty is not None and graininess(voxels) > settings.speckle)
+        for voxels, modality, is_empty in zip(pair, modalities, empties, strict=True)
+    ]
+    for voxels, is_empty, is_grainy, modality, partner in zip(
+        pair, empties, are_grainy, modalities, pair[::-1], strict=True
+    ):
+        is_air = is_empty is not None and _shows_a_body(partner, int(np.count_nonzero(~is_empty)), settings)
+        # A noisy CT or MR is grainy too, but its outline is the body's.
+        are_ultrasound.append(modality == "US" or all(are_grainy) or (is_grainy and not is_air))
+        if is_empty is not None and is_air and not (is_same_frame or are_ultrasound[-1]):
+            is_empty = _cropped_part(is_empty, settings)
+        seen = None if is_empty is None else smooth(is_empty, 1.0) < 0.02
+        # In a drawing or a mask, the outline is all there is to match.
+        views.append(
+            seen
+            if seen is not None and seen.mean() > 0.01 and np.ptp(voxels[seen]) > 0.05 * np.ptp(voxels)
+            else None
+        )
+    return views, are_ultrasound
+
+
+def graininess(voxels: Floats) -> float:
+    """Return how much of an image's variation lies between neighbouring voxels: about 1 in speckle."""
+    middle = voxels[tuple(slice(max(size // 2 - 32, 0), size // 2 + 32) for size in voxels.shape)]
+    near, is_used = smooth(middle, 0.8), smooth(middle == middle.min(), 2.0) < 0.01
+    if not is_used.any():
+        return 0.0
+    return float(
+        np.median(np.abs(middle - near)[is_used])
+        / (np.median(np.abs(near - smooth(middle, 4.0))[is_used]) + 1e-30)
+    )
+
+
+def _empty_part(voxels: Floats) -> Bools | None:
+    """Return the voxels that hold the corners' value, in unbroken lines from the border, if they are many."""
+    values, counts = np.unique(voxels[np.ix_(*[[0, -1]] * voxels.ndim)], return_counts=True)
+    is_ground, is_empty = voxels == values[counts.argmax()], np.zeros(voxels.shape, bool)
+    if is_ground.mean() < 0.01:
+        return None
+    for axis, size in enumerate(voxels.shape):
+        places = np.arange(size).reshape(-1, *[1] * (voxels.ndim - 1 - axis))
+        is_empty |= places < is_ground.argmin(axis, keepdims=True)
+        is_empty |= places >= size - np.flip(is_ground, axis).argmin(axis, keepdims=True)
+        is_empty |= is_ground.all(axis, keepdims=True)
+    return is_empty if 0.01 < is_empty.mean() < 1 else None
+
+
+def _shows_a_body(voxels: Floats, size: int, settings: MaskSettings) -> bool:
+    """Tell whether an image has a plain ground, and not far more than `size` voxels that stand out of it."""
+    thinned = voxels[(slice(None, None, 2),) * voxels.ndim]
+    border = np.concatenate([thinned.take([0, -1], axis).ravel() for axis in range(-2, 0)])
+    low, high = np.quantile(thinned, (0.005, 0.995))
+    for ground in low, high:
+        if np.mean(np.abs(border - ground) < settings.ground_range * (high - low)) > settings.ground_share:
+            return bool(
+                np.mean(np.abs(thinned - ground) > settings.ground_range * (high - low)) * voxels.size
+                < settings.size_ratio * size
+            )
+    return False
+
+
+def _cropped_part(is_empty: Bools, settings: MaskSettings) -> Bools | None:
+    """Return the empty slabs at which the body does not taper, but ends in a flat face."""
+    is_cropped = np.zeros(is_empty.shape, bool)
+    for axis in range(is_empty.ndim):
+        areas = np.count_nonzero(~is_empty, tuple(each for each in range(is_empty.ndim) if each != axis))
+        for way in 1, -1:
+            along = areas[::way]
+            first = int(np.argmax(along > 0))
+            if 0 < first < len(along) - 6 and along[first + 1] > max(
+                settings.flat_face * along[first + 6], along.max() / 4
+            ):
+                np.moveaxis(is_cropped, axis, 0)[::way][:first] = True
+    return is_cropped if is_cropped.any() else None

@@ -1,0 +1,203 @@
+"""Pairs that once came out worse than they went in, and what users may rely on for any pair."""
+
+import numpy as np
+import pytest
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
+
+import medmrf
+from medmrf import Image, InputError, LabelMap, RegistrationOptions, register
+from medmrf.imaging.image import COLOURS, apply_affine
+from medmrf.registration.linear.initial_alignment import rotations
+from tests.registration.scenes import OTHER_CONTRAST, mean_distance, motion, moved, pair, scene
+
+both_dimensions = pytest.mark.parametrize("ndim", [2, 3])
+
+
+def like(image, voxels):
+    return Image(voxels.astype(np.float32), image.grid)
+
+
+def radii(image, centre=0.5):
+    shape = image.grid.shape
+    return np.linalg.norm((np.indices(shape).T / shape - centre).T, axis=0)
+
+
+def error(transform, deformed):
+    return mean_distance(transform.to_moving(deformed.fixed_points), deformed.moving_points)
+
+
+@both_dimensions
+def test_swapping_the_images_gives_the_inverse(ndim):
+    fixed, moving, points, _ = pair(ndim)
+    there, back = register(fixed, moving), register(moving, fixed)
+    for inverse in back, there.inverse():
+        assert mean_distance(inverse.to_moving(there.to_moving(points)), points) < 0.08
+        assert inverse.field_grid is moving.grid and inverse.jacobian().voxels.min() > 0
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_users_function_always_gets_the_fixed_image_first(order):
+    one, other = pair(2)[:2][::order]
+
+    def distance(fixed, moving):
+        assert fixed.mean() > moving.mean() + 500
+        return np.abs(fixed - 1000 - moving)
+
+    transform = register(like(one, one.voxels + 1000), other, RegistrationOptions(metric=distance))
+    here, there = pair(2)[2:][::order]
+    assert mean_distance(transform.to_moving(here), there) < 1
+
+
+def test_the_trial_rotations_leave_no_gap():
+    trials, wanted = Rotation.from_matrix(rotations(3, 40)), Rotation.random(100, 0)
+    assert max(np.degrees((trials * each.inv()).magnitude().min()) for each in wanted) < 36
+
+
+@pytest.mark.parametrize("turn", [(52, 52, 52), (-100, 40, 110)])
+def test_a_volume_turned_about_an_oblique_axis_is_found(turn):
+    truth, points = np.eye(4), pair(3).moving_points
+    truth[:3, :3] = Rotation.from_rotvec(turn, degrees=True).as_matrix()
+    transform = register(scene(3), moved(scene(3), truth), RegistrationOptions("rigid"))
+    assert mean_distance(transform.to_moving(points), apply_affine(truth, points)) < 0.3
+
+
+def test_an_implausible_affine_never_wins():
+    transform = register(scene(2), moved(scene(2), np.diag([0.35, 1, 1])), RegistrationOptions("affine"))
+    assert np.linalg.cond(transform.affine[:2, :2]) < 1.7
+
+
+def test_a_good_result_without_alignment_is_not_flagged():
+    deformed = medmrf.deformed_pair(scene(2), motion=0.05)
+    transform = register(*deformed[:2], RegistrationOptions(align=False))
+    assert error(transform, deformed) < 1.5 and not transform.findings.needs_review
+
+
+def test_noise_alone_deforms_nothing():
+    image, random = scene(3), np.random.default_rng(0)
+    one, other = (like(image, image.voxels + random.normal(0, 6, image.grid.shape)) for _ in range(2))
+    volumes = register(one, other).jacobian().voxels[radii(image) < 0.44]
+    np.testing.assert_allclose(np.percentile(volumes, [1, 99]), 1, atol=0.04)
+
+
+@both_dimensions
+@pytest.mark.parametrize("side", ["fixed", "moving"])
+def test_what_is_masked_out_does_not_pull(ndim, side):
+    image, is_lesion = scene(ndim), radii(scene(ndim), 0.42) < 0.14
+    order, mask = 1 if side == "fixed" else -1, {f"{side}_mask": ~is_lesion}
+    dark, bright = (
+        register(*(like(image, np.where(is_lesion, value, image.voxels)), image)[::order], **mask).field
+        for value in (0, 900)
+    )
+    np.testing.assert_array_equal(dark, bright)
+    assert np.linalg.norm(dark, axis=-1)[radii(image) < 0.44].max() < 0.4
+
+
+@pytest.mark.parametrize("ground", [True, False])
+def test_the_empty_part_of_a_cropped_scan_is_not_anatomy(ground):
+    whole = scene(2) if ground else Image.from_array(scene(2).voxels[25:-25, 22:-22], 2.0)
+    if ground:
+        whole = like(whole, whole.voxels * (radii(whole) < 0.46))
+    is_kept = np.indices(whole.grid.shape)[0] < 0.6 * whole.grid.shape[0]
+    transform = register(like(whole, whole.voxels * is_kept), whole)
+    assert np.linalg.norm(transform.field, axis=-1)[is_kept & (radii(whole) < 0.44)].max() < 0.6
+
+
+def test_ultrasound_is_matched_to_another_modality():
+    tissue, random = Image.from_array(scene(2).voxels[22:-22, 18:-18], 2.0), np.random.default_rng(0)
+    echoes = (8 + ndimage.gaussian_gradient_magnitude(tissue.voxels, 0.7)) * random.rayleigh(
+        size=tissue.grid.shape
+    )
+    rows, columns = np.indices(tissue.grid.shape)
+    cone = np.abs(columns - 34) < 0.5 * rows
+    truth, points = motion(2, 3, 3), tissue.grid.to_world(np.argwhere(cone))
+    for mask in None, cone:
+        transform = register(like(tissue, echoes * cone), moved(tissue, truth), fixed_mask=mask)
+        assert mean_distance(transform.to_moving(points), apply_affine(truth, points)) < 1
+
+
+def test_channels_are_matched_by_name_and_all_count():
+    fixed, moving = pair(2)[:2]
+    is_left = np.indices(fixed.grid.shape)[1] < 52
+    right = medmrf.deformed_pair(like(moving, moving.voxels * ~is_left))
+    left = medmrf.deformed_pair(like(moving, moving.voxels * is_left))
+    one = Image.from_channels({"a": left.fixed, "b": right.fixed})
+    other = Image.from_channels({"b": right.moving, "a": left.moving})
+    assert error(register(one, other), pair(2)) < 0.5 * error(register(left.fixed, left.moving), pair(2))
+    with pytest.raises(
+        InputError, match="the fixed image has a, b, and the moving image has a single channel"
+    ):
+        register(one, moving)
+
+
+def test_colour_shows_what_brightness_does_not():
+    def coloured(image):
+        return Image(
+            np.stack([image.voxels * 0.587, 100 - image.voxels * 0.299, 0 * image.voxels]),
+            image.grid,
+            COLOURS,
+        )
+
+    assert error(register(*map(coloured, pair(2)[:2])), pair(2)) < 1
+    grey = Image(np.stack([pair(2).fixed.voxels] * 3), pair(2).fixed.grid, COLOURS)
+    assert error(register(grey, pair(2).moving), pair(2)) < 1
+
+
+@both_dimensions
+@pytest.mark.parametrize("polish", [True, False])
+def test_points_guide_where_the_images_cannot(ndim, polish):
+    fixed, _, here, there = pair(ndim)
+    far = motion(ndim, 140, 300)
+    unrelated, there = moved(scene(ndim, 1, OTHER_CONTRAST), far), apply_affine(far, there)
+    transform = register(
+        fixed,
+        unrelated,
+        RegistrationOptions(polish=polish),
+        fixed_points=here[:150],
+        moving_points=there[:150],
+    )
+    assert transform.findings.guides == ("points",)
+    assert mean_distance(transform.to_moving(here[:150]), there[:150]) < (0.7 if polish else 2)
+    assert transform.jacobian().voxels.min() > 0
+
+
+@pytest.mark.parametrize("count", [3, 12])
+def test_labels_guide_where_the_images_cannot(count):
+    deformed = pair(2)
+    limits = np.quantile(deformed.moving.voxels, np.linspace(0.45, 1, count + 1)[:-1])
+    one, other = (LabelMap(np.digitize(each.voxels, limits), each.grid) for each in deformed[:2])
+    transform = register(scene(2, 1), scene(2, 2), fixed_labels=one, moving_labels=other)
+    assert transform.findings.guides == ("labels",)
+    assert error(transform, deformed) < 0.3 * mean_distance(*deformed[2:])
+
+
+def test_bad_guides_are_named():
+    image, points = scene(2), np.zeros((3, 2))
+    labels = LabelMap(image.voxels > 100, image.grid)
+    attempts = {
+        "3 fixed points but 2 moving points": {"fixed_points": points, "moving_points": points[:2]},
+        "needs both fixed_points": {"fixed_points": points},
+        r"shape \(n, 2\)": {"fixed_points": points.T, "moving_points": points.T},
+        "known in both": {"fixed_points": points * np.nan, "moving_points": points},
+        "needs both fixed_labels": {"moving_labels": labels},
+        "share no label": {"fixed_labels": labels, "moving_labels": labels.with_voxels(2 * labels.voxels)},
+    }
+    for cause, guides in attempts.items():
+        with pytest.raises(InputError, match=cause):
+            register(image, image, **guides)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "is_masked", "most"),
+    [("case24_t1", "deformable", False, 2), ("case02_t1", "rigid", True, 3.2)],
+)
+def test_surgical_ultrasound_stays_near_its_headers(shared_data, name, kind, is_masked, most):
+    (files,) = (
+        each for each in medmrf.read_pair_table(shared_data / "reg-resect/pairs.csv") if each.id == name
+    )
+    fixed, moving = medmrf.read_image(files.fixed), medmrf.read_image(files.moving)
+    mask = medmrf.read_mask(files.fixed_mask, fixed.grid) if is_masked else None
+    transform = register(fixed, moving, RegistrationOptions(kind), fixed_mask=mask)
+    here = fixed.grid.to_world(medmrf.read_points(files.fixed_points, fixed.grid))
+    there = moving.grid.to_world(medmrf.read_points(files.moving_points, moving.grid))
+    assert mean_distance(transform.to_moving(here), there) < most
