@@ -69,14 +69,14 @@ def test_labels_are_not_blended(transform):
     assert len(np.unique(transform.to_fixed(labels, labels=False).voxels)) > 100
 
 
-def test_the_type_decides_and_not_the_values(transform):
+def test_labels_are_known_by_their_type_or_as_plain_whole_numbers(transform):
     grid = transform.moving_grid
     thin = np.choose(np.indices(grid.shape)[-1] % 3, [0, 1, 40]).astype(np.int16)
-    for labels in LabelMap(thin, grid), Image(thin > 1, grid):
+    for labels in LabelMap(thin / 3, grid), Image(thin > 1, grid), Image(thin, grid), Image(1.0 * thin, grid):
         warped = transform.to_fixed(labels)
         assert isinstance(warped, LabelMap) and set(np.unique(warped.voxels)) == set(np.unique(labels.voxels))
-    assert len(np.unique(transform.to_fixed(Image(thin, grid)).voxels)) > 100
-    assert len(np.unique(transform.to_fixed(Image(thin, grid), labels=True).voxels)) == 3
+    assert len(np.unique(transform.to_fixed(Image(thin / 3, grid)).voxels)) > 100
+    assert len(np.unique(transform.to_fixed(Image(thin / 3, grid), labels=True).voxels)) == 3
 
 
 def test_colour_is_kept_and_the_background_fills_the_rest(transform):

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from medmrf.imaging.background import background
 from medmrf.imaging.image import Grid, Image, LabelMap
+from medmrf.imaging.recognising import looks_like_labels
 from medmrf.imaging.resample import moved_points, resample
 from medmrf.mrf.checks import as_numbers
 from medmrf.registration.discrete.lattice import LevelRecord
@@ -118,8 +119,9 @@ class Transform:
         Parameters
         ----------
         moving : Image or array_like
-            An image, with all its channels, or world points of shape (..., D). A `LabelMap` or a boolean
-            image takes its nearest voxels. Any other image is interpolated linearly, as float32.
+            An image, with all its channels, or world points of shape (..., D). A `LabelMap` takes its
+            nearest voxels, and so does an image of whole numbers that are plainly labels. Any other image is
+            interpolated linearly, as float32.
         labels : bool, optional
             Treat the image as a label map, or as none, whatever its type.
         fill : float, optional
@@ -234,12 +236,19 @@ class Transform:
         ndim = self.fixed_grid.ndim
         if image.ndim != ndim or grid.ndim != ndim:
             raise InputError(f"the transform is {ndim}D, but the image is {5 - ndim}D")
-        is_labels = isinstance(image, LabelMap) or image.voxels.dtype == bool if labels is None else labels
+        is_labels = _holds_labels(image) if labels is None else labels
         typed = (LabelMap if is_labels else Image)(image.voxels, image.grid, image.channels, image.modalities)
         through = partial(self._through, is_forwards)
         return resample(
             typed, grid, fill=background(typed) if fill is None else fill, antialias=False, through=through
         )
+
+
+def _holds_labels(image: Image) -> bool:
+    """An array of labels that was wrapped as a plain `Image` must not be blended unnoticed."""
+    if isinstance(image, LabelMap) or image.voxels.dtype == bool:
+        return True
+    return image.channel_count == 1 and looks_like_labels(image.voxels) and not (image.voxels % 1).any()
 
 
 def checked_affine(matrix: ArrayLike, ndim: int, name: str) -> Floats:
