@@ -11,7 +11,8 @@ from medmrf.runtime.errors import InputError
 from medmrf.shapes.phantoms import chest_phantom
 from tests.batch.fakes import BrightestBox
 from tests.cli.running import run
-from tests.files.drawings import DISC, SPOT, TWO, rows_of
+from tests.files.drawings import DISC, SPOT, TWO, rows_of, save
+from tests.segmentation.scenes import organ_with_lesions
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +49,23 @@ def test_from_a_table_to_scores_with_a_real_model(chests, tmp_path):
     assert run("segment", chests, "--model", model, "-o", out).status == 0
     scores = json.loads(run("evaluate", out, chests, "--json").out)["summary"]["structures"]
     assert scores["left_lung"]["dice"]["worst"] > 0.85 and scores["left_lung"]["landmark_error"]["mean"] < 3
+
+
+def test_another_programs_output_is_learnt_from_and_cross_validated(tmp_path):
+    rows = ["image,labels,probabilities"]
+    for seed in range(6):
+        case = organ_with_lesions(seed, 2)
+        save(tmp_path / f"{seed}.nii", case.image.voxels)
+        save(
+            tmp_path / f"labels{seed}.nii",
+            sum(value * case.masks[name] for name, value in case.label_values.items()).astype("u1"),
+        )
+        np.savez(tmp_path / f"{seed}.npz", probabilities=list(case.probabilities.values()))
+        rows.append(f"{seed}.nii,labels{seed}.nii,{seed}.npz")
+    (tmp_path / "cases.csv").write_text("\n".join(rows))
+    options = "--appearance", "given", "--kind", "label_2=free", "--folds", 2, "--json"
+    trained = json.loads(run("train", tmp_path / "cases.csv", "-o", tmp_path / "m.medmrf", *options).out)
+    assert trained["means"]["dice"] > 0.9 and "piece_f1" in trained["summary"]["structures"]["label_2"]
 
 
 def test_an_interrupted_run_keeps_its_checkpoint_and_the_earlier_model(chests, tmp_path, monkeypatch):

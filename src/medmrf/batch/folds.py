@@ -79,7 +79,9 @@ def cross_validate(
 def _score(model: Model, cases: Sequence[Case], number: int) -> tuple[CaseScores, list[str]]:
     case = cases[number]
     try:
-        outline = model.segment(case.image)
+        outline = model.segment(
+            case.image, probabilities=case.probabilities if model.needs_probabilities else None
+        )
     except InputError as error:
         return score_case(None, case, Vocabulary(), str(error))
     return score_case(outline, case, Vocabulary.of([outline]))
