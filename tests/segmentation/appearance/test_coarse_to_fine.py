@@ -33,7 +33,7 @@ def test_a_faint_trace_gets_a_box_and_tiles_keep_to_the_boxes():
 
     frames = usual_frames([image.grid])
     coarse = SlidingWindow(Frames(frames.axes, np.full(3, 4.0)), (16, 16, 24))
-    predictor = CoarseToFine(frames, (16, 16, 16), coarse, {"gland": (6, 6, 6)})
+    predictor = CoarseToFine(frames, (16, 16, 16), coarse, {"gland": (6, 6, 6)}, margin=2)
     found = predictor.predict(image, image, appearance, ["gland"]).log_odds["gland"]
     np.testing.assert_array_equal(resample(found, image.grid, fill=-10).voxels > 0, voxels > 0)
     assert sum(view.image.voxels.size for view in fine_views) < voxels.size / 8
