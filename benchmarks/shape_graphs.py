@@ -27,7 +27,7 @@ def models_by_graph(cases):
     cases = [straightened_case(case) for case in cases]
     piece_counts = usual_piece_counts(cases)
     surfaces = corresponding_surfaces(cases, piece_counts)
-    model, template = model_of(cases, surfaces, tuple(piece_counts.values())), surfaces.template
+    model, template = model_of(cases, surfaces), surfaces.template
     points = template.vertices[template.controls], surfaces.shapes[:, template.controls]
     priors = {graph: DistancePrior.learnt(*points, GraphSettings(graph)) for graph in get_args(Graph)}
     return {graph: replace(model, prior=replace(model.prior, distances=one)) for graph, one in priors.items()}

@@ -26,7 +26,8 @@ from medmrf.segmentation.points.prior import learn_points
 from medmrf.segmentation.selection.kinds import KindSettings
 from medmrf.segmentation.selection.survey import CaseSurvey, Survey
 from medmrf.segmentation.stages import Prior
-from medmrf.segmentation.surfaces.learning import learn_surfaces
+from medmrf.segmentation.surfaces.correspondence import corresponding_surfaces
+from medmrf.segmentation.surfaces.learning import model_of
 from medmrf.segmentation.surfaces.prior import SurfacePrior
 from medmrf.segmentation.surfaces.slices import straightened_case
 from medmrf.segmentation.voxels.prior import VoxelPrior
@@ -124,9 +125,8 @@ class PriorLearner:
                 np.mean([a is not b for a, b in zip(cases, straight, strict=True)])
                 >= self.settings.least_jumping
             )
-            prior = learn_surfaces(
-                straight if jumps else cases, {name: counts[name] for name in group}, self.progress
-            ).prior
+            cases, own_counts = straight if jumps else cases, {name: counts[name] for name in group}
+            prior = model_of(cases, corresponding_surfaces(cases, own_counts, self.progress)).prior
             # A slice without a structure of several pieces is no fault.
             gap_share = prior.slices.gap_share * all(counts[name] == 1 for name in group)
             slices = replace(

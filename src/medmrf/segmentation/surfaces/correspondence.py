@@ -34,6 +34,7 @@ class Surfaces:
     template: Template
     shapes: Floats
     rotations: Floats
+    piece_counts: tuple[int, ...]
 
 
 def corresponding_surfaces(
@@ -41,7 +42,7 @@ def corresponding_surfaces(
 ) -> Surfaces:
     """Place the same vertices on the masks of each case. Every case must show some structure."""
     seed = Meshing().seed_template(cases, piece_counts)
-    surfaces = Surfaces(seed, seed.vertices[None], np.eye(3)[None])
+    surfaces = Surfaces(seed, seed.vertices[None], np.eye(3)[None], tuple(piece_counts.values()))
     rounds = _some_of_each(cases, seed.structures), cases
     done = 0
     for chosen in rounds:
@@ -56,7 +57,9 @@ def corresponding_surfaces(
             progress("Matching surfaces", done, sum(map(len, rounds)))
         alignment = procrustes(shapes)
         rotations = np.array([pose[:3, :3].T / scale_of(pose) for pose in alignment.poses])
-        surfaces = Surfaces(template.averaged(alignment.aligned), np.array(shapes), rotations)
+        surfaces = Surfaces(
+            template.averaged(alignment.aligned), np.array(shapes), rotations, surfaces.piece_counts
+        )
     return surfaces
 
 

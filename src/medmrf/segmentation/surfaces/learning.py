@@ -45,9 +45,8 @@ class SurfaceModel:
     ) -> Outline:
         """Outline the structures, given each one's log-odds (structures, *log_odds_grid.shape)."""
         regions = dict(zip(self.structures, (Image(one, log_odds_grid) for one in log_odds), strict=True))
-        fit = replace(self.prior, data_term=data_term).infer(
-            Prediction(image, regions, log_odds_grid), Query(pins or {})
-        )
+        prediction = Prediction(image, regions, log_odds_grid)
+        fit = replace(self.prior, data_term=data_term).infer(prediction, Query(pins or {}))
         return outline_of(image, fit, self.quality, self.label_values, dict.fromkeys(regions, "shape"))
 
 
@@ -62,26 +61,15 @@ def learn_surface_model(cases: Sequence[Case], progress: Progress = unwatched) -
         raise InputError(
             f"no case has a mask of {never_seen[0] if never_seen else 'anything'} with a voxel in it"
         )
-    return learn_surfaces(
-        [straightened_case(case) for case in cases if labelled(case)], piece_counts, progress
-    )
+    cases = [straightened_case(case) for case in cases if labelled(case)]
+    return model_of(cases, corresponding_surfaces(cases, piece_counts, progress))
 
 
-def learn_surfaces(
-    cases: Sequence[Case], piece_counts: Mapping[str, int], progress: Progress
-) -> SurfaceModel:
-    """Learn one template for the structures of `piece_counts`. Every case must show one of them."""
-    return model_of(
-        cases, corresponding_surfaces(cases, piece_counts, progress), tuple(piece_counts.values())
-    )
-
-
-def model_of(cases: Sequence[Case], surfaces: Surfaces, piece_counts: tuple[int, ...]) -> SurfaceModel:
-    template = surfaces.template
-    ranges = {}
+def model_of(cases: Sequence[Case], surfaces: Surfaces) -> SurfaceModel:
+    template, ranges = surfaces.template, {}
     for name in template.structures:
         volumes = [
-            case.masks[name].sum() * case.image.grid.voxel_size for case in cases if name in labelled(case)
+            one.masks[name].sum() * one.image.grid.voxel_size for one in cases if name in labelled(one)
         ]
         ranges[name] = float(min(volumes)), float(max(volumes))
     prior = SurfacePrior(
@@ -90,7 +78,7 @@ def model_of(cases: Sequence[Case], surfaces: Surfaces, piece_counts: tuple[int,
         RegionStatistics.learnt(template, cases, surfaces.shapes),
         surfaces.rotations,
         np.array([least for least, _ in ranges.values()]),
-        piece_counts,
+        surfaces.piece_counts,
         are_exclusive=not any(map(_masks_overlap, cases)),
     )
     label_values = {name: int(value) for case in cases for name, value in case.label_values.items()}

@@ -38,31 +38,21 @@ class RegionSettings:
 
     def surroundings(self, template: Template, vertices: Floats, image: Image) -> tuple[Floats, Floats]:
         """Return indices on both sides of each vertex, and the brightness there: NaN where unknown."""
-        points = (
-            vertices[:, None]
-            + template.radius * np.array(self.depths)[:, None] * template.normals(vertices)[:, None]
-        )
-        indices = np.nan_to_num(indices_of(points, image.grid), nan=-1)
+        offsets = template.radius * np.array(self.depths)[:, None] * template.normals(vertices)[:, None]
+        indices = np.nan_to_num(indices_of(vertices[:, None] + offsets, image.grid), nan=-1)
         return indices, interpolate(image.voxels, indices, np.nan)
 
     def histograms(self, groups: Ints, is_inside: Bools, brightness: Floats) -> Floats:
         """Count the readings by their vertex's group, their side and their brightness."""
-        seen, count = np.isfinite(brightness), groups.max() + 1
-        slots = (2 * groups[:, None] + is_inside) * self.bins + self.binned(
-            brightness, self.window(brightness)
-        )
-        return (
-            np.bincount(slots[seen], minlength=count * 2 * self.bins)
-            .reshape(count, 2, self.bins)
-            .astype(float)
-        )
+        shape, bins = (groups.max() + 1, 2, self.bins), self.binned(brightness, self.window(brightness))
+        slots = (2 * groups[:, None] + is_inside) * self.bins + bins
+        return np.bincount(slots[np.isfinite(brightness)], minlength=np.prod(shape)).reshape(shape) * 1.0
 
     def contrasts(self, counts: Floats) -> Floats:
         """Return the chance of being inside less that of being outside."""
         densities = smooth(counts, (0, 0, self.blur_bins))
-        densities = (
-            densities / np.maximum(densities.sum(axis=2, keepdims=True), 1) + self.unseen_share / self.bins
-        )
+        densities /= np.maximum(densities.sum(axis=2, keepdims=True), 1)
+        densities += self.unseen_share / self.bins
         return ((densities[:, 1] - densities[:, 0]) / densities.sum(axis=1)).astype(np.float32)
 
     def window(self, brightness: Floats) -> tuple[float, float]:
@@ -101,14 +91,8 @@ class RegionStatistics:
     settings: RegionSettings = RegionSettings()
 
     @classmethod
-    def learnt(
-        cls,
-        template: Template,
-        cases: Sequence[Case],
-        shapes: Floats,
-        settings: RegionSettings = RegionSettings(),
-    ) -> Self:
-        parts = _numbered(template.voronoi_cells, template.owners, template.facing)
+    def learnt(cls, template: Template, cases: Sequence[Case], shapes: Floats) -> Self:
+        settings, parts = cls.settings, _numbered(template.voronoi_cells, template.owners, template.facing)
         counts = np.zeros((parts.max() + 1, 2, settings.bins))
         for case, vertices in zip(cases, shapes, strict=True):
             indices, brightness = settings.surroundings(template, vertices, case.image)
@@ -125,11 +109,8 @@ class RegionStatistics:
         settings, image = self.settings, Image(np.ascontiguousarray(image.voxels, np.float32), image.grid)
         brightness = settings.surroundings(template, vertices, image)[1]
         borders = _numbered(template.owners, template.facing)
-        own = settings.contrasts(
-            settings.histograms(
-                borders, np.broadcast_to(np.less(settings.depths, 0), brightness.shape), brightness
-            )
-        )
+        is_inside = np.broadcast_to(np.less(settings.depths, 0), brightness.shape)
+        own = settings.contrasts(settings.histograms(borders, is_inside, brightness))
         table = settings.learnt_weight * self.table[self.parts] + settings.own_weight * own[borders]
         return RegionDataTerm(
             image, settings.window(brightness), table, settings, settings.pressure, settings.stiffness

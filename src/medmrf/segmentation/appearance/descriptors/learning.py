@@ -15,6 +15,7 @@ from medmrf.segmentation.appearance.descriptors.appearance import (
     whitening,
 )
 from medmrf.segmentation.appearance.descriptors.svm.learning import learn_jointly
+from medmrf.segmentation.appearance.descriptors.svm.settings import SvmSettings
 from medmrf.segmentation.appearance.learning import Learnt, TrainingTask
 from medmrf.segmentation.appearance.samples import TrainingSample
 from medmrf.segmentation.contours.prior import ContourPrior
@@ -41,7 +42,8 @@ def learn(task: TrainingTask, settings: SoftmaxSettings = SoftmaxSettings()) -> 
     samples, name, described = task.samples[0], task.options.appearance, []
     if task.options.learner == "svm":
         assert isinstance(task.prior, ContourPrior)
-        return learn_jointly(samples, task.prior.parts, task.options, task.progress)
+        svm = SvmSettings(name, task.options.loss, task.options.svm_c, task.options.seed)
+        return learn_jointly(samples, task.prior.parts, svm, task.progress)
     for one in map_in_threads(partial(_described, name, settings.most_rivals // len(samples)), samples):
         described.append(one)
         task.progress("Describing", len(described), len(samples))

@@ -22,6 +22,7 @@ from medmrf.shapes.phantoms import chest_phantom
 
 SHAPE = (44, 52)
 OPTIONS = TrainingOptions("sift4", learner="svm", svm_c=0.16)
+SETTINGS = SvmSettings("sift4", c=0.16)
 
 
 def box_example(seed, is_held_out=False):
@@ -51,14 +52,16 @@ EXAMPLES = [box_example(seed, is_held_out=seed == 2) for seed in range(9)]
 PARTS = parts_of(EXAMPLES)
 
 
-def learn(examples=EXAMPLES, settings=SvmSettings(), **changes):
+def learn(examples=EXAMPLES, **changes):
     """Return the final model, and the templates and springs of it and of the validation model."""
-    models = learn_jointly(examples, PARTS, replace(OPTIONS, **changes), unwatched, settings)[::-1]
+    models = learn_jointly(examples, PARTS, replace(SETTINGS, **changes), unwatched)[::-1]
     return models[0], *(np.append(appearance.weights, parts.stiffness) for appearance, parts in models)
 
 
-def unseen_samples(settings=SvmSettings()):
-    return svm_samples([box_example(seed) for seed in range(100, 110)], PARTS, "sift4", unwatched, settings)
+def unseen_samples(**changes):
+    return svm_samples(
+        [box_example(seed) for seed in range(100, 110)], PARTS, replace(SETTINGS, **changes), unwatched
+    )
 
 
 def unseen_error_px(model):
@@ -67,7 +70,9 @@ def unseen_error_px(model):
 
 @pytest.mark.parametrize("missing", [[], [1], [0, 1, 2]])
 def test_a_plane_prices_a_labelling_as_the_model_does(missing):
-    samples = svm_samples([without(EXAMPLES[0], missing), *EXAMPLES[1:]], PARTS, "daisy", unwatched)
+    samples = svm_samples(
+        [without(EXAMPLES[0], missing), *EXAMPLES[1:]], PARTS, SvmSettings("daisy"), unwatched
+    )
     space, sample, random = weight_space(samples, PARTS), samples[0], np.random.default_rng(0)
     weights = random.uniform(0.1, 1, len(space.prior))
     appearance, parts = space.model(weights)
@@ -86,7 +91,7 @@ def test_a_plane_prices_a_labelling_as_the_model_does(missing):
 
 def test_learning_places_unseen_landmarks_better_than_its_prior():
     (appearance, parts), *_ = learn()
-    space = weight_space(svm_samples(EXAMPLES, PARTS, "sift4", unwatched), PARTS)
+    space = weight_space(svm_samples(EXAMPLES, PARTS, SETTINGS, unwatched), PARTS)
     assert unseen_error_px((appearance, parts)) < min(unseen_error_px(space.model(space.prior)), 1.5)
     assert np.ptp(parts.stiffness / PARTS.stiffness) > 0.01
 
@@ -94,7 +99,7 @@ def test_learning_places_unseen_landmarks_better_than_its_prior():
 @pytest.mark.parametrize("loss", ["contour", "zero-one"])
 @pytest.mark.parametrize("c", [1e-6, 1e6])
 def test_any_c_gives_positive_springs_and_energies_on_one_scale(loss, c):
-    (appearance, parts), *_ = learn(loss=loss, svm_c=c)
+    (appearance, parts), *_ = learn(loss=loss, c=c)
     deviations = [sample.costs(appearance).coarse_costs()[1].std(axis=1) for sample in unseen_samples()]
     assert (parts.stiffness > 0).all()
     assert np.mean(deviations) == pytest.approx(SvmSettings().cost_deviation, rel=0.15)
@@ -102,7 +107,7 @@ def test_any_c_gives_positive_springs_and_energies_on_one_scale(loss, c):
 
 def test_a_held_out_case_is_unseen_until_calibration_and_learnt_after():
     other = [box_example(50, is_held_out=True) if example.is_held_out else example for example in EXAMPLES]
-    (_, final, calibrated), (_, other_final, other_calibrated) = learn(svm_c=None), learn(other, svm_c=None)
+    (_, final, calibrated), (_, other_final, other_calibrated) = learn(c=None), learn(other, c=None)
     np.testing.assert_array_equal(calibrated, other_calibrated)
     assert not np.array_equal(final, other_final)
 
@@ -113,15 +118,12 @@ def test_the_seed_alone_decides_the_result():
     with limit_threads(3):
         np.testing.assert_array_equal(learn()[1], alone)
     assert not np.array_equal(learn(seed=1)[1], alone)
-    np.testing.assert_array_equal(learn(settings=SvmSettings(descriptor_bytes=0))[1], alone)
+    np.testing.assert_array_equal(learn(descriptor_bytes=0)[1], alone)
 
 
 def test_descriptors_are_kept_only_within_the_budget():
     size = unseen_samples()[0].kept.histograms.nbytes
-    assert (
-        sum(sample.kept is not None for sample in unseen_samples(SvmSettings(descriptor_bytes=3.5 * size)))
-        == 3
-    )
+    assert sum(sample.kept is not None for sample in unseen_samples(descriptor_bytes=3.5 * size)) == 3
 
 
 def test_learns_from_cases_with_some_or_no_landmarks():
@@ -132,27 +134,27 @@ def test_learns_from_cases_with_some_or_no_landmarks():
 
 def test_learns_when_one_case_alone_is_labelled():
     examples = [example if example.is_held_out else without(example, range(4)) for example in EXAMPLES]
-    assert np.isfinite(learn(examples, svm_c=None)[1]).all()
+    assert np.isfinite(learn(examples, c=None)[1]).all()
 
 
 def test_cross_validation_scores_unseen_patients_and_prefers_a_c_that_learns(monkeypatch):
     examples = [replace(example, patient=str(number % 4)) for number, example in enumerate(EXAMPLES)]
-    samples, seen, scored = svm_samples(examples, PARTS, "sift4", unwatched), [], []
+    settings = replace(SETTINGS, choices_of_c=(1e-9, 0.16))
+    samples, seen, scored = svm_samples(examples, PARTS, settings, unwatched), [], []
     error_px = validation.landmark_error_px
 
-    def noting_space(own, parts, settings):
+    def noting_space(own, parts):
         seen[:] = own
         return weight_space(own, parts)
 
-    def noting_error(appearance, parts, sample, settings):
+    def noting_error(appearance, parts, sample):
         assert sample.prepared.patient not in {other.prepared.patient for other in seen}
         scored.append(sample)
         return error_px(appearance, parts, sample)
 
     monkeypatch.setattr(validation, "weight_space", noting_space)
     monkeypatch.setattr(validation, "landmark_error_px", noting_error)
-    settings = SvmSettings(choices_of_c=(1e-9, 0.16))
-    assert validation.choose_c(samples, PARTS, "contour", 0, unwatched, settings) == 0.16
+    assert validation.choose_c(samples, PARTS, unwatched) == 0.16
     assert [scored.count(sample) for sample in samples] == [2] * len(samples)
 
 

@@ -53,8 +53,8 @@ def random_problem(seed, edges):
 def test_finds_the_violator_that_brute_force_finds(seed, edges, loss):
     parts, costs, labellings, energies = random_problem(seed, edges)
     truth = labellings[energies.argsort()[len(energies) // 2]]
-    augmented = energies - [loss_of(loss, labelling, truth) for labelling in labellings]
-    found = worst_violator(parts, costs, SHAPE, truth, loss, truth if seed % 2 else None)
+    augmented = energies - [loss_of(labelling, truth, SvmSettings(loss=loss)) for labelling in labellings]
+    found = worst_violator(parts, costs, SHAPE, truth, truth if seed % 2 else None, SvmSettings(loss=loss))
     np.testing.assert_array_equal(found, labellings[augmented.argmin()])
 
 
@@ -63,7 +63,9 @@ def test_finds_the_violator_that_brute_force_finds(seed, edges, loss):
 def test_the_second_best_violates_the_zero_one_loss_when_the_best_is_the_truth(seed, edges):
     parts, costs, labellings, energies = random_problem(seed, edges)
     best, second = labellings[energies.argsort()[:2]]
-    np.testing.assert_array_equal(worst_violator(parts, costs, SHAPE, best, "zero-one", best), second)
+    np.testing.assert_array_equal(
+        worst_violator(parts, costs, SHAPE, best, best, SvmSettings(loss="zero-one")), second
+    )
 
 
 def test_the_contour_loss_is_a_capped_distance_on_every_grid():
@@ -73,7 +75,7 @@ def test_the_contour_loss_is_a_capped_distance_on_every_grid():
     costs = LessContourLoss(CostMaps(np.zeros((2, 40, 50), np.float32), step=4), truth)
     np.testing.assert_allclose(costs.coarse_costs()[1], -margins[:, ::4, ::4].reshape(2, -1), rtol=1e-6)
     np.testing.assert_allclose(costs.landmark_costs(LabelGrids(np.zeros((2, 2)), (40, 50))), -margins.ravel())
-    assert loss_of("contour", np.zeros((2, 2)), truth) == SvmSettings.margin_a_pixel * (
+    assert loss_of(np.zeros((2, 2)), truth, SvmSettings()) == SvmSettings.margin_a_pixel * (
         5 + SvmSettings.farthest_px
     )
 
@@ -84,7 +86,8 @@ def test_only_the_whole_view_reveals_a_distant_violator():
     parts = Parts((), np.array([[0, 1]]), np.array([[0.0, 4.0]]), np.ones((1, 2)))
     truth = np.array([[8.0, 8.0], [8.0, 12.0]])
     whole, local = (
-        worst_violator(parts, CostMaps(maps, 4), (60, 70), truth, "contour", near) for near in (None, truth)
+        worst_violator(parts, CostMaps(maps, 4), (60, 70), truth, near, SvmSettings())
+        for near in (None, truth)
     )
     np.testing.assert_array_equal(whole, [[48, 56], [48, 60]])
     assert local.max() < 20

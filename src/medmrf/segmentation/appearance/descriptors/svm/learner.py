@@ -18,17 +18,14 @@ from medmrf.segmentation.contours.parts import Parts
 class Learner:
     """The weights, planes and last violators, from which each call of `learn` goes on."""
 
-    def __init__(
-        self, samples: Sequence[SvmSample], space: WeightSpace, loss: str, c: float, seed: int
-    ) -> None:
-        self._samples, self._space, self._loss = samples, space, loss
+    def __init__(self, samples: Sequence[SvmSample], space: WeightSpace, c: float) -> None:
+        self._samples, self._space = samples, space
         self._settings = settings = space.settings
         fitting = settings.plane_bytes // (np.float32().nbytes * len(space.prior) * len(samples)) - 1
-        self.planes = CuttingPlanes(
-            space.prior, space.floor, c, len(samples), np.clip(fitting, 2, settings.most_planes)
-        )
+        planes = np.clip(fitting, 2, settings.most_planes)
+        self.planes = CuttingPlanes(space.prior, space.floor, c, len(samples), planes)
         self._violators = [sample.truth for sample in samples]
-        self._random, self._passes = np.random.default_rng(seed), 0
+        self._random, self._passes = np.random.default_rng(settings.seed), 0
 
     def learn(
         self, cases: Sequence[int], passes: int, count_pass: Callable[[], None]
@@ -51,16 +48,12 @@ class Learner:
         search = partial(self._violator, *self._space.model(self.planes.weights))
         for case, (positions, direction) in zip(cases, map_in_threads(search, cases), strict=True):
             self._violators[case] = positions
-            self.planes.add(
-                case, direction, loss_of(self._loss, positions, self._samples[case].truth, self._settings)
-            )
+            self.planes.add(case, direction, loss_of(positions, self._samples[case].truth, self._settings))
             self.planes.optimise(case)
 
     def _violator(self, appearance: TemplateAppearance, parts: Parts, case: int) -> tuple[Floats, Floats]:
         sample = self._samples[case]
         costs, shape = sample.costs(appearance), sample.prepared.frame.shape
         near = self._violators[case] if (self._passes + case) % self._settings.visits_a_whole_view else None
-        positions = worst_violator(
-            sample.own_parts(parts), costs, shape, sample.truth, self._loss, near, self._settings
-        )
+        positions = worst_violator(sample.own_parts(parts), costs, shape, sample.truth, near, self._settings)
         return positions, self._space.direction(sample, costs.descriptors, positions)

@@ -19,29 +19,24 @@ from medmrf.segmentation.appearance.descriptors.svm.weights import weight_space
 from medmrf.segmentation.appearance.learning import Learnt
 from medmrf.segmentation.appearance.samples import TrainingSample
 from medmrf.segmentation.contours.parts import Parts
-from medmrf.segmentation.options import TrainingOptions
 
 
 def learn_jointly(
-    prepared: Sequence[TrainingSample],
-    parts: Parts,
-    options: TrainingOptions,
-    progress: Progress,
-    settings: SvmSettings = SvmSettings(),
+    prepared: Sequence[TrainingSample], parts: Parts, settings: SvmSettings, progress: Progress
 ) -> tuple[Learnt, Learnt]:
     """Learn without the held-out cases, and then go on with all."""
     # The threads go to the cases. Those of BLAS would make the order of its sums depend on their number.
     with threadpool_limits(1):
-        samples = svm_samples(prepared, parts, options.appearance, progress, settings)
+        samples = svm_samples(prepared, parts, settings, progress)
         everyone = range(len(samples))
         cases = [case for case in everyone if not samples[case].prepared.is_held_out] or everyone
         seen = [samples[case] for case in cases]
-        c = options.svm_c or choose_c(seen, parts, options.loss, options.seed, progress, settings)
+        c = settings.c or choose_c(seen, parts, progress)
         done = count(1)
 
         def count_pass() -> None:
             progress(f"Learning with C = {c:g}", next(done), 2 * settings.passes)
 
-        learner = Learner(samples, weight_space(seen, parts, settings), options.loss, c, options.seed)
+        learner = Learner(samples, weight_space(seen, parts), c)
         validation = Learnt(*learner.learn(cases, settings.passes, count_pass))
         return validation, Learnt(*learner.learn(everyone, settings.passes, count_pass))

@@ -25,14 +25,14 @@ class SvmSample:
     """An unlabelled landmark is left out of its case's energy, and so are its springs."""
 
     prepared: TrainingSample
-    descriptor: str
+    settings: SvmSettings
     nodes: Ints  # the labelled landmarks
     edges: Ints  # the springs between them
     truth: Floats  # (nodes, 2), in whole pixels of the frame
     kept: DenseDescriptors | None = None
 
     def descriptors(self) -> DenseDescriptors:
-        return self.kept or descriptors_of(self.prepared, self.descriptor)
+        return self.kept or descriptors_of(self.prepared, self.settings.descriptor)
 
     def costs(self, appearance: TemplateAppearance) -> TemplateCosts:
         return TemplateCosts(self.descriptors(), appearance.weights[self.nodes], appearance.coarse_step_px)
@@ -43,17 +43,11 @@ class SvmSample:
 
 
 def svm_samples(
-    cases: Sequence[TrainingSample],
-    parts: Parts,
-    descriptor: str,
-    progress: Progress,
-    settings: SvmSettings = SvmSettings(),
+    cases: Sequence[TrainingSample], parts: Parts, settings: SvmSettings, progress: Progress
 ) -> list[SvmSample]:
     """Return a sample for each case that has a labelled landmark."""
-    samples = [
-        sample for prepared in cases if len((sample := _svm_sample(prepared, parts, descriptor)).nodes)
-    ]
-    pixel_bytes = DESCRIPTORS[descriptor](np.zeros((1, 1), np.float32)).histograms.nbytes
+    samples = [one for case in cases if len((one := _svm_sample(case, parts, settings)).nodes)]
+    pixel_bytes = DESCRIPTORS[settings.descriptor](np.zeros((1, 1), np.float32)).histograms.nbytes
     sizes = [pixel_bytes * np.prod(sample.prepared.frame.shape) for sample in samples]
     fitting = samples[: np.searchsorted(np.cumsum(sizes), settings.descriptor_bytes, "right")]
     for number, descriptors in enumerate(map_in_threads(SvmSample.descriptors, fitting)):
@@ -62,9 +56,9 @@ def svm_samples(
     return samples
 
 
-def _svm_sample(prepared: TrainingSample, parts: Parts, descriptor: str) -> SvmSample:
+def _svm_sample(prepared: TrainingSample, parts: Parts, settings: SvmSettings) -> SvmSample:
     pixels = np.rint(prepared.frame.to_index(prepared.landmarks))
     # No labelling reaches a landmark outside the frame. NaN fails both comparisons.
     is_labelled = np.all((pixels >= 0) & (pixels < prepared.frame.shape), axis=1)
     edges = np.flatnonzero(is_labelled[parts.edges].all(axis=1))
-    return SvmSample(prepared, descriptor, np.flatnonzero(is_labelled), edges, pixels[is_labelled])
+    return SvmSample(prepared, settings, np.flatnonzero(is_labelled), edges, pixels[is_labelled])

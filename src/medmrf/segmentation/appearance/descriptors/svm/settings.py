@@ -5,6 +5,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class SvmSettings:
+    descriptor: str = "daisy"
+    loss: str = "contour"
+    c: float | None = None  # without it, C is cross-validated
+    seed: int = 0
     passes: int = 8  # without the held-out samples, and as many with; they search every whole view twice
     batch: int = 4  # samples searched under the same weights; fixed, so that threads change nothing
     visits_a_whole_view: int = 4  # the other visits go on from a sample's last violator

@@ -11,26 +11,19 @@ from medmrf.runtime.threads import map_in_threads
 from medmrf.segmentation.appearance.descriptors.appearance import TemplateAppearance
 from medmrf.segmentation.appearance.descriptors.svm.learner import Learner
 from medmrf.segmentation.appearance.descriptors.svm.samples import SvmSample
-from medmrf.segmentation.appearance.descriptors.svm.settings import SvmSettings
 from medmrf.segmentation.appearance.descriptors.svm.weights import weight_space
 from medmrf.segmentation.appearance.learning import patient_groups
 from medmrf.segmentation.contours.parts import Parts
 from medmrf.segmentation.contours.search import LandmarkSearch
 
 
-def choose_c(
-    samples: Sequence[SvmSample],
-    parts: Parts,
-    loss: str,
-    seed: int,
-    progress: Progress,
-    settings: SvmSettings = SvmSettings(),
-) -> float:
+def choose_c(samples: Sequence[SvmSample], parts: Parts, progress: Progress) -> float:
     """Return the C under which the landmarks of unseen patients lie nearest to the truth.
 
     Each choice gets few passes, because it starts from the planes of the smaller ones. One case gives no
     fold, and gets the most cautious C.
     """
+    settings = samples[0].settings
     choices, passes = settings.choices_of_c, settings.visits_a_whole_view
     if len(samples) < 2:
         return choices[0]
@@ -41,23 +34,18 @@ def choose_c(
     errors = np.zeros(len(choices))
     for fold in folds:
         seen = [sample for number, sample in enumerate(samples) if number not in fold]
-        learner = Learner(seen, weight_space(seen, parts, settings), loss, choices[0], seed)
+        unseen = [samples[number] for number in fold]
+        learner = Learner(seen, weight_space(seen, parts), choices[0])
         for choice, c in enumerate(choices):
             learner.planes.raise_c(c)
             model = learner.learn(range(len(seen)), passes, lambda: progress("Choosing C", next(done), total))
-            errors[choice] += sum(
-                map_in_threads(
-                    partial(landmark_error_px, *model, settings=settings), [samples[case] for case in fold]
-                )
-            )
+            errors[choice] += sum(map_in_threads(partial(landmark_error_px, *model), unseen))
     return choices[errors.argmin()]
 
 
-def landmark_error_px(
-    appearance: TemplateAppearance, parts: Parts, sample: SvmSample, settings: SvmSettings = SvmSettings()
-) -> float:
+def landmark_error_px(appearance: TemplateAppearance, parts: Parts, sample: SvmSample) -> float:
     costs, own = sample.costs(appearance), sample.own_parts(parts)
-    search = LandmarkSearch(settings.validation_iterations, closed_gap=1e-3)
+    search = LandmarkSearch(sample.settings.validation_iterations, closed_gap=1e-3)
     centres = search.coarsely(own, costs, {}).positions
     found = search.in_windows(own, costs, sample.prepared.frame.shape, centres, {}).positions
     return float(np.linalg.norm(found - sample.truth, axis=1).mean())

@@ -16,9 +16,9 @@ from medmrf.solvers.message_passing.trws import TRWS
 from medmrf.solvers.solve import solve
 
 
-def loss_of(loss: str, positions: Floats, truth: Floats, settings: SvmSettings = SvmSettings()) -> float:
+def loss_of(positions: Floats, truth: Floats, settings: SvmSettings) -> float:
     """Return the 0-1 loss, or the mean contour distance scaled to the energy's units."""
-    if loss == "zero-one":
+    if settings.loss == "zero-one":
         return float((positions != truth).any())
     return float(_margins(((positions - truth) ** 2).sum(axis=1), settings).sum())
 
@@ -56,24 +56,18 @@ def worst_violator(
     unary: LandmarkCosts,
     shape: tuple[int, ...],
     truth: Floats,
-    loss: str,
     near: Floats | None,
-    settings: SvmSettings = SvmSettings(),
+    settings: SvmSettings,
 ) -> Floats:
     """Search windows around the positions `near`, or else around the best of the whole view."""
-    if loss == "contour":
+    if settings.loss == "contour":
         unary = LessContourLoss(unary, truth, settings)
     if near is None:
         near = LandmarkSearch().coarsely(parts, unary, {}).positions
-    low, high = (
-        np.maximum(near - settings.radius_px, 0),
-        np.minimum(near + settings.radius_px, np.array(shape) - 1),
-    )
-    windows = LabelGrids(low, high - low + 1)
-    best = minimise(
-        unary.landmark_costs(windows), windows, parts.springs(), {}, TRWS(settings.iterations, gap=1e-3), near
-    )
-    if loss == "zero-one" and np.array_equal(best.positions, truth):
+    low, high = (np.clip(near + sign * settings.radius_px, 0, np.array(shape) - 1) for sign in (-1, 1))
+    windows, method = LabelGrids(low, high - low + 1), TRWS(settings.iterations, gap=1e-3)
+    best = minimise(unary.landmark_costs(windows), windows, parts.springs(), {}, method, near)
+    if settings.loss == "zero-one" and np.array_equal(best.positions, truth):
         return windows.positions_of(second_best(best.energy, best.solution, settings))
     return best.positions
 

@@ -18,7 +18,6 @@ from medmrf.segmentation.contours.parts import Parts
 class WeightSpace:
     """Templates for whitened descriptors come first, then stiffnesses as multiples of the Gaussian ones."""
 
-    descriptor: str
     gaussian: Parts
     covariance: Floats  # of descriptors over the pictures
     mixing: Floats
@@ -37,9 +36,9 @@ class WeightSpace:
     def model(self, weights: Floats) -> tuple[TemplateAppearance, Parts]:
         templates, springs = np.split(weights.astype(np.float32), [self.prior_templates.size])
         stiffness = self.gaussian.stiffness * springs.reshape(-1, 2)
-        return (
-            TemplateAppearance(self.descriptor, templates.reshape(self.prior_templates.shape) @ self.mixing),
-            replace(self.gaussian, stiffness=stiffness),
+        mixed = templates.reshape(self.prior_templates.shape) @ self.mixing
+        return TemplateAppearance(self.settings.descriptor, mixed), replace(
+            self.gaussian, stiffness=stiffness
         )
 
     def normalised_model(self, weights: Floats) -> tuple[TemplateAppearance, Parts]:
@@ -59,17 +58,15 @@ class WeightSpace:
         return np.append(templates, springs)
 
 
-def weight_space(
-    samples: Sequence[SvmSample], gaussian: Parts, settings: SvmSettings = SvmSettings()
-) -> WeightSpace:
+def weight_space(samples: Sequence[SvmSample], gaussian: Parts) -> WeightSpace:
     """Take as the prior the Gaussian springs, and each landmark's linear discriminant against all pixels."""
+    settings = samples[0].settings
+    most = settings.background_samples // len(samples) + 2
 
     def described(sample: SvmSample) -> tuple[Floats, Floats]:
         descriptors = sample.descriptors()
         pixels = coarse_pixels(descriptors).reshape(-1, 2)
-        spread = np.linspace(
-            0, len(pixels) - 1, min(settings.background_samples // len(samples) + 2, len(pixels))
-        )
+        spread = np.linspace(0, len(pixels) - 1, min(most, len(pixels)))
         return descriptors.at(pixels[spread.astype(int)]), descriptors.at(sample.truth.astype(int))
 
     backgrounds, truths = zip(*map_in_threads(described, samples), strict=True)
@@ -81,4 +78,4 @@ def weight_space(
     templates @= mixing
     lengths = np.linalg.norm(templates, axis=1, keepdims=True)
     templates *= settings.cost_deviation / np.where(lengths > 0, lengths, 1)
-    return WeightSpace(samples[0].descriptor, gaussian, np.cov(background.T), mixing, templates, settings)
+    return WeightSpace(gaussian, np.cov(background.T), mixing, templates, settings)
