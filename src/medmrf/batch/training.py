@@ -23,8 +23,7 @@ from medmrf.files.writing.gate import Gate
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.memory import free_bytes
 from medmrf.runtime.progress import Progress, unwatched
-from medmrf.runtime.threads import thread_count
-from medmrf.segmentation.appearance.plan import MOST_BYTES, WORKING_BYTES_A_VALUE
+from medmrf.segmentation.appearance.plan import WORKING_BYTES_A_VALUE
 from medmrf.segmentation.model import Model
 from medmrf.segmentation.options import TrainingOptions
 
@@ -160,7 +159,7 @@ def earlier_model(path: Path, out: Path) -> Model:
 def plan_memory(
     cases: Sequence[CaseFiles], free: int, settings: MemorySettings = MemorySettings()
 ) -> tuple[int, bool]:
-    """Return the most bytes that training takes, by the headers, and whether the cases stay in memory."""
+    """Return the bytes that training needs, by the headers, and whether the cases stay in memory."""
     stored, working = 0, (0, "")
     for case in cases:
         with case.named_in_errors():
@@ -175,9 +174,7 @@ def plan_memory(
             f"training needs about {needed / 1e9:.1f} GB of memory, but {free / 1e9:.1f} GB are free; "
             f"crop or shrink the images, of which case {working[1]}'s is the largest"
         )
-    # What goes beyond that is for speed, and is taken only where there is room.
-    spare = stored * is_kept + min(MOST_BYTES, stored) + min(MOST_BYTES, working[0] * thread_count())
-    return min(needed + spare, free), is_kept
+    return needed + stored * is_kept, is_kept
 
 
 def _is_training_output(path: Path) -> bool:

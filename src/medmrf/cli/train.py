@@ -170,4 +170,5 @@ def _print_findings(found: dict[str, Any]) -> None:
     print_table(["structure", "in cases", "median size", "landmarks"][:width], [row[:width] for row in rows])
     for note in found["notes"]:
         print(f"Note: {note}")
-    print(f"Training needs at most about {found['memory_bytes'] / 1e9:.1f} GB of memory", flush=True)
+    gigabytes = found["memory_bytes"] / 1e9
+    print(f"Training needs about {gigabytes:.1f} GB of memory, and takes more if it is free", flush=True)
