@@ -1,12 +1,16 @@
+import dataclasses
 from pathlib import Path
+from typing import get_args, get_type_hints
 
 import numpy as np
 import pytest
 
 import medmrf
 from medmrf import InputError
+from medmrf.files.stored import models
 from medmrf.files.stored.archives import read_archive, write_archive
 from medmrf.files.stored.migration import from_format_1
+from tests.segmentation.scenes import dice, organ_with_lesions, outlined
 
 # Small models learnt from phantoms, one of each kind in each format. They must never be rewritten.
 STORED = Path(__file__).parent / "stored"
@@ -41,6 +45,33 @@ def keys_of(value, path=""):
     if isinstance(value, dict | list):
         for key, entry in value.items() if isinstance(value, dict) else enumerate(value):
             yield from keys_of(entry, f"{path}/{key}")
+
+
+def schema_keys(kind, path, seen):
+    """Yield the path of every key that a model can hold. A record is not followed into itself."""
+    yield path
+    if kind in models._slots():
+        for one in models._slots()[kind]:
+            yield from schema_keys(one, f"{path}[{one.stored_as}]", seen)
+    elif not dataclasses.is_dataclass(kind):
+        for inner in get_args(kind):
+            yield from schema_keys(inner, path, seen)
+    elif kind not in seen:
+        for field in dataclasses.fields(kind):
+            yield from schema_keys(get_type_hints(kind)[field.name], f"{path}/{field.name}", {*seen, kind})
+
+
+def test_no_key_of_format_2_is_renamed_or_dropped():
+    """That would need a migration. New keys join the list at each release."""
+    listed = (STORED / "format-2-keys.txt").read_text().splitlines()
+    assert set(listed) - set(schema_keys(medmrf.Model, "", set())) == set()
+
+
+def test_a_stored_model_of_format_2_still_outlines():
+    case = organ_with_lesions(10, 2)
+    outline = outlined(medmrf.load_model(STORED / "given-format-2.medmrf"), case)
+    assert outline.kinds == {"organ": "shape", "gland": "shape", "lesion": "free"}
+    assert min(dice(outline.masks[name], mask) for name, mask in case.masks.items()) > 0.95
 
 
 def test_a_model_answers_by_its_stored_settings(tmp_path):

@@ -39,3 +39,8 @@ def test_a_prior_that_harms_gives_way_to_the_appearance():
     outline = outlined(asked, case)
     assert asked.prior_weights == {"it": 0} and "it" in outline.landmarks
     assert dice(outline.mask("it"), case.masks["it"]) > 0.98 and ndimage.label(outline.mask("it"))[1] == 1
+
+
+def test_a_network_that_has_learnt_no_regions_empties_no_contour(chests):
+    outline = medmrf.train(chests[:3], TrainingOptions(steps=1)).segment(chests[9].image)
+    assert all(mask.any() for mask in outline.masks.values())

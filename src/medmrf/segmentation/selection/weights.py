@@ -9,6 +9,7 @@ from medmrf.imaging.case import Case
 from medmrf.runtime.arrays import Bools, Floats
 from medmrf.runtime.progress import Progress
 from medmrf.segmentation.appearance.plan import each_case
+from medmrf.segmentation.contours.prior import ContourPrior
 from medmrf.segmentation.masks.unaided import PieceRule, thresholded
 from medmrf.segmentation.model import Model
 from medmrf.segmentation.stages import Prior, Query, StructureFit
@@ -74,6 +75,8 @@ class WeightSelection:
             # One weight serves all points, since each has too few errors to choose by.
             best = self.points[self._best(np.vstack([scores[name] for name in points]), 0)]
             weights |= {name: best for name, kind in model.kinds.items() if kind == "points"}
+        unlearnt = {n for n in scores if n not in points and scores[n][:, -1].mean() < self.least_dice}
+        model = replace(model, priors=tuple(_never_empty(prior, unlearnt) for prior in model.priors))
         scores = {
             n: own
             for n, own in scores.items()
@@ -119,6 +122,13 @@ class WeightSelection:
 def _piece_rules(model: Model) -> dict[str, PieceRule]:
     free = [prior.pieces for prior in model.priors if isinstance(prior, VoxelPrior)]
     return model.mask_rules.pieces | {name: rule for pieces in free for name, rule in pieces.items()}
+
+
+def _never_empty(prior: Prior, unlearnt: set[str]) -> Prior:
+    """Where the appearance has not learnt a contour's region, its silence does not show absence."""
+    if isinstance(prior, ContourPrior) and unlearnt & set(prior.parts.regions):
+        return replace(prior, empty_overlap=0.0)
+    return prior
 
 
 def _with_free(model: Model, rules: dict[str, PieceRule]) -> Model:
