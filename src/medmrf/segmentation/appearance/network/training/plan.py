@@ -28,8 +28,8 @@ class EffortSettings:
     most_steps: int = 3200  # worth taking with that effort
     ample_cases: int = 60  # fewer are learnt sooner: with none, half of those steps would do
     coarse_share: float = 0.4  # of the effort, for a network that has only to find boxes
-    share_a_region: float = 0.3  # that each further region adds to a fine network's effort,
-    most_shares: float = 5.0  # up to this many in all
+    share_a_region: float = 0.22  # that each further region adds to a fine network's effort,
+    most_shares: float = 4.0  # up to this many in all
     # From an earlier model: shares of the effort if it knows all the regions and if not, and of the rates.
     fine_tuning_shares: tuple[float, float] = (0.15, 0.5)
     fine_tuning_rates: tuple[float, float] = (0.25, 0.7)
