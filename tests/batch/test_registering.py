@@ -1,6 +1,8 @@
 import json
 
 from medmrf.batch.registering import register_table
+from medmrf.batch.results.recipes import read_recipe
+from medmrf.files.images.image_files import read_image, write_image
 from medmrf.registration.options import RegistrationOptions
 from tests.batch.fakes import write_box, write_pairs
 from tests.cli.running import run
@@ -25,3 +27,35 @@ def test_pairs_fail_alone_resume_and_are_scored(tmp_path, out):
     assert statuses(RegistrationOptions(kind="rigid")) == ["done", "failed"]
     write_box(tmp_path / "moving.png", 30, shape=(96, 96))
     assert statuses(RegistrationOptions(kind="rigid")) == ["done", "failed"]
+
+
+def test_guides_steer_only_when_asked_and_are_checked_first(tmp_path, out):
+    table = write_pairs(tmp_path, {"a": "moving.png"})
+    errors = []
+    for options, guides in ([], []), (["--guide", "Points"], ["points"]):
+        assert run("register", table, "-o", out, *options).status == 0
+        assert json.loads((out / "a/result.json").read_text())["guides"] == guides
+        scores = json.loads(run("evaluate", out, table, "--json").out)
+        assert bool(scores["not_independent"]) == bool(guides)
+        errors.append(scores["means"]["landmark_error"])
+    assert errors[1] < errors[0]
+    points = tmp_path / "moving.csv"
+    points.write_text("\n".join(points.read_text().splitlines()[:-1]))
+    for guide, cause in ("points", "moving points"), ("labels", "a has no fixed_labels"), ("luck", "luck"):
+        finished = run("register", table, "-o", tmp_path / "other", "--guide", guide)
+        assert finished.status == 2 and cause in finished.err and not (tmp_path / "other").exists()
+
+
+def test_channels_are_matched_by_name_and_each_is_tracked(tmp_path, out):
+    write_pairs(tmp_path, {})
+    for side in "fixed", "moving":
+        image = read_image(tmp_path / f"{side}.png")
+        write_image(tmp_path / f"{side}_b.png", image.with_voxels(image.voxels // 2))
+    (table := tmp_path / "pairs.csv").write_text(
+        "id,fixed:a,fixed:b,moving:b,moving:a\np,fixed.png,fixed_b.png,moving_b.png,moving.png\n"
+    )
+    assert [register_table(table, out)[0].status for _ in range(2)] == ["done", "reused"]
+    assert read_image(out / "p/warped.nii.gz", channels=True).channel_count == 2
+    assert read_recipe(out / "p")["pair"]["moving_channels"]["b"].name == "moving_b.png"
+    write_image(tmp_path / "moving_b.png", image.with_voxels(image.voxels // 3))
+    assert register_table(table, out)[0].status == "done"

@@ -21,6 +21,7 @@ WRITTEN = {
     "affine.tfm",
     "before_after.png",
     "field.nrrd",
+    "inverse_field.nrrd",
     "jacobian.nii.gz",
     "pictures",
     "result.json",
@@ -186,7 +187,7 @@ def test_bad_input_is_named_and_leaves_nothing(pictures, tmp_path):
     before = set(tmp_path.iterdir())
     attempts = {
         "2D and the moving image is 3D": [fixed, tmp_path / "volume.nii.gz"],
-        "4D": [tmp_path / "series.nii.gz", tmp_path / "volume.nii.gz"],
+        "4D file with --fixed-series": [tmp_path / "series.nii.gz", tmp_path / "volume.nii.gz"],
         "black.png to": [fixed, tmp_path / "black.png"],
         "mask is empty": [fixed, moving, "--fixed-mask", tmp_path / "black.png"],
         "no such file": [fixed, tmp_path / "absent.png"],
@@ -211,3 +212,11 @@ def test_a_damaged_or_newer_transform_is_refused(folder, tmp_path):
     (out / "result.json").write_text(json.dumps({"format": "medmrf-transform", "format_version": 3}))
     assert_refused(attempt(), "newer medmrf")
     assert_refused(attempt(tmp_path), "give the results of one pair")
+
+
+def test_simpleitk_takes_points_back_by_the_inverse_field(folder):
+    inverse = sitk.ReadImage(folder / "out" / "inverse_field.nrrd", sitk.sitkVectorFloat64)
+    transform = load_transform(folder / "out")
+    points = transform.moving_grid.to_world(read_points(folder / "moving.csv", transform.moving_grid))
+    carried = list(map(sitk.DisplacementFieldTransform(inverse).TransformPoint, points.tolist()))
+    assert mean_distance(np.array(carried), transform.to_fixed(points)) < 0.05

@@ -8,16 +8,14 @@ import numpy as np
 
 from medmrf.evaluation.pairs import dice_by_label, jacobian_scores, landmark_scores, overlap_scores
 from medmrf.evaluation.scores import WHOLE_CASE, CaseScores
-from medmrf.files.annotations.points import read_points
-from medmrf.files.annotations.truth import read_label_maps
 from medmrf.files.stored.outlines import read_result
 from medmrf.files.stored.transforms import load_transform
+from medmrf.files.tables.pair_truth import read_pair_labels, read_pair_points
 from medmrf.files.tables.pairs import PairFiles
 from medmrf.files.writing.provenance import digest_of
-from medmrf.imaging.image import Grid, LabelMap
+from medmrf.imaging.image import Grid
 from medmrf.registration.transform import Transform
 from medmrf.runtime.arrays import Floats
-from medmrf.runtime.errors import InputError
 
 
 def score_pair(pair: PairFiles, folder: Path) -> CaseScores:
@@ -40,30 +38,6 @@ def score_pair(pair: PairFiles, folder: Path) -> CaseScores:
     whole |= {"log_jacobian_sd": jacobian["log_sd"], "folded_share": jacobian["folded_share"]}
     values = {(WHOLE_CASE, measure): value for measure, value in whole.items()} | values
     return CaseScores(pair.id, values, "mm" if grids[0].has_spacing else "px", "", tuple(guided))
-
-
-def read_pair_points(pair: PairFiles, fixed: Grid, moving: Grid) -> list[Floats]:
-    """Return both images' world points, or nothing if the pair has none."""
-    files = zip(_both(pair, "points"), (fixed, moving), strict=False)
-    points = [grid.to_world(read_points(path, grid)) for path, grid in files]
-    if points and len(points[0]) != len(points[1]):
-        raise InputError(
-            f"{pair.fixed_points} has {len(points[0])} fixed points, "
-            f"but {pair.moving_points} has {len(points[1])} moving points"
-        )
-    return points
-
-
-def read_pair_labels(pair: PairFiles, fixed: Grid, moving: Grid) -> list[LabelMap]:
-    files = list(zip(_both(pair, "labels"), (fixed, moving), strict=False))
-    return read_label_maps(files) if files else []
-
-
-def _both(pair: PairFiles, kind: str) -> list[Path]:
-    paths = [path for side in ("fixed", "moving") if (path := getattr(pair, f"{side}_{kind}"))]
-    if len(paths) == 1:
-        raise InputError(f"a pair needs both fixed_{kind} and moving_{kind}, or neither")
-    return paths
 
 
 def _were_guides(points: Floats, grid: Grid, result: Mapping[str, Any]) -> bool:

@@ -28,6 +28,10 @@ def register(
     moving_mask: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The same, on the moving image.")
     ] = None,
+    guide: Annotated[
+        list[str] | None,
+        typer.Option(metavar="points|labels", help="Let a table's points or label maps steer. Repeatable."),
+    ] = None,
     start: Annotated[
         Path | None, typer.Option(metavar="PATH", help="Start from earlier results, or from an ITK affine.")
     ] = None,
@@ -76,18 +80,21 @@ def register(
         if moving is not None:
             if scheduler:
                 raise InputError("--scheduler shares out a table of pairs, not a single pair")
+            if guide:
+                raise InputError("--guide takes its files from a table's columns, such as fixed_points")
             record = register_files(fixed, moving, out, options, **own, **shared)
         elif not is_table(fixed):
             raise InputError(f"{fixed}: give a moving image too, or a table of pairs")
         elif any(own.values()):
             raise InputError("the masks and series of a table's pairs go in its columns, such as fixed_mask")
         else:
-            records = register_table(fixed, out, options, scheduler=scheduler, **shared)
+            records = register_table(fixed, out, options, guide=guide or (), scheduler=scheduler, **shared)
     if moving is None:
         finish_batch(records, out)
         return
-    if record.status == "reused":
-        say("The results were up to date; --overwrite registers again.")
+    if record.status != "done":
+        why = "were up to date" if record.status == "reused" else f"were kept, for {', '.join(record.edited)}"
+        say(f"The results {why}; --overwrite registers again.")
     if record.needs_review:
         say(f"Needs review: {record.values['review_reasons']}")
     figures = (

@@ -13,7 +13,7 @@ from medmrf.batch.results.rows import paths_in, rebuilt
 from medmrf.files.writing.provenance import read_record
 from medmrf.runtime.errors import InputError
 
-IMAGE_FIELDS = ("image", "fixed", "moving")
+IMAGE_FIELDS = ("image", "channels", "probabilities", "fixed", "moving", "fixed_channels", "moving_channels")
 
 
 def read_recipe(folder: Path) -> dict[str, Any]:
@@ -25,20 +25,21 @@ def read_recipe(folder: Path) -> dict[str, Any]:
     stored = read_record(folder)
     if not stored.get("recipe"):
         raise InputError(f"{folder}: it does not say what it was made from; run its command again")
-    wanted, problem = (
-        set(stored["origin"]["contents"]),
-        "is not there; start from the folder where it was run",
-    )
+    wanted, changed = set(stored["origin"]["contents"]), None
     for base in bases_of(folder):
-        recipe = rebuilt(stored["recipe"], base)
-        missing = set(wanted)
+        recipe, found = rebuilt(stored["recipe"], base), {}
         for image in _images(recipe):
             with suppress(OSError, InputError):
-                missing.discard(digest_of_image(image))
-                problem = "has changed since this result was made"
-        if not missing:
+                found[image] = digest_of_image(image)
+        if wanted <= set(found.values()):
             return dict(recipe)
-    raise InputError(f"{stored['source']}: the image {problem}")
+        if found and changed is None:
+            changed = next((image for image in _images(recipe) if found.get(image) not in wanted), None)
+    if changed is not None and changed.exists():
+        raise InputError(f"{changed}: the image has changed since this result was made")
+    raise InputError(
+        f"{changed or stored['source']}: the image is not there; start from the folder where it was run"
+    )
 
 
 def bases_of(folder: Path) -> list[Path]:

@@ -1,7 +1,7 @@
 """The folder of one registration: its transform, the warped image, the maps and the pictures."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from medmrf.evaluation.pairs import jacobian_scores
 from medmrf.files.images.image_files import write_image
 from medmrf.files.overlays.comparisons import write_registration_pictures
-from medmrf.files.stored.transforms import TRANSFORM_FILES, save_transform
+from medmrf.files.stored.transforms import TRANSFORM_FILES, save_inverse, save_transform
 from medmrf.files.writing.burnt_text import without_burnt_text
 from medmrf.imaging.background import background
 from medmrf.imaging.image import Grid, Image
@@ -28,11 +28,18 @@ KEPT_BITS = 12
 
 
 def write_registration(
-    folder: Path, transform: Transform, fixed: Image, moving: Image, suffix: str, sources: Sequence[Path] = ()
+    folder: Path,
+    transform: Transform,
+    fixed: Image,
+    moving: Image,
+    suffix: str,
+    sources: Sequence[Path] = (),
+    more: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Write all results, and return what `result.json` holds. The warped image gets `suffix` if it fits.
 
     `sources` are the two images' files, whose headers may warn of text in the pixels.
+    `more` is added to `result.json`.
     """
     warped = transform.to_fixed(moving, labels=False, grid=transform.field_grid)
     is_drawable = moving.channel_count == 1 or moving.is_colour
@@ -63,10 +70,11 @@ def write_registration(
     maps = {f"warped{suffix}": warped, "jacobian.nii.gz": jacobian, "uncertainty.nii.gz": uncertainty}
     tasks: list[Callable[[], None]] = [
         draw,
+        partial(save_inverse, transform, folder),
         *(partial(write_image, folder / name, image) for name, image in maps.items()),
     ]
     list(map_in_threads(lambda task: task(), tasks))
-    return save_transform(transform, folder, figures)
+    return save_transform(transform, folder, figures | dict(more or {}))
 
 
 def _thinned(image: Image) -> Image:

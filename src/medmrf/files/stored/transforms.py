@@ -27,7 +27,8 @@ from medmrf.runtime.errors import InputError
 
 FORMAT, FORMAT_VERSION = "medmrf-transform", 2
 RESULT_FILE, FIELD_FILE, AFFINE_FILE = "result.json", "field.nrrd", "affine.tfm"
-TRANSFORM_FILES = (RESULT_FILE, FIELD_FILE, AFFINE_FILE)
+INVERSE_FILE = "inverse_field.nrrd"
+TRANSFORM_FILES = (RESULT_FILE, FIELD_FILE, AFFINE_FILE, INVERSE_FILE)
 GRIDS = ("fixed_grid", "moving_grid", "field_grid")
 
 
@@ -63,6 +64,8 @@ def save_transform(
                 "before": findings.similarity_before,
                 "after": findings.similarity_after,
             },
+            "guides": findings.guides,
+            "evidence": findings.evidence,
             "levels": [asdict(level) for level in findings.levels],
         }
     result |= {**(more or {}), "affine": transform.affine}
@@ -80,6 +83,13 @@ def save_transform(
         )
         description.write_text(to_json(result, indent=2))
     return result
+
+
+def save_inverse(transform: Transform, folder: Path) -> None:
+    """Write the field from the moving world to the fixed one. It is for other programs: we solve for it."""
+    inverse = transform.inverse()
+    with replacing_file(folder / INVERSE_FILE) as partial:
+        write_field(partial, inverse.field, inverse.field_grid, _frames(inverse))
 
 
 def load_transform(path: str | Path) -> Transform:
