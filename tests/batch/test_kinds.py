@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from medmrf.batch.results.recipes import read_recipe
 from medmrf.batch.scoring import evaluate_files
 from medmrf.batch.segmenting import segment_files
 from medmrf.files.images.image_files import write_image
@@ -65,6 +66,9 @@ def test_new_probabilities_or_no_prior_redo_a_case(refiner, study, out):
     np.savez(study.with_name("p.npz"), probabilities=[np.ones((32, 32)), np.zeros((32, 32))])
     assert run("segment", study, "-m", refiner, "-o", out, "--no-prior").status == 0
     assert [summary(out)["a"][name] for name in ("spot_pieces", "no_prior")] == ["0", "true"]
+    study.with_name("p.npz").rename(study.with_name("q.npz"))
+    study.write_text(study.read_text().replace("p.npz", "q.npz"))
+    assert status() == "done" and read_recipe(out / "a")["case"]["probabilities"].name == "q.npz"
     assert "takes no --pin" in run("segment", study, "-m", refiner, "-o", out, "--no-prior", "--exact").err
 
 

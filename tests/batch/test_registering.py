@@ -1,10 +1,16 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
-from medmrf.batch.registering import register_table
+import pytest
+
+from medmrf.batch.registering import register_files, register_table
 from medmrf.batch.results.recipes import read_recipe
 from medmrf.files.images.image_files import read_image, write_image
+from medmrf.files.writing.locks import locked
 from medmrf.registration.options import RegistrationOptions
+from medmrf.runtime.errors import InputError
 from tests.batch.fakes import write_box, write_pairs
+from tests.batch.processes import wait_until
 from tests.cli.running import run
 
 
@@ -59,3 +65,16 @@ def test_channels_are_matched_by_name_and_each_is_tracked(tmp_path, out):
     assert read_recipe(out / "p")["pair"]["moving_channels"]["b"].name == "moving_b.png"
     write_image(tmp_path / "moving_b.png", image.with_voxels(image.voxels // 3))
     assert register_table(table, out)[0].status == "done"
+
+
+def test_a_lone_pair_waits_its_turn_cleans_up_and_knows_its_inputs(tmp_path, out, caplog):
+    write_pairs(tmp_path, {})
+    pair, rigid = (tmp_path / "fixed.png", tmp_path / "moving.png"), RegistrationOptions(kind="rigid")
+    with ThreadPoolExecutor() as pool, locked(out):
+        (left := out / ".partial-0123abcd-results").mkdir()
+        waiting = pool.submit(register_files, *pair, out, rigid)
+        wait_until(lambda: "Waiting for another run" in caplog.text)
+    assert waiting.result().status == "done" and not left.exists()
+    assert register_files(*pair, out, rigid).status == "reused"
+    with pytest.raises(InputError, match="another scan"):
+        register_files(pair[0], write_box(tmp_path / "other.png"), out, rigid)

@@ -29,8 +29,7 @@ def source_of(case: CaseFiles) -> str:
 
 
 def origin_of(case: CaseFiles) -> Origin:
-    files = (*(case.channels.values() or [case.image]), *filter(None, [case.probabilities]))
-    return Origin(files, (case.series,), folded(case.patient))
+    return Origin(tuple(case.channels.values()) or (case.image,), (case.series,), folded(case.patient))
 
 
 def list_cases(

@@ -13,7 +13,7 @@ from medmrf.batch.results.rows import paths_in, rebuilt
 from medmrf.files.writing.provenance import read_record
 from medmrf.runtime.errors import InputError
 
-IMAGE_FIELDS = ("image", "channels", "probabilities", "fixed", "moving", "fixed_channels", "moving_channels")
+IMAGE_FIELDS = ("image", "channels", "fixed", "moving", "fixed_channels", "moving_channels")
 
 
 def read_recipe(folder: Path) -> dict[str, Any]:
