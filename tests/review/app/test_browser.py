@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,9 +7,9 @@ from playwright.sync_api import expect
 
 import medmrf
 from medmrf.files.tables.spreadsheets import write_table
-from tests.batch.fakes import write_box, write_pairs
+from tests.batch.fakes import summary, write_box, write_pairs
 from tests.review.browser import Viewer
-from tests.review.client import command, serving, summary
+from tests.review.client import command, serving
 
 
 def expect_saved(page):
@@ -187,3 +188,30 @@ def test_a_template_and_a_series_open_too(viewer, tmp_path):
             np.array_equal(client.get("1", "voxels", layer="fixed"), template)
             and not client.get("1")["takesGuides"]
         )
+
+
+def test_clicked_pairs_of_points_guide_a_new_registration(viewer, tmp_path):
+    table, options = write_pairs(tmp_path, {"pair": "moving.png"}), medmrf.RegistrationOptions()
+    medmrf.register_table(table, out := tmp_path / "out", options)
+    first = medmrf.load_transform(out / "pair")
+    wanted = first.to_moving([45.0, 40.0])
+    with serving(out) as client:
+        page = viewer.open(client.address)
+        page.keyboard.press("g")
+        for comparison, x in ("fixed", 40), ("warped", 45):
+            expect(page.locator(".plane")).to_have_attribute("data-comparison", comparison)
+            page.mouse.click(*viewer.at(x, 40, (96, 96)))
+        page.click("text=Register with 1 pair")
+        expect(page.locator(".history .primary")).to_have_count(0, timeout=120_000)
+        expect_saved(page)
+        misses = [
+            np.linalg.norm(each.to_moving([40.0, 40.0]) - wanted)
+            for each in (first, medmrf.load_transform(out / "pair"))
+        ]
+        assert misses[1] < misses[0] / 2 and viewer.hidden_controls() == []
+        assert [
+            record.status for record in medmrf.register_table(table, out, replace(options, kind="rigid"))
+        ] == ["kept"]
+        page.click("text=Restore")
+        expect_saved(page)
+    assert np.array_equal(medmrf.load_transform(out / "pair").field, first.field)

@@ -12,16 +12,22 @@ import numpy as np
 from medmrf.batch.results.amending import Writer, copy_result
 from medmrf.batch.results.recipes import read_recipe
 from medmrf.batch.results.rows import paths_in
+from medmrf.files.annotations.points import write_points
 from medmrf.files.images.image_files import read_stored
 from medmrf.files.overlays.comparisons import first_place, scales_of
 from medmrf.files.overlays.views import VIEW_SIDE, View, window_of
 from medmrf.files.stored.transforms import load_transform
+from medmrf.files.tables.pair_truth import read_pair_points
 from medmrf.files.tables.pairs import PairFiles
+from medmrf.files.writing.gate import Gate
 from medmrf.files.writing.provenance import read_record
 from medmrf.imaging.image import Grid, Image, apply_affine
 from medmrf.imaging.resample import resample
 from medmrf.review.app.cases.case import OpenCase, pixels_of, shown_channel, windows_of
+from medmrf.review.app.cases.fields import Fields
 from medmrf.runtime.arrays import Array, Floats
+from medmrf.runtime.errors import InputError
+from medmrf.runtime.progress import unwatched
 from medmrf.runtime.threads import map_in_threads
 
 GRID_LINES = 28
@@ -70,7 +76,7 @@ class OpenPair(OpenCase):
             "channels": () if self.fixed.is_colour else self.fixed.channels,
             "scales": scales_of(most_uncertain, self.grid),
             "hasGrid": True,
-            "takesGuides": False,
+            "takesGuides": not self.template,
             "guides": self.grid.to_index(np.stack(places, axis=1)),
             "hasNewGuides": bool(len(guides)) and steps[-1]["name"] != steps[-1]["head"],
             "canRestore": bool(len(guides)),
@@ -100,6 +106,30 @@ class OpenPair(OpenCase):
         )
         return {"index": view.through[0], "grid": path}
 
+    def correct(self, given: Fields) -> None:
+        history, tool, head = self.history, given.text("tool"), self.history.state["head"]
+        if tool in ("undo", "redo"):
+            if history.done if tool == "undo" else history.undone:
+                history.move(-1 if tool == "undo" else 1)
+        elif tool == "restore":
+            history.add({"name": history.new_name(), "head": "", "guides": []}, absorbed=self.edited)
+        elif (
+            tool == "pair"
+            and not self.template
+            and (points := given.array("points")).shape == (2, self.grid.ndim)
+        ):
+            # The second point was clicked on the moving image as it is registered now.
+            fixed, seen = self.grid.to_world(points)
+            guides = [*self.guides.tolist(), [fixed.tolist(), self.transform.to_moving(seen).tolist()]]
+            history.add({"name": history.new_name(), "head": head, "guides": guides})
+        elif tool == "register" and len(self.guides):
+            self._register(name := history.new_name())
+            history.add({"name": name, "head": name, "guides": self.guides.tolist()}, absorbed=self.edited)
+        else:
+            raise InputError("a registration takes pairs of points, and is then run again")
+        if history.state["head"] != head:
+            self._read_result()
+
     def writer(self) -> Writer | None:
         return partial(_copied, self.result_folder()) if self.history.state["head"] else None
 
@@ -121,6 +151,24 @@ class OpenPair(OpenCase):
         maps = {name: read_stored(folder / f"{name}.nii.gz").voxels for name in ("jacobian", "uncertainty")}
         self.transform, grid = transform, transform.field_grid
         self.maps = {name: Image(voxels.reshape(grid.shape), grid) for name, voxels in maps.items()}
+
+    def _register(self, name: str) -> None:
+        """Run the pair's job again with these guides, beside any that it had, into a step's folder."""
+        from medmrf.batch.pair_job import PairJob
+        from medmrf.registration.options import RegistrationOptions
+
+        grids, guides, earlier = (self.grid, self.moving.grid), self.guides, self.recipe.get("guide", ())
+        if "points" in earlier:
+            guides = np.concatenate([np.stack(read_pair_points(self.pair, *grids) or (), axis=1), guides])
+        record: dict[str, Any] = {}
+        with Gate(self.inputs).folder(self.history.path_of(name), record) as fresh:
+            files = fresh / "guide_fixed.csv", fresh / "guide_moving.csv"
+            for path, points, grid in zip(files, guides.swapaxes(0, 1), grids, strict=True):
+                write_points(path, grid.to_index(points), grid)
+            pair = replace(self.pair, fixed_points=files[0], moving_points=files[1])
+            options = RegistrationOptions(**self.recipe["options"])
+            job = PairJob.of(pair, options, self.recipe["start"], [*earlier, "points"])
+            record["values"] = dict(job.perform(fresh, unwatched))
 
 
 def _copied(source: Path, folder: Path) -> Mapping[str, Any]:
