@@ -21,8 +21,9 @@ from scipy import ndimage
 import medmrf
 from benchmarks.measuring import parse_parts, parser, print_table, run_titled
 from medmrf.batch.results.summary import write_run
+from tests.batch.fakes import summary
 from tests.review.browser import Viewer, chromium
-from tests.review.client import command, serving, summary
+from tests.review.client import command, serving
 
 PHANTOM_MODELS = Path(__file__).parents[1] / "tests" / "files" / "stored"
 HEADER = ["action", "seconds", "server's CPU s"]

@@ -9,7 +9,6 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import numpy as np
 
-from medmrf.files.tables.spreadsheets import read_table
 from medmrf.review.app.serving import serve_review
 from medmrf.review.listing import key_of
 from tests.batch.processes import wait_until
@@ -68,7 +67,3 @@ def command(out):
             yield Client(process.stdout.readline().strip(), process)
         finally:
             process.kill()
-
-
-def summary(out):
-    return {row["id"]: row for row in read_table(out / "summary.csv", required=("id",))}

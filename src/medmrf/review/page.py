@@ -4,7 +4,7 @@ The worst cases' pictures lie in the page itself. Each of the rest lies in a scr
 opened from disk may load when the case is chosen, so thousands of cases open as fast as ten.
 """
 
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from medmrf.batch.results.summary import refresh_summary
 from medmrf.files.jsontext import to_json
 from medmrf.files.stored.outlines import RESULT_FILE
 from medmrf.files.writing.gate import Gate
+from medmrf.files.writing.locks import locked
 from medmrf.files.writing.provenance import edited_files, read_json
 from medmrf.review.details import figures_of, stored_pictures, thumbnail_of
 from medmrf.review.listing import Listing
@@ -48,7 +49,15 @@ def write_report(out: str | Path, *, overwrite: bool = False, progress: Progress
     refresh_summary(out)
     refresh_scores(out)
     listing = Listing.read(out)
-    gate = Gate(overwrite=overwrite, recognises=_is_unstamped_report)
+    with ExitStack() as held:
+        # Whoever takes the lock clears away half-written files, as the app does at each change.
+        with suppress(TimeoutError):
+            held.enter_context(locked(out, wait=False))
+        return _write(listing, Gate(overwrite=overwrite, recognises=_is_unstamped_report), progress)
+
+
+def _write(listing: Listing, gate: Gate, progress: Progress) -> Path:
+    out = listing.out
     gate.check(out / PAGE_FILE)
     study, embedded, room = listing.study(), {}, MOST_EMBEDDED_BYTES
     with gate.folder(out / DETAILS_FOLDER) as scripts:

@@ -13,8 +13,8 @@ from medmrf.files.tables.spreadsheets import write_table
 from medmrf.files.writing.locks import locked
 from medmrf.files.writing.provenance import digest_of, files_in
 from medmrf.review.listing import key_of
-from tests.batch.fakes import write_box
-from tests.review.client import Refused, command, serving, summary
+from tests.batch.fakes import summary, write_box
+from tests.review.client import Refused, command, serving
 
 VOLUME_MODEL = Path(__file__).parents[2] / "files" / "stored" / "volume-format-1.medmrf"
 

@@ -7,6 +7,7 @@ const entries = new Map(study.cases.map((entry) => [entry.key, entry]));
 // Verdicts move on to the next case, so their history belongs to the tab. The server keeps that of corrections.
 const verdicts = { done: [], undone: [] };
 let queue = Promise.resolve();
+let opening = Promise.resolve();
 
 export const entryOf = (key) => entries.get(key);
 
@@ -15,8 +16,11 @@ export async function choose(entry) {
   update({ entry, details: null, firstPoint: null });
   history.replaceState(null, "", `#${entry.key}`);
   const following = state.listed[state.listed.indexOf(entry) + 1];
-  const details = await source.open(entry, following).catch((error) => ({ key: entry.key, notices: [["failed", error.message]] }));
-  if (entry !== state.entry) return;
+  const failure = (error) => ({ key: entry.key, notices: [["failed", error.message]] });
+  // One case opens at a time, so those that a held key runs past are never read.
+  opening = opening.then(() => entry === state.entry && source.open(entry, following).catch(failure));
+  const details = await opening;
+  if (!details || entry !== state.entry) return;
   const names = (details.structures ?? []).map(({ name }) => name);
   const structure = names.includes(state.structure) ? state.structure : (names[0] ?? null);
   const channel = details.firstChannel ?? (state.channel < (details.channels?.length ?? 1) ? state.channel : 0);

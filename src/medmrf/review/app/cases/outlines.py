@@ -83,6 +83,7 @@ class OpenOutline(OpenCase):
                 self._record(change, is_written=self.history.state["is_written"])
         curves = tuple(name for name in self.result["structures"] if name not in masks)
         self._truth = truth and _cutter(truth, Vocabulary(tuple(masks), curves, self.result["label_values"]))
+        self._traced: dict[tuple[str, str, str], tuple[Bools, str]] = {}
         self.cursor = most_doubtful(self.correction, self.result.get("expected_dice") or {})
         self.windows = windows_of(image, self.views_through(self.cursor))
 
@@ -127,8 +128,8 @@ class OpenOutline(OpenCase):
         truth = self._truth(view) if self._truth else {}
         return {
             "index": view.through[0],
-            "paths": _paths(view, masks),
-            "truth": _paths(view, truth),
+            "paths": self._paths("found", view, masks),
+            "truth": self._paths("true", view, truth),
             "landmarks": shown,
         }
 
@@ -191,6 +192,16 @@ class OpenOutline(OpenCase):
             self.correction.undo()
             raise
 
+    def _paths(self, whose: str, view: View, planes: Mapping[str, Bools]) -> dict[str, str]:
+        """An edit changes few of the structures, and tracing a large picture's takes longer than the edit."""
+        paths = {}
+        for name, plane in planes.items():
+            traced = self._traced.get(key := (whose, view.name, name))
+            if traced is None or not np.array_equal(traced[0], plane):
+                traced = self._traced[key] = plane, svg_path(view.contours(plane))
+            paths[name] = traced[1]
+        return paths
+
     def _sizes(self) -> dict[str, float]:
         each = structure_sizes({"": np.ones(1, bool)}, self.grid)[1][""]
         return {name: size + each * self.correction.growth(name) for name, size in self.first_sizes.items()}
@@ -224,7 +235,3 @@ def _cutter(truth: Case, vocabulary: Vocabulary) -> Callable[[View], dict[str, B
         return lambda view: dict(LabelMasks(np.ascontiguousarray(view.cut(labelled.labels)), members))
     masks = vocabulary.translate(truth).masks
     return lambda view: {name: view.cut(mask) for name, mask in masks.items()}
-
-
-def _paths(view: View, planes: Mapping[str, Bools]) -> dict[str, str]:
-    return {name: svg_path(view.contours(plane)) for name, plane in planes.items()}

@@ -42,7 +42,7 @@ function schedule(delay) {
 export function followServer() {
   watch(["pending"], () => {
     ownChanges++;
-    update({ saving: "Saving…" });
+    update({ saving: state.pending ? "Working…" : "Saving…" });
     schedule(WRITING_MS);
   });
   schedule(IDLE_MS);
