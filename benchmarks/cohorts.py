@@ -85,69 +85,81 @@ def fuse_by_ants(target, labelled):
     return dice(fused["segmentation"].numpy(), ants.image_read(str(target[2])).numpy())
 
 
-def atlases(options):
-    rows, six = [], brains(options.data)
-    ten, tests = hippocampi(options.data, "train")[:10], hippocampi(options.data, "test")
+def cortex(options):
+    six = brains(options.data)
     with tempfile.TemporaryDirectory() as folder:
         found = [fuse(Path(folder), [one], [other for other in six if other != one]) for one in six]
-        scores, seconds = [score for (score,), _ in found], np.mean([each for _, each in found])
-        rows.append(["brains, each from the other five", np.mean(scores), seconds])
-        rows.append(["those not tuned on", np.mean(scores[TUNED_SUBJECTS:]), ""])
+    scores, seconds = [score for (score,), _ in found], np.mean([each for _, each in found])
+    rows = [
+        ["all six", np.mean(scores), seconds],
+        ["those not tuned on", np.mean(scores[TUNED_SUBJECTS:]), ""],
+    ]
+    print_table(["each brain from the other five", "Dice %", "CPU s a case"], rows)
+
+
+def hippocampus(options):
+    ten, tests = hippocampi(options.data, "train")[:10], hippocampi(options.data, "test")
+    with tempfile.TemporaryDirectory() as folder:
         scores, seconds = fuse(Path(folder), tests, ten)
-        rows.append(["hippocampi, from ten", np.mean(scores), seconds])
+    rows = [["all test cases", np.mean(scores), seconds]]
     if options.ants:
-        rows.append(["the first two of them", np.mean(scores[:2]), ""])
         theirs, seconds = timed(
             lambda: [fuse_by_ants(one, ten) for one in tests[:2]], clock=time.process_time
         )
-        rows.append(["those two, by ANTs", np.mean(theirs), seconds / 2])
-    print_table(["", "Dice %", "CPU s a case"], rows)
+        rows += [
+            ["the first two", np.mean(scores[:2]), ""],
+            ["those two, by ANTs", np.mean(theirs), seconds / 2],
+        ]
+    print_table(["from ten atlases", "Dice %", "CPU s a case"], rows)
 
 
 def mutual_dice(label_maps):
     return float(np.mean([dice(*pair) for pair in combinations(label_maps, 2)]))
 
 
+def built_template(rows, out):
+    """Return the command's figures, the transforms by ID, and the Dice between the labels on the template."""
+    run = run_medmrf("template", write_table(out.with_suffix(".csv"), rows), "-o", out)
+    transforms = {name: medmrf.load_transform(out / name) for name, *_ in rows}
+    carried = [transforms[name].to_fixed(medmrf.read_labels(labels)).voxels for name, _, labels in rows]
+    return run, transforms, mutual_dice(carried)
+
+
 def template(options):
     six = brains(options.data)
-    with tempfile.TemporaryDirectory() as name:
-        fields, folder = [], Path(name)
-        for order, out in (six[::-1], folder / "backwards"), (six, folder / "out"):
-            run = run_medmrf("template", write_table(folder / "cases.csv", order), "-o", out)
-            transforms = [medmrf.load_transform(out / row[0]) for row in six]
-            fields.append(np.array([each.field for each in transforms]))
-        image = medmrf.read_image(out / "template.nii.gz").voxels
-        is_head = image > image.mean()
-        carried = [
-            each.to_fixed(medmrf.read_labels(row[2])).voxels
-            for each, row in zip(transforms, six, strict=True)
-        ]
-    rows = [
-        [
-            "length of the mean displacement, mm",
-            np.linalg.norm(fields[1].mean(axis=0), axis=-1)[is_head].mean(),
-        ],
-        ["change in another order, mm", np.linalg.norm(fields[0] - fields[1], axis=-1).max()],
-        ["least Jacobian", min(float(each.jacobian().voxels.min()) for each in transforms)],
-        ["Dice % between the cases' labels on the template", mutual_dice(carried)],
-        ["CPU s", run.cpu_seconds],
+    with tempfile.TemporaryDirectory() as folder:
+        run, transforms, agreement = built_template(six, Path(folder, "forwards"))
+        _, backwards, _ = built_template(six[::-1], Path(folder, "backwards"))
+        image = medmrf.read_image(Path(folder, "forwards", "template.nii.gz")).voxels
+    mean = np.mean([each.field for each in transforms.values()], axis=0)
+    rows = {
+        "length of the mean displacement, mm": np.linalg.norm(mean, axis=-1)[image > image.mean()].mean(),
+        "change in another order, mm": max(
+            np.abs(backwards[n].field - t.field).max() for n, t in transforms.items()
+        ),
+        "least Jacobian": min(each.jacobian().voxels.min() for each in transforms.values()),
+        "Dice % between the cases' labels on the template": agreement,
+        "CPU s": run.cpu_seconds,
+    }
+    print_table(["six brains", ""], [[name, float(value)] for name, value in rows.items()])
+
+
+def template_by_ants(options):
+    if not options.ants:
+        return
+    ants, three = load_ants(), brains(options.data)[-3:]
+    with tempfile.TemporaryDirectory() as folder:
+        run, _, agreement = built_template(three, Path(folder, "out"))
+    images = [ants.image_read(str(row[1])) for row in three]
+    mean, seconds = timed(lambda: ants.build_template(image_list=images), clock=time.process_time)
+    # ANTs keeps no transforms, so they are found again, outside its time.
+    maps = [ants.registration(mean, image, "SyN")["fwdtransforms"] for image in images]
+    theirs = [
+        ants.apply_transforms(mean, ants.image_read(str(row[2])), each, "nearestNeighbor").numpy()
+        for row, each in zip(three, maps, strict=True)
     ]
-    if options.ants:
-        ants = load_ants()
-        images = [ants.image_read(str(row[1])) for row in six]
-        mean, seconds = timed(lambda: ants.build_template(image_list=images), clock=time.process_time)
-        # ANTs keeps no transforms. Those of three cases are found again, outside its time.
-        maps = [ants.registration(mean, image, "SyN")["fwdtransforms"] for image in images[:3]]
-        theirs = [
-            ants.apply_transforms(mean, ants.image_read(str(row[2])), each, "nearestNeighbor").numpy()
-            for row, each in zip(six, maps, strict=False)
-        ]
-        rows += [
-            ["Dice % of the first three", mutual_dice(carried[:3])],
-            ["ANTs: Dice % of the first three", mutual_dice(theirs)],
-            ["ANTs: CPU s", seconds],
-        ]
-    print_table(["", "medmrf"], [[name, float(value)] for name, value in rows])
+    rows = [["medmrf", agreement, run.cpu_seconds], ["ANTs", mutual_dice(theirs), seconds]]
+    print_table(["three brains", "Dice % between their labels on the template", "CPU s"], rows)
 
 
 def shaken_brain(data, path, count, subject=4):
@@ -220,4 +232,4 @@ def growth(options):
 if __name__ == "__main__":
     arguments = parser(__doc__)
     arguments.add_argument("--ants", action="store_true", help="run ANTs too; it needs antspyx")
-    run_titled(*parse_parts(arguments, [atlases, template, motion, growth]))
+    run_titled(*parse_parts(arguments, [cortex, hippocampus, template, template_by_ants, motion, growth]))

@@ -106,7 +106,9 @@ def working_pair(
             # Echoes come from tissue and from its boundaries, as in LC² (Wein et al., MICCAI 2013).
             second = voxels[0] if is_echo else np.linalg.norm(np.gradient(voxels[0]), axis=0)
             voxels = np.stack([voxels[0], second])
-        coarsest = 2 ** max(0, round(math.log2(voxels[0].size ** (1 / grid.ndim) / sizes.coarsest_side)))
+        side = voxels[0].size ** (1 / grid.ndim)
+        is_halved = grid.ndim == 3 and side >= sizes.least_halved_side
+        coarsest = 2 ** max(int(is_halved), round(math.log2(side / sizes.coarsest_side)))
         weights = None if mask is None else Pyramid(mask[None])
         sides.append(Side(grid, Pyramid(np.concatenate([voxels, codes])), weights, coarsest))
     # The order depends only on the images, so swapping them repeats the same work and gives the inverse.

@@ -21,6 +21,7 @@ class GridSettings:
     most_voxels: int = 2_500_000  # of a working volume
     leeway: float = 2  # the larger image is only sampled, so it may be this much finer than the cap
     coarsest_side: int = 30  # voxels along an average axis of the coarsest level: enough for an organ's form
+    least_halved_side: int = 30  # a volume this wide is halved anyway: its search is then three times as fast
 
 
 def working_grids(
