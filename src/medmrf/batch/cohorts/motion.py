@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import medmrf
+from medmrf.batch.cohorts.frame_labels import LABELS_FILE, FrameLabels
 from medmrf.batch.cohorts.rounds import WORK_FOLDER, Rounds, clear_rounds, keep, kept
 from medmrf.batch.results.origins import Origin, contents_of
 from medmrf.batch.results.records import Record
@@ -15,14 +16,12 @@ from medmrf.batch.results.rows import described
 from medmrf.batch.running.jobs import Job, Run
 from medmrf.batch.running.runs import run_alone
 from medmrf.cohort.groupwise import Groupwise, register_groupwise
-from medmrf.cohort.motion import RIGID, SETTINGS, MotionMeter, at_rest, carried, check_frame_count
+from medmrf.cohort.motion import RIGID, SETTINGS, MotionMeter, at_rest, check_frame_count
 from medmrf.cohort.survey import summarise
-from medmrf.files.annotations.truth import read_structures
 from medmrf.files.images.image_files import chosen_by, write_image
 from medmrf.files.images.time_series import Frames, read_frames, write_frames
 from medmrf.files.jsontext import to_json
 from medmrf.files.overlays.motion import Variation, write_curves
-from medmrf.files.stored.outlines import structure_sizes
 from medmrf.files.stored.transforms import save_transform
 from medmrf.files.tables.cases import parse_names
 from medmrf.files.tables.spreadsheets import write_table
@@ -31,13 +30,12 @@ from medmrf.files.writing.gate import Gate
 from medmrf.files.writing.locks import locked
 from medmrf.files.writing.provenance import digest_of_values
 from medmrf.imaging.gaps import with_gaps_filled
-from medmrf.imaging.image import Image, LabelMap
+from medmrf.imaging.image import Image
 from medmrf.registration.options import RegistrationOptions
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
 
 FILES = ("corrected.nii.gz", "mean.nii.gz", "motion.csv", "motion.png", "before_after.png", "result.json")
-LABELS_FILE = "labels.nii.gz"
 
 
 def motion_files(
@@ -100,7 +98,7 @@ def motion_files(
         out=out,
         scheduler=scheduler,
     )
-    job.read_labels(job.open_frames())
+    job.opened()
     gate = Gate([path, labels], overwrite=overwrite)
     with locked(out):
         gate.check_folder(out, [*FILES, *([LABELS_FILE] if labels else [])])
@@ -131,7 +129,7 @@ class MotionJob(Job):
     def settings(self) -> tuple[object, ...]:
         return self.origin.series, self.channel, self.labels_frame, self.names, self.options, SETTINGS
 
-    def open_frames(self) -> Frames:
+    def opened(self) -> tuple[Frames, FrameLabels | None]:
         with chosen_by("--series"):
             frames = read_frames(self.origin.images[0], series=self.origin.series[0], channel=self.channel)
         check_frame_count(len(frames), self.source)
@@ -139,23 +137,13 @@ class MotionJob(Job):
             raise InputError(
                 f"{self.source}: it has the frames 1 to {len(frames)}, and no {self.labels_frame}"
             )
-        return frames
-
-    def read_labels(self, frames: Frames) -> tuple[LabelMap, dict[str, int]] | None:
-        if not self.reads:
-            return None
-        masks, values = read_structures(self.reads[0], frames.grid, self.names or None)
-        values = dict(values) or {name: value for value, name in enumerate(masks, 1)}
-        labels = np.zeros(frames.grid.shape, np.min_scalar_type(max(values.values(), default=0)))
-        for name, value in values.items():
-            if labels[masks[name]].any():
-                raise InputError(f"{self.reads[0]}: {name} overlaps another structure, but labels cannot")
-            labels[masks[name]] = value
-        return LabelMap(labels, frames.grid), values
+        return frames, FrameLabels.read(self.reads[0], frames.grid, self.names) if self.reads else None
 
     def perform(self, folder: Path, progress: Progress) -> Mapping[str, Any]:
-        frames = self.open_frames()
+        frames, labels = self.opened()
         found, spooled, failures = self._registered(frames, progress)
+        if labels and (error := failures.get(self.labels_frame - 1)):
+            raise InputError(f"{self.source}: the labelled frame cannot be registered: {error}")
         meter, rows, count = MotionMeter(found), [], len(frames)
         # Burnt-in text stands still in the recorded frames, so it would show in the corrected ones.
         shown = shown_pixels(frames.grid, self.origin.images[0])
@@ -177,7 +165,7 @@ class MotionJob(Job):
 
         write_frames(folder / "corrected.nii.gz", corrected(), count, frames.times_s)
         write_image(folder / "mean.nii.gz", found.template)
-        sizes = self._carry_labels(folder, frames, found, rows)
+        sizes = labels.write_carried(folder, frames, found, self.labels_frame - 1, rows) if labels else []
         for row, time_s in zip(rows, frames.times_s or (), strict=False):
             row["time_s"] = round(time_s, 6)
         first = ["frame", *(["time_s"] if frames.times_s else [])]
@@ -220,36 +208,6 @@ class MotionJob(Job):
             lambda n: spooled[n].read_image(), summaries, rounds, self.options, SETTINGS, headers
         )
         return found, spooled, failures | rounds.failures
-
-    def _carry_labels(
-        self, folder: Path, frames: Frames, found: Groupwise, rows: list[dict[str, Any]]
-    ) -> list[str]:
-        """Write each frame's labels, add their sizes to its row, and return the names of those columns."""
-        if (given := self.read_labels(frames)) is None:
-            return []
-        (labels, values), source = given, self.labels_frame - 1
-        if source not in found.fits:
-            raise InputError(
-                f"{self.source}: the labelled frame cannot be registered: {rows[source]['error']}"
-            )
-        start, columns = found.transform(source), {}
-
-        def each_frame() -> Iterator[Image]:
-            for number, row in enumerate(rows):
-                if number not in found.fits:
-                    yield labels.with_voxels(np.zeros_like(labels.voxels))
-                    continue
-                own = carried(labels, start, found.transform(number))
-                unit, sizes = structure_sizes(
-                    {name: own.voxels == n for name, n in values.items()}, frames.grid
-                )
-                sizes = {f"{name}_{unit}": round(size, 3) for name, size in sizes.items()}
-                row.update(sizes)
-                columns.update(sizes)
-                yield own
-
-        write_frames(folder / LABELS_FILE, each_frame(), len(frames), frames.times_s, labels.voxels.dtype)
-        return list(columns)
 
 
 def _result(rows: list[dict[str, Any]], kind: str, has_spacing: bool) -> dict[str, Any]:

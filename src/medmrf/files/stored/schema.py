@@ -51,7 +51,7 @@ def decoded(data: Any, kind: Any, arrays: Mapping[str, Array], slots: Mapping[An
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         hints, data = get_type_hints(kind), {key: data[key] for key in data if key != "type"}
         return kind(**{key: decoded(value, hints[key], arrays, slots) for key, value in data.items()})
-    if origin is dict:
+    if origin in (dict, Mapping):
         return {key: decoded(value, arguments[1], arrays, slots) for key, value in data.items()}
     if origin is tuple and isinstance(data, list):
         kinds = arguments[:1] * len(data) if arguments[-1] is ... else arguments
