@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from medmrf.segmentation.contours.parts import Parts
 from medmrf.segmentation.contours.poses import Poses, check_aspect, pose_change, turned_and_scaled
 from medmrf.segmentation.contours.search import LandmarkSearch, Placement
 from medmrf.segmentation.costs import Appearance, Costs, LandmarkCosts, MeanCosts, View, costs_of
-from medmrf.segmentation.preprocessing import box_around
+from medmrf.segmentation.preprocessing import box_around, subgrid
 from medmrf.segmentation.stages import Prediction
 from medmrf.shapes.alignment import scale_of
 
@@ -37,7 +38,8 @@ class PoseSearch:
     """Tries the likeliest pose, and all the others unless it fits as a normal training case does.
 
     The log-odds are a mean over `augmentations`, each a turn in radians and a scale: test-time augmentation.
-    Those with no turn join the landmarks' costs too.
+    Those with no turn join the landmarks' costs too. With a `patch_shape` these views are cut to it, around
+    the landmarks: a network learns where things lie in its training patches, and is better in such a one.
     """
 
     stored_as: ClassVar[str] = "pose search"
@@ -53,6 +55,8 @@ class PoseSearch:
     rivals: int = 2  # of the other poses, those that are settled before the best is chosen
     augmentations: tuple[tuple[float, float], ...] = ((0.06, 1.07), (-0.06, 0.93))
     surest_log_odds: float = 12.0  # of one view, so that it cannot drown the others
+    patch_shape: tuple[int, ...] = ()
+    whole_weight: float = 1.0  # of the whole picture's log-odds, beside each augmentation's
 
     def finest_frame(self, grid: Grid) -> Grid:
         check_aspect(grid)
@@ -63,8 +67,13 @@ class PoseSearch:
     ) -> Prediction:
         grid = normalised.grid
 
-        def costs_in(pose: Floats, focus: Floats) -> tuple[Grid, Costs]:
+        def costs_in(pose: Floats, focus: Floats, is_cut: bool = False) -> tuple[Grid, Costs]:
             frame = self.poses.frame_of(pose, grid)
+            if is_cut:
+                first, last = np.percentile(frame.to_index(focus), [0, 100], axis=0)
+                shape = np.maximum(self.patch_shape, np.ceil(last - first))
+                corner = np.rint((first + last - shape) / 2)
+                frame = subgrid(frame, corner, corner + shape)
             view = View(resample(normalised, frame), box_around(frame.to_index(focus), frame.shape))
             return frame, costs_of(appearance, view, len(regions), self.surest_log_odds)
 
@@ -82,19 +91,23 @@ class PoseSearch:
             rivals = heapq.nsmallest(self.rivals, map(look, others), key=SingleScale.misfit)
             best = min([best, *(self._settled(look, one, grid) for one in rivals)], key=SingleScale.misfit)
         frame, total, landmarks, coarse = best
-        scaled = [(landmarks, np.eye(3))]
+        scaled, sums = [(landmarks, np.eye(3))], [] if total is None else list(self.whole_weight * total)
+        weights = np.full(frame.shape, self.whole_weight, np.float32)
         for turn, scale in self.augmentations:
             if total is None and turn:
                 continue
             change, focus = turned_and_scaled(turn, scale), frame.to_world(coarse.positions)
-            other, costs = costs_in(frame.affine @ change, focus)
+            other, costs = costs_in(frame.affine @ change, focus, bool(self.patch_shape))
             if costs.landmarks is not None and not turn:
                 scaled.append((costs.landmarks, np.linalg.inv(other.affine) @ frame.affine))
             if total is not None:
-                for own_total, own in zip(total, np.asarray(costs.regions), strict=True):
-                    own_total += resample(Image(own, other), frame, antialias=False).voxels
-        means = () if total is None else zip(regions, total / (1 + len(self.augmentations)), strict=True)
-        log_odds = {name: Image(mean, frame) for name, mean in means}
+                onto_frame = partial(
+                    resample, grid=frame, fill=0 if self.patch_shape else None, antialias=False
+                )
+                weights += onto_frame(Image(np.ones(other.shape, np.float32), other)).voxels
+                for own_sum, own in zip(sums, np.asarray(costs.regions), strict=True):
+                    own_sum += onto_frame(Image(own, other)).voxels
+        log_odds = {name: Image(own / weights, frame) for name, own in zip(regions, sums, strict=bool(sums))}
         landmarks = MeanCosts(scaled) if scaled[1:] else landmarks
         return Prediction(image, log_odds, frame, landmarks, {"coarse landmarks": coarse})
 

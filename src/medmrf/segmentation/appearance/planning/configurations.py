@@ -28,6 +28,8 @@ class PlanSettings:
     patch_over_shape: float = 1.15  # at least; a patch is rounded up to whole cells of the network
     patch_over_contours: float = 1.08  # the same in pictures, whose cells are wide
     least_patch_px: int = 64  # along an axis of a picture
+    least_patch_aspect: float = 0.55  # a narrower patch of a picture would show no surroundings
+    whole_weight: float = 0.1  # of a whole picture's log-odds, beside those of a view like the patches
     least_patch_voxels: int = 8  # along an axis of a volume
     least_points_patch: float = 0.4  # of the field's side, since points are known by their surroundings
     most_patch_voxels: int = 200_000  # in all; a larger organ is learnt at a coarser spacing
@@ -109,10 +111,14 @@ class _Planner:
             scales = poses.other_scales(pose, survey.grid)
             framings.append(Framing(*frames, landmarks, [apply_affine(pose, middle)], scales))
         sides = np.ceil(self.settings.patch_over_contours * np.ptp(poses.mean, axis=0))
-        patch = tuple(np.maximum(sides, self.settings.least_patch_px).astype(int).tolist())
+        least = max(self.settings.least_patch_px, self.settings.least_patch_aspect * sides.max())
+        patch = tuple(np.maximum(sides, least).astype(int).tolist())
         pixel = np.median([framing.frame.spacing[0] for framing in framings])
         predictor = PoseSearch(poses, contours.prior.parts)
-        if not contours.prior.parts.regions:
+        if contours.prior.parts.regions:
+            shape = plan_architecture(patch, np.ones(2), 1, 0).fitting_shape(patch)
+            predictor = replace(predictor, patch_shape=shape, whole_weight=self.settings.whole_weight)
+        else:
             predictor = replace(
                 predictor, augmentations=tuple((0.0, one) for one in self.settings.point_scales)
             )
