@@ -3,9 +3,13 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from medmrf.batch.cohorts.atlases import segment_by_atlases
+from medmrf.batch.cohorts.motion import motion_files
+from medmrf.batch.cohorts.templates import template_files
 from medmrf.batch.registering import register_table
 from medmrf.batch.scoring import evaluate_files
 from medmrf.batch.segmenting import segment_files
@@ -13,6 +17,7 @@ from medmrf.evaluation.scores import Scores
 from medmrf.files.annotations.points import write_landmarks, write_points
 from medmrf.files.atomic import check_writable
 from medmrf.files.images.image_files import write_image
+from medmrf.files.images.time_series import write_frames
 from medmrf.files.stored.models import save_model
 from medmrf.files.tables.spreadsheets import write_table
 from medmrf.files.writing.gate import Gate, NotOurs
@@ -29,19 +34,20 @@ from medmrf.shapes.phantoms import chest_phantom, heart_phantom
 MODEL_FILE = "model.medmrf"
 # Few enough cases and steps to end within two minutes on two cores, compilation included.
 TEST_CASES, TRAINING_CHESTS, TRAINING_HEARTS = 6, 32, 12
+ATLASES, FRAMES = 4, 8
 CHEST_SIDE, CHEST_STEPS, HEART_STEPS = 128, 300, 120
 
 
 def demo(
     out: str | Path = "medmrf-demo", *, overwrite: bool = False, progress: Progress = unwatched
 ) -> dict[str, Scores]:
-    """Run three small studies on phantoms, as `medmrf demo` does.
+    """Run small studies on phantoms, as `medmrf demo` does.
 
     Parameters
     ----------
     out : path
-        Gets the folders `chests`, `hearts` and `registration`. Each holds its inputs and tables too, as
-        examples of the formats.
+        Gets the folders `chests`, `hearts` and `registration`, and `cohort` with a template, a fusion of
+        atlases and a film brought to rest. Each holds its inputs and tables too, as examples of the formats.
     overwrite : bool
         Replace files there that the demo did not write, or that were edited.
     progress : callable
@@ -50,7 +56,7 @@ def demo(
     Returns
     -------
     dict of str to Scores
-        Each study's scores, by its folder's name.
+        The first three studies' scores, by its folder's name.
     """
     out, gate = Path(out), Gate(overwrite=overwrite)
     check_writable(out, "folder")
@@ -60,7 +66,7 @@ def demo(
         "hearts": partial(_learn, "heart", heart_phantom, TRAINING_HEARTS, HEART_STEPS),
         "registration": _registration,
     }
-    for folder in map(out.joinpath, studies):
+    for folder in map(out.joinpath, [*studies, "cohort"]):
         if not overwrite and not read_record(folder) and any(folder.glob("[!.]*")):
             raise NotOurs(f"{folder}: it is not known as the demo's own")
         gate.check_folder(folder)
@@ -75,6 +81,7 @@ def demo(
             segment_files([table], folder / MODEL_FILE, results, overwrite=overwrite, progress=progress)
         scores[name] = evaluate_files(results, table)
         write_report(results, overwrite=overwrite)
+    _cohort(out / "cohort", gate, progress)
     return scores
 
 
@@ -118,3 +125,24 @@ def _registration(folder: Path, progress: Progress) -> str:
         write_points(folder / row[f"{side}_points"], image.grid.to_index(points), image.grid)
     write_table(folder / "pairs.csv", [row])
     return "pairs.csv"
+
+
+def _cohort(folder: Path, gate: Gate, progress: Progress) -> None:
+    values = {"right_lung": 1, "left_lung": 2}
+    *labelled, new = (
+        Case(chest.image, masks={name: chest.masks[name] for name in values}, label_values=values)
+        for chest in (chest_phantom(seed, CHEST_SIDE) for seed in range(ATLASES + 1))
+    )
+    shifts = np.random.default_rng(0).integers(-3, 4, (FRAMES, 2))
+    film = [new.image.with_voxels(np.roll(new.image.voxels, shift, (0, 1))) for shift in shifts]
+    with gate.folder(folder, is_shared=True) as fresh:
+        write_cases(fresh / "labelled.csv", {f"chest_{number}": case for number, case in enumerate(labelled)})
+        write_cases(fresh / "new.csv", {"new": new})
+        write_frames(fresh / "film.nii.gz", film, FRAMES)
+    shared: dict[str, Any] = {"overwrite": gate.overwrite, "progress": progress}
+    template_files(folder / "labelled.csv", folder / "template", **shared)
+    segment_by_atlases([folder / "new.csv"], folder / "labelled.csv", folder / "atlases", **shared)
+    evaluate_files(folder / "atlases", folder / "new.csv")
+    motion_files(folder / "film.nii.gz", folder / "motion", **shared)
+    for name in "template", "atlases", "motion":
+        write_report(folder / name, overwrite=gate.overwrite)

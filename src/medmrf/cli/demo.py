@@ -28,8 +28,8 @@ def demo(
 ) -> None:
     """Try medmrf on phantoms that it draws itself.
 
-    Trains, segments and scores in 2D and in 3D, and registers a pair. The overlays, reports and example
-    inputs stay in the output folder, which is a temporary one if this folder is read-only.
+    Trains, segments and scores in 2D and in 3D, registers a pair, and works on a cohort. The overlays,
+    reports and example inputs stay in the output folder, which is a temporary one if this is read-only.
     """
     if out is None:
         out = Path(DEFAULT_FOLDER if os.access(".", os.W_OK) else mkdtemp(prefix=f"{DEFAULT_FOLDER}-"))
@@ -38,5 +38,6 @@ def demo(
         print(TITLES[name])
         print_scores(scores.only(PRINTED_MEASURES))
         print(f"Overlays and report: {out / name / 'out' / 'report.html'}\n")
+    print(f"A template, a fusion of atlases and a film at rest, each with a report: {out / 'cohort'}")
     for scores in studies.values():
         finish_scores(scores)
