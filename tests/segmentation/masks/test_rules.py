@@ -48,6 +48,14 @@ def test_what_the_appearance_finds_is_not_emptied_where_no_template_reaches(give
     assert dice(outline.mask("gland"), astray) > 0.7
 
 
+def test_a_shrunken_organ_is_not_taken_for_an_absent_one(given_model):
+    case = organ_with_lesions(10, given_model.ndim)
+    small = ball(given_model.ndim, 0.45, {2: 0.08, 3: 0.13}[given_model.ndim])
+    assert small.sum() < 0.1 * case.masks["organ"].sum()
+    outline = outlined(given_model, with_chances(case, organ=small, lesion=0 * small))
+    assert dice(outline.mask("organ"), small) > 0.7
+
+
 def test_structures_that_touch_leave_no_gap_and_do_not_overlap(given_model):
     case = organ_with_lesions(11, given_model.ndim)
     organ, lesion = case.masks["organ"], case.masks["lesion"]

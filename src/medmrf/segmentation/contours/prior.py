@@ -50,7 +50,7 @@ class ContourPrior:
     near_px: float = 30  # regions further from an outline are something else, which the shape rules out
     absent_overlap: float = 0.3  # the expected Jaccard index below which a structure seems absent,
     empty_overlap: float = 0.1  # and below which its contour gives no mask
-    absent_share: float = 0.1  # of its contour's area: an appearance that shows less has not found it
+    absent_share: float = 0.02  # of its contour's area: an appearance that shows less has not found it
 
     def __post_init__(self) -> None:
         if self.poses.mean.shape != (sum(self.landmark_counts.values()), 2):

@@ -52,7 +52,8 @@ class SurfacePrior:
     band: Band = Band()
     topology: Topology = Topology()
     pin_reach: float = 0.4  # in radii of the organ: a little more than a control point's cell
-    absent_share: float = 0.1  # of its least volume: a structure of which less is seen is absent
+    absent_share: float = 0.1  # of its least volume: a surface that encloses less has missed its structure,
+    found_share: float = 0.02  # which is absent if the appearance shows less than this anywhere
     most_oversampling: float | None = (
         3.0  # an image with more voxels for each of the log-odds' is masked on those
     )
@@ -79,7 +80,7 @@ class SurfacePrior:
         vertices, confidences, strains, stages = memo[key]
 
         indices, found = image.grid.to_index(vertices), {}
-        least_voxels = self.absent_share * self.least_volumes_mm3 / image.grid.voxel_size
+        least_voxels = self.found_share * self.least_volumes_mm3 / image.grid.voxel_size
         for own, (name, mesh) in enumerate(template.meshes(indices).items()):
             is_own = owners == own
             found[name] = StructureFit(
