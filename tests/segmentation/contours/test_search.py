@@ -41,7 +41,9 @@ def test_the_exact_bound_covers_every_position(seed, stiffness):
         return maps[range(3), *positions.astype(int).T].sum() + (stiffness * stretch**2).sum()
 
     optimum = min(energy(np.array(positions)) for positions in product(np.ndindex(3, 4), repeat=3))
-    found = search.LandmarkSearch().everywhere(parts, Maps(maps), (3, 4), np.zeros((3, 2)), {})
+    found = search.PixelSearch(search.LandmarkSearch(), Maps(maps), (3, 4)).everywhere(
+        parts, np.zeros((3, 2))
+    )
     assert found.solution.lower_bound <= optimum + 1e-9
     assert found.solution.energy == pytest.approx(energy(found.positions))
     assert found.solution.energy == pytest.approx(optimum, rel=1e-4)
@@ -49,9 +51,8 @@ def test_the_exact_bound_covers_every_position(seed, stiffness):
 
 def test_windows_widen_until_they_hold_the_optimum():
     truth = np.array([[40.0, 30], [40, 31], [41, 31]])
-    found = search.LandmarkSearch().in_windows(
-        triangle(0.01), bowls(truth, (60, 60)), (60, 60), truth - 20, {}
-    )
+    pixels = search.PixelSearch(search.LandmarkSearch(), bowls(truth, (60, 60)), (60, 60))
+    found = pixels.in_windows(triangle(0.01), truth - 20)
     np.testing.assert_array_equal(found.positions, truth)
 
 

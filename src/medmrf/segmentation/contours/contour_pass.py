@@ -62,36 +62,21 @@ class ContourPass:
         areas = [signed_area(contour.points) for contour in contours]
         stages = []
         for number, settings in enumerate(self.rounds, 1):
+            reach, step = settings.reach_px, settings.step_px
             contours = [contour._replace(points=self._evenly_spaced(contour)) for contour in contours]
-            offsets = np.arange(
-                -settings.reach_px, settings.reach_px + settings.step_px / 2, settings.step_px
-            )
-            normals = [
-                sign * _normals(contour.points) for contour, sign in zip(contours, outwards, strict=True)
-            ]
-            costs = np.concatenate(
-                [
-                    self._costs(
-                        contour, _siblings(contour, contours), normal, offsets, log_odds[contour.region]
-                    )
-                    for contour, normal in zip(contours, normals, strict=True)
-                ]
-            )
-            costs += settings.anchoring * offsets**2
-            sizes = [len(contour.points) for contour in contours]
+            offsets, normals, rows = np.arange(-reach, reach + step / 2, step), [], []
+            for contour, sign in zip(contours, outwards, strict=True):
+                normals.append(sign * _normals(contour.points))
+                siblings = _siblings(contour, contours)
+                rows.append(self._costs(contour, siblings, normals[-1], offsets, log_odds[contour.region]))
+            costs, sizes = np.concatenate(rows) + settings.anchoring * offsets**2, list(map(len, rows))
             edges = Mesh.contours(np.empty((len(costs), 2)), sizes).cells
-            smoothness = TruncatedQuadratic(edges, settings.smoothness * settings.step_px**2)
-            solution = solve(
-                Energy(costs - costs.min(axis=1, keepdims=True), smoothness), TRWS(self.iterations, self.gap)
-            )
-            moves = np.split(offsets[solution.labels], np.cumsum(sizes)[:-1])
-            contours = [
-                self._moved(contour, move[:, None] * normal, area)
-                for contour, move, normal, area in zip(contours, moves, normals, areas, strict=True)
-            ]
-            covers = (
-                f"moves of up to {settings.reach_px:g} px along each normal, in steps of {settings.step_px:g}"
-            )
+            costs -= costs.min(axis=1, keepdims=True)
+            energy = Energy(costs, TruncatedQuadratic(edges, settings.smoothness * step**2))
+            solution = solve(energy, TRWS(self.iterations, self.gap))
+            moves = np.split(offsets[solution.labels, None], np.cumsum(sizes)[:-1])
+            contours = list(map(self._moved, contours, map(np.multiply, moves, normals), areas))
+            covers = f"moves of up to {reach:g} px along each normal, in steps of {step:g}"
             stages.append(Stage.of(f"contours {number}", solution, covers))
         return list(contours), stages
 
@@ -103,9 +88,8 @@ class ContourPass:
     def _evenly_spaced(self, contour: Contour) -> Floats:
         closed = np.vstack([contour.points, contour.points[:1]])
         along = np.concatenate([[0], np.cumsum(np.linalg.norm(np.diff(closed, axis=0), axis=1))])
-        stops = np.linspace(
-            0, along[-1], max(round(along[-1] / self.point_spacing_px), self.fewest_points), endpoint=False
-        )
+        count = max(round(along[-1] / self.point_spacing_px), self.fewest_points)
+        stops = np.linspace(0, along[-1], count, endpoint=False)
         points = np.column_stack([np.interp(stops, along, values) for values in closed.T])
         # Neighbours move alike, so a kink would outlive every round unless it is eased here.
         points = (np.roll(points, 1, axis=0) + 2 * points + np.roll(points, -1, axis=0)) / 4
@@ -124,9 +108,8 @@ class ContourPass:
         own = fill(Mesh.polygon(contour.points), log_odds.shape)
         twice_as_far = 2 * places - contour.points[:, None]
         is_past_middle = interpolate(own, twice_as_far, 0) == 0
-        is_thin = (
-            (between < 0) & is_past_middle & (interpolate(own, contour.points - normals, 0) > 0)[:, None]
-        )
+        has_inside = interpolate(own, contour.points - normals, 0) > 0
+        is_thin = (between < 0) & is_past_middle & has_inside[:, None]
         strips[is_thin] = np.maximum(strips[is_thin], 0)
         # Nor is anything gained past halfway to another of its contours, or a thin wall would be leapt.
         for sibling in siblings:
@@ -155,11 +138,8 @@ def nearest_on_contour(points: Floats, contour: Floats) -> Floats:
 
 def _siblings(contour: Contour, contours: Sequence[Contour]) -> list[Mesh]:
     """Return the other pieces and holes of a contour's structure."""
-    return [
-        Mesh.polygon(other.points)
-        for other in contours
-        if other.region == contour.region and other is not contour
-    ]
+    others = [other for other in contours if other is not contour]
+    return [Mesh.polygon(other.points) for other in others if other.region == contour.region]
 
 
 def _outward_sign(contour: Contour, contours: Sequence[Contour]) -> float:

@@ -14,16 +14,11 @@ from medmrf.shapes.raster import fill
 
 
 def masks_of(
-    meshes: Mapping[str, Mesh],
-    grid: Grid,
-    are_exclusive: bool,
-    regions: Floats | None,
-    frame: Grid,
-    crack_px: float = 4.0,
+    meshes: Mapping[str, Mesh], grid: Grid, are_exclusive: bool, regions: Image | None, crack_px: float = 4.0
 ) -> dict[str, Bools]:
-    """Fill each mesh. `regions` are the log-odds on `frame`.
+    """Fill each mesh. `regions` has their log-odds as its channels.
 
-    Exclusive structures leave no cracks up to `crack_px` of the frame wide, and where they overlap the
+    Exclusive structures leave no cracks up to `crack_px` of those wide, and where they overlap the
     smaller keeps the pixels.
     """
     masks = {name: fill(mesh, grid.shape) for name, mesh in meshes.items()}
@@ -32,7 +27,7 @@ def masks_of(
         if len(contours := _contours_of(mesh)) > 1:
             pieces[name], rims[name] = _pieces_and_rim(contours, masks[name])
     if are_exclusive and regions is not None and len(masks) > 1:
-        _close_cracks(masks, meshes, grid, regions, frame, crack_px)
+        _close_cracks(masks, meshes, grid, regions, crack_px)
     taken = np.zeros(grid.shape, bool)
     for rim in rims.values() if are_exclusive else ():
         rim &= ~taken
@@ -67,24 +62,18 @@ def _pieces_and_rim(contours: list[Floats], mask: Bools) -> tuple[int, Bools]:
 
 
 def _close_cracks(
-    masks: Mapping[str, Bools],
-    meshes: Mapping[str, Mesh],
-    grid: Grid,
-    regions: Floats,
-    frame: Grid,
-    crack_px: float,
+    masks: Mapping[str, Bools], meshes: Mapping[str, Mesh], grid: Grid, regions: Image, crack_px: float
 ) -> None:
     """Give each pixel that lies between structures, and is probably in one, to the likeliest of them."""
     from scipy.spatial import KDTree
 
-    chance = resample(Image(probability(regions).sum(axis=0), frame), grid, antialias=False).voxels
+    frame = regions.grid
+    chance = resample(Image(probability(regions.stacked).sum(axis=0), frame), grid, antialias=False).voxels
     unclaimed = np.argwhere((chance > 0.5) & ~np.logical_or.reduce(list(masks.values())))
     places = frame.to_index(grid.to_world(unclaimed))
     trees = [KDTree(frame.to_index(grid.to_world(mesh.vertices))) for mesh in meshes.values()]
     is_near = np.array([tree.query(places)[0] <= crack_px for tree in trees])
-    owners = np.where(is_near, [interpolate(log_odds, places) for log_odds in regions], -np.inf).argmax(
-        axis=0
-    )
+    owners = np.where(is_near, [interpolate(own, places) for own in regions.stacked], -np.inf).argmax(axis=0)
     for number, mask in enumerate(masks.values()):
         mask[*unclaimed[(is_near.sum(axis=0) >= 2) & (owners == number)].T] = True
 

@@ -1,12 +1,12 @@
 """The 2D prior: place the landmarks of a part model, then fit dense contours to the regions."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 
-from medmrf.imaging.image import apply_affine
+from medmrf.imaging.image import Image, apply_affine
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.errors import InputError
 from medmrf.segmentation.contours.contour_pass import Contour, ContourPass, Pin, nearest_on_contour
@@ -16,6 +16,7 @@ from medmrf.segmentation.contours.poses import Poses
 from medmrf.segmentation.contours.search import (
     LandmarkSearch,
     Pinned,
+    PixelSearch,
     Placement,
     between_pixels,
     chance_near,
@@ -30,12 +31,11 @@ from medmrf.shapes.alignment import scale_of
 from medmrf.shapes.geometry import signed_volume, without_loops
 from medmrf.shapes.mesh import Mesh
 from medmrf.shapes.raster import fill
-from medmrf.solvers.solve import as_method
 
 
 @dataclass(frozen=True, eq=False)
 class ContourPrior:
-    """Lengths are in the model's pixels. Structures `are_exclusive` when they came from label maps."""
+    """Lengths are in the model's pixels. Structures `are_exclusive` when no training masks overlapped."""
 
     stored_as: ClassVar[str] = "contours"
 
@@ -70,19 +70,15 @@ class ContourPrior:
         pinned, parts = pinned_in(frame, grid, self.parts, query.pins), self.parts.weighted(query.weights)
         unpinned, placement, stages = self._place(prediction, costs, parts, pinned, query)
         landmarks = between_pixels(parts, costs, placement.positions, pinned)
-        confidence = chance_near(
-            costs, landmarks, self.landmark_tolerance * np.ptp(self.poses.mean, 0).mean()
-        )
+        tolerance_px = self.landmark_tolerance * np.ptp(self.poses.mean, axis=0).mean()
+        confidence = chance_near(costs, landmarks, tolerance_px)
         confidence[list(pinned)] = 1
         pins = {
             node: Pin(position, self.least_pin_reach_px + 2 * math.dist(position, unpinned.positions[node]))
             for node, position in pinned.items()
         }
-        log_odds = {
-            name: log_odds_on(prediction.log_odds[name], frame)
-            for name in self.parts.regions
-            if prediction.log_odds
-        }
+        known = parts.regions if prediction.log_odds else ()
+        log_odds = {name: log_odds_on(prediction.log_odds[name], frame) for name in known}
         meshes, rounds = self._boundaries(landmarks, log_odds, pins, query)
         overlaps = {name: self._expected_jaccard(own, meshes[name]) for name, own in log_odds.items()}
 
@@ -93,8 +89,10 @@ class ContourPrior:
         shown = {
             n: mesh for n, mesh in meshes.items() if n in held or overlaps.get(n, 1) >= self.empty_overlap
         }
-        regions = np.array([log_odds[name] for name in shown]) if log_odds else None
-        masks, found = masks_of(shown, grid, self.are_exclusive, regions, frame, self.widest_crack_px), {}
+        regions = (
+            Image(np.array([log_odds[n] for n in shown]), frame, tuple(shown)) if known and shown else None
+        )
+        masks, found = masks_of(shown, grid, self.are_exclusive, regions, self.widest_crack_px), {}
         for name, span in structure_spans(parts.curves).items():
             found[name] = StructureFit(
                 apply_affine(to_input, landmarks[span]),
@@ -106,23 +104,22 @@ class ContourPrior:
                 least_voxels=self.absent_share * areas.get(name, 0),
             )
         measures = {"coarse_misfit": prediction.memo["coarse landmarks"].misfit, "misfit": unpinned.misfit}
-        return Fit(
-            found, stages[-1 if parts is self.parts else -2], [*stages, *rounds], measures, self.are_exclusive
-        )
+        search = stages[-1 if parts is self.parts else -2]
+        return Fit(found, search, [*stages, *rounds], measures, self.are_exclusive)
 
     def _place(
         self, prediction: Prediction, costs: LandmarkCosts, weighted: Parts, pinned: Pinned, query: Query
     ) -> tuple[Placement, Placement, list[Stage]]:
         """Return the landmarks without the pins and with them, and the energies on the way."""
-        search, parts, frame, memo = self.search, self.parts, prediction.frame, prediction.memo
-        coarse, method = memo["coarse landmarks"], None if query.method is None else as_method(query.method)
+        parts, frame, memo = self.parts, prediction.frame, prediction.memo
+        coarse, search = memo["coarse landmarks"], PixelSearch(self.search, costs, frame.shape)
         if "landmarks" not in memo:
-            memo["landmarks"] = search.in_windows(parts, costs, frame.shape, coarse.positions, {})
-        placement = memo["landmarks"]
+            memo["landmarks"] = search.in_windows(parts, coarse.positions)
+        placement, search = memo["landmarks"], replace(search, pinned=pinned, method=query.method)
         if pinned:
-            coarse = search.coarsely(parts, costs, pinned)
-        if pinned or method:
-            placement = search.in_windows(parts, costs, frame.shape, coarse.positions, pinned, method)
+            coarse = self.search.coarsely(parts, costs, pinned)
+        if pinned or query.method:
+            placement = search.in_windows(parts, coarse.positions)
         unit = "mm" if prediction.image.grid.has_spacing else "input pixels"
         pixels = f"pixels of {scale_of(frame.affine):.3g} {unit}"
         steps = f"the whole image in steps of {coarse.windows.step.max():g} {pixels}, with loosened springs"
@@ -130,25 +127,20 @@ class ContourPrior:
         stages = [Stage.of("coarse landmarks", coarse.solution, steps)]
         stages.append(Stage.of("landmarks", placement.solution, windows))
         if query.exact:
-            placement = search.everywhere(parts, costs, frame.shape, placement.positions, pinned, method)
+            placement = search.everywhere(parts, placement.positions)
             covers = f"the whole image: all {frame.shape[1]} × {frame.shape[0]} {pixels}"
             stages.append(Stage.of("exact landmarks", placement.solution, covers))
         if weighted is not parts:
-            placement = search.in_windows(weighted, costs, frame.shape, placement.positions, pinned, method)
-            stages.append(
-                Stage.of("points", placement.solution, f"{windows}, with the points' springs weighted")
-            )
+            placement = search.in_windows(weighted, placement.positions)
+            stages.append(Stage.of("points", placement.solution, f"{windows}, with weighted springs"))
         return memo["landmarks"], placement, stages
 
     def _boundaries(
         self, landmarks: Floats, log_odds: dict[str, Floats], pins: dict[int, Pin], query: Query
     ) -> tuple[dict[str, Mesh], list[Stage]]:
         """Return a mesh for each closed structure, and move its landmarks onto it."""
-        curves = self.parts.curves
-        closed = [
-            (one.structure, span) for one, span in zip(curves, spans_of(curves), strict=True) if one.is_closed
-        ]
-        contours = []
+        spans = zip(self.parts.curves, spans_of(self.parts.curves), strict=True)
+        closed, contours = [(curve.structure, span) for curve, span in spans if curve.is_closed], []
         for name, span in closed:
             own = [pin for node, pin in pins.items() if span.start <= node < span.stop]
             contours.append(Contour(without_loops(landmarks[span]), name, own, query.weight(name) or 1.0))
@@ -166,9 +158,8 @@ class ContourPrior:
         return meshes, stages
 
     def _expected_jaccard(self, log_odds: Floats, mesh: Mesh) -> float:
-        box = box_around(
-            np.vstack([mesh.vertices - self.near_px, mesh.vertices + self.near_px]), log_odds.shape
-        )
+        corners = np.vstack([mesh.vertices - self.near_px, mesh.vertices + self.near_px])
+        box = box_around(corners, log_odds.shape)
         mask = fill(mesh.moved_to(mesh.vertices - [side.start for side in box]), log_odds[box].shape)
         dice = expected_dice(mask, probability(log_odds[box]))
         return dice / (2 - dice)

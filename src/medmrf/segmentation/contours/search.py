@@ -1,7 +1,7 @@
 """The landmark search in one view: on a coarse grid, then in windows of pixels, then over all of them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -49,23 +49,25 @@ class LandmarkSearch:
         slack = grids.step[0] ** 2 / 6 + self.pose_slack**2 * (parts.rest**2).sum(axis=1, keepdims=True)
         return minimise(unary.ravel(), grids, parts.springs(slack), pinned, method)
 
-    def in_windows(
-        self,
-        parts: Parts,
-        costs: LandmarkCosts,
-        shape: tuple[int, ...],
-        centres: Floats,
-        pinned: Pinned,
-        method: Method | None = None,
-    ) -> Placement:
+
+@dataclass(frozen=True, eq=False)
+class PixelSearch:
+    """The search over the pixels of one view."""
+
+    settings: LandmarkSearch
+    costs: LandmarkCosts
+    shape: tuple[int, ...]
+    pinned: Pinned = field(default_factory=dict)
+    method: Method | str | None = None
+
+    def in_windows(self, parts: Parts, centres: Floats) -> Placement:
         """Search the pixels around `centres`, and widen each window whose edge the optimum touches."""
-        last, radius = np.array(shape) - 1, self.window_radius_px
+        last, radius = np.array(self.shape) - 1, self.settings.window_radius_px
         centres = np.clip(np.rint(centres), 0, last)
         low, high = np.maximum(centres - radius, 0), np.minimum(centres + radius, last)
-        is_free = ~np.isin(np.arange(len(centres)), list(pinned))[:, None]
-        for _ in range(self.most_widenings):
-            windows = LabelGrids(low, high - low + 1)
-            placement = self._solve(parts, costs, windows, pinned, method)
+        is_free = ~np.isin(np.arange(len(centres)), list(self.pinned))[:, None]
+        for _ in range(self.settings.most_widenings):
+            placement = self._solve(parts, LabelGrids(low, high - low + 1))
             found = placement.positions
             if not (is_free & (((found == low) & (low > 0)) | ((found == high) & (high < last)))).any():
                 break
@@ -75,29 +77,15 @@ class LandmarkSearch:
             high = np.minimum(np.maximum(high, wanted + radius), last)
         return placement
 
-    def everywhere(
-        self,
-        parts: Parts,
-        costs: LandmarkCosts,
-        shape: tuple[int, ...],
-        known: Floats,
-        pinned: Pinned,
-        method: Method | None = None,
-    ) -> Placement:
+    def everywhere(self, parts: Parts, known: Floats) -> Placement:
         """Search every pixel, from a known answer. TRW-S drops only positions that provably cannot win."""
-        return self._solve(parts, costs, LabelGrids(np.zeros_like(known), shape), pinned, method, known)
+        return self._solve(parts, LabelGrids(np.zeros_like(known), self.shape), known)
 
-    def _solve(
-        self,
-        parts: Parts,
-        costs: LandmarkCosts,
-        windows: LabelGrids,
-        pinned: Pinned,
-        method: Method | None,
-        start: Floats | None = None,
-    ) -> Placement:
-        method = method or TRWS(self.iterations, self.closed_gap)
-        return minimise(costs.landmark_costs(windows), windows, parts.springs(), pinned, method, start)
+    def _solve(self, parts: Parts, windows: LabelGrids, start: Floats | None = None) -> Placement:
+        method = self.method or TRWS(self.settings.iterations, self.settings.closed_gap)
+        return minimise(
+            self.costs.landmark_costs(windows), windows, parts.springs(), self.pinned, method, start
+        )
 
 
 def pinned_in(frame: Grid, grid: Grid, parts: Parts, pins: Mapping[tuple[str, int], Floats]) -> Pinned:
@@ -116,9 +104,8 @@ def between_pixels(parts: Parts, costs: LandmarkCosts, positions: Floats, pinned
     is_free = ~np.isin(np.arange(count), list(pinned))
     refined = positions.copy()
     for axis in range(ndim):
-        before, here, after = np.moveaxis(around, axis + 1, 0).reshape(3, count, -1)[
-            ..., 3 ** (ndim - 1) // 2
-        ]
+        lines = np.moveaxis(around, axis + 1, 0).reshape(3, count, -1)
+        before, here, after = lines[..., lines.shape[2] // 2]
         pulls = 2 * incidence.T * parts.stiffness[:, axis]
         curvature = pulls @ incidence + np.diag(np.maximum(before - 2 * here + after, 1e-3))
         slope = (after - before) / 2 + pulls @ (incidence @ positions[:, axis] - parts.rest[:, axis])
@@ -145,7 +132,7 @@ def minimise(
     windows: LabelGrids,
     springs: Springs,
     pinned: Pinned,
-    method: Method,
+    method: Method | str,
     start: Floats | None = None,
 ) -> Placement:
     if pinned:

@@ -87,19 +87,14 @@ def corresponding_contours(
     chosen = {part: _telling_points(contours, tolerance, settings) for part, contours in aligned.items()}
     names = dict.fromkeys(name for case in cases for name in case.masks)
     parts = {name: own for name in names if (own := sorted(part for part in mean if part.structure == name))}
-    landmarks = tuple(
-        {
-            name: case.image.grid.to_index(
-                as_real(np.concatenate([shape[part][chosen[part]] for part in own]))
-            )
-            for name, own in parts.items()
-            if own[0] in shape
-        }
-        for case, shape in zip(cases, matched, strict=True)
-    )
-    return Contours(
-        {name: tuple(len(chosen[part]) for part in own) for name, own in parts.items()}, landmarks
-    )
+
+    def placed(case: Case, shape: Shape) -> dict[str, Floats]:
+        shown = {name: own for name, own in parts.items() if own[0] in shape}
+        points = {name: np.concatenate([shape[part][chosen[part]] for part in shown[name]]) for name in shown}
+        return {name: case.image.grid.to_index(as_real(own)) for name, own in points.items()}
+
+    sizes = {name: tuple(len(chosen[part]) for part in own) for name, own in parts.items()}
+    return Contours(sizes, tuple(map(placed, cases, matched)))
 
 
 def _first_mean(cases: Sequence[Case], traced: list[Shape]) -> Shape:
@@ -157,9 +152,8 @@ def _slid(contour: Array, model: Array, places: Floats, settings: Matching) -> F
     distance = np.abs(contour[candidates] - expected[:, None]) / (settings.position_unit * contour.std())
     turn = np.angle(_directions(contour, STRIDE)[candidates] * _directions(expected, 1).conj()[:, None])
     ring = TruncatedQuadratic(Mesh.polygon(as_real(model)).cells, settings.stretch_unit**-2)
-    labels = solve(
-        Energy(distance**2 + (turn / settings.direction_unit) ** 2, ring), TRWS(3, gap=1e-4)
-    ).labels
+    energy = Energy(distance**2 + (turn / settings.direction_unit) ** 2, ring)
+    labels = solve(energy, TRWS(3, gap=1e-4)).labels
     return np.sort(places + gaussian_filter1d(slides[labels].astype(float), 1, mode="wrap"))
 
 
@@ -170,10 +164,8 @@ def _directions(contour: Array, reach: int) -> Array:
 def _aligned(shapes: list[Shape], parts: list[Part]) -> Shape:
     """Return each part's contours (cases that have it, points), in the frame of the mean."""
     missing = np.full(MATCHED_POINTS, complex(np.nan, np.nan))
-    points = as_real(
-        np.array([np.concatenate([shape.get(part, missing) for part in parts]) for shape in shapes])
-    )
-    aligned = as_complex(procrustes(points).aligned).reshape(len(shapes), len(parts), MATCHED_POINTS)
+    points = np.array([np.concatenate([shape.get(part, missing) for part in parts]) for shape in shapes])
+    aligned = as_complex(procrustes(as_real(points)).aligned).reshape(len(shapes), len(parts), MATCHED_POINTS)
     return {part: aligned[[part in shape for shape in shapes], place] for place, part in enumerate(parts)}
 
 
@@ -184,9 +176,8 @@ def _telling_points(contours: Array, tolerance: float, settings: Matching) -> In
         points = contours[:, kept]
         before, after = points - np.roll(points, 1, axis=1), np.roll(points, -1, axis=1) - points
         corner = before.conj() * after
-        fewer = np.delete(
-            kept, (np.abs(corner.imag) + settings.least_bend * np.abs(corner)).mean(axis=0).argmin()
-        )
+        bends = np.abs(corner.imag) + settings.least_bend * np.abs(corner)
+        fewer = np.delete(kept, bends.mean(axis=0).argmin())
         if len(kept) <= settings.most_landmarks and _polygon_error(contours, fewer) > tolerance:
             break
         kept = fewer

@@ -14,10 +14,15 @@ from medmrf.imaging.case import Case
 from medmrf.runtime.arrays import Floats
 from medmrf.segmentation.contours.annotations import annotate
 from medmrf.segmentation.contours.parts import Parts, learn_parts, structure_spans
-from medmrf.segmentation.contours.search import LandmarkSearch, between_pixels, chance_near, pinned_in
+from medmrf.segmentation.contours.search import (
+    LandmarkSearch,
+    PixelSearch,
+    between_pixels,
+    chance_near,
+    pinned_in,
+)
 from medmrf.segmentation.outline import Stage
 from medmrf.segmentation.stages import Fit, Prediction, Query, StructureFit
-from medmrf.solvers.solve import as_method
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +54,8 @@ class PointPrior:
             stiffness=1 / (1 / self.parts.stiffness @ to_frame**2),
         )
         coarse, parts = self.search.coarsely(parts, costs, pinned), parts.weighted(query.weights)
-        method = None if query.method is None else as_method(query.method)
-        fine = self.search.in_windows(parts, costs, frame.shape, coarse.positions, pinned, method)
+        search = PixelSearch(self.search, costs, frame.shape, pinned, query.method)
+        fine = search.in_windows(parts, coarse.positions)
         points = between_pixels(parts, costs, fine.positions, pinned)
         confidence = chance_near(costs, points, self.tolerance_voxels)
         confidence[list(pinned)] = 1

@@ -36,6 +36,10 @@ class Surfaces:
     rotations: Floats
     piece_counts: tuple[int, ...]
 
+    def distances(self) -> DistancePrior:
+        controls = self.template.controls
+        return DistancePrior.learnt(self.template.vertices[controls], self.shapes[:, controls])
+
 
 def corresponding_surfaces(
     cases: Sequence[Case], piece_counts: Mapping[str, int], progress: Progress = unwatched
@@ -46,20 +50,15 @@ def corresponding_surfaces(
     rounds = _some_of_each(cases, seed.structures), cases
     done = 0
     for chosen in rounds:
-        template = surfaces.template
-        prior = DistancePrior.learnt(
-            template.vertices[template.controls], surfaces.shapes[:, template.controls]
-        )
-        shapes = []
+        shapes, prior = [], surfaces.distances()
         for shape in map_in_threads(partial(_carried, surfaces, prior), chosen):
             shapes.append(shape)
             done += 1
             progress("Matching surfaces", done, sum(map(len, rounds)))
         alignment = procrustes(shapes)
         rotations = np.array([pose[:3, :3].T / scale_of(pose) for pose in alignment.poses])
-        surfaces = Surfaces(
-            template.averaged(alignment.aligned), np.array(shapes), rotations, surfaces.piece_counts
-        )
+        template = surfaces.template.averaged(alignment.aligned)
+        surfaces = Surfaces(template, np.array(shapes), rotations, surfaces.piece_counts)
     return surfaces
 
 
@@ -70,9 +69,8 @@ def _some_of_each(cases: Sequence[Case], structures: Sequence[str], enough: int 
         showing = [case for case in cases if name in labelled(case)]
         wanted = enough - sum(case in showing for case in chosen)
         others = [case for case in showing if case not in chosen]
-        chosen += [
-            others[number] for number in np.random.default_rng(0).permutation(len(others))[: max(wanted, 0)]
-        ]
+        order = np.random.default_rng(0).permutation(len(others)).tolist()
+        chosen += [others[number] for number in order[: max(wanted, 0)]]
     return chosen
 
 

@@ -15,7 +15,6 @@ from medmrf.segmentation.outline import Outline
 from medmrf.segmentation.quality.assessment import Quality
 from medmrf.segmentation.stages import Prediction, Query
 from medmrf.segmentation.surfaces.correspondence import Surfaces, corresponding_surfaces
-from medmrf.segmentation.surfaces.fitting.distances import DistancePrior
 from medmrf.segmentation.surfaces.prior import SurfacePrior
 from medmrf.segmentation.surfaces.regions import RegionStatistics
 from medmrf.segmentation.surfaces.seed import labelled, usual_piece_counts
@@ -74,7 +73,7 @@ def model_of(cases: Sequence[Case], surfaces: Surfaces) -> SurfaceModel:
         ranges[name] = float(min(volumes)), float(max(volumes))
     prior = SurfacePrior(
         template,
-        DistancePrior.learnt(template.vertices[template.controls], surfaces.shapes[:, template.controls]),
+        surfaces.distances(),
         RegionStatistics.learnt(template, cases, surfaces.shapes),
         surfaces.rotations,
         np.array([least for least, _ in ranges.values()]),

@@ -52,10 +52,8 @@ class Band:
         last = np.clip(np.ceil(indices.max(axis=0) + margin), first + 1, grid.shape).astype(int)
         part = subgrid(grid, first, last)
         enclosed = np.array([fill(mesh, part.shape) for mesh in template.meshes(indices - first).values()])
-        seen = np.array(
-            [resample(Image(one, log_odds.grid), part, antialias=False).voxels for one in log_odds.values]
-        )
-        return Voxels(tuple(map(slice, first, last)), part, enclosed, seen)
+        seen = [resample(Image(one, log_odds.grid), part, antialias=False).voxels for one in log_odds.values]
+        return Voxels(tuple(map(slice, first, last)), part, enclosed, np.array(seen))
 
     def posterior(
         self, template: Template, voxels: Voxels, pins: Pins, weights: Sequence[float], heeds_log_odds: bool
@@ -72,9 +70,8 @@ class Band:
             edge = template.edge_lengths[start] / voxels.grid.spacing
             own_trust = trust * ~self._gaps(enclosed, log_odds, voxels.grid)
             weight = self.sure_log_odds + own_trust * (own * self.surface_log_odds - self.sure_log_odds)
-            share = probability(
-                own_trust * log_odds + weight * (2 * smooth(enclosed, self.fade_sigma * edge) - 1)
-            )
+            side = 2 * smooth(enclosed, self.fade_sigma * edge) - 1
+            share = probability(own_trust * log_odds + weight * side)
             band = smooth(enclosed, self._sigma(own) * edge)
             shares.append(np.where(band > 1 - self.edge, 1, share * (band > self.edge)))
         return np.array(shares, np.float32)

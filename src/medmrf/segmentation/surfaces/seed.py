@@ -41,18 +41,13 @@ class Meshing:
             pose: Floats = np.eye(4)
             pose[:3, 3] = case.image.grid.to_world(case.image.grid.corners().mean(axis=0))
             if set(meshes) & set(labelled(case)):
-                pose = InitialAlignment().find_pose(
-                    Template.of(meshes), LogOdds.of_masks(case, list(meshes)), np.eye(3)[None]
-                )
+                known = LogOdds.of_masks(case, list(meshes))
+                pose = InitialAlignment().find_pose(Template.of(meshes), known, np.eye(3)[None])
             budget = min(self.vertices_a_structure, self.most_vertices // len(piece_counts))
             for name, surface in surfaces.items():
-                faces = (
-                    np.linalg.norm(cell_normals(surface), axis=1).sum() / case.image.grid.spacing.min() ** 2
-                )
-                mesh = relaxed(
-                    simplified(surface, max(min(budget, int(faces)), self.fewest_vertices)),
-                    self.relaxing_rounds,
-                )
+                area = np.linalg.norm(cell_normals(surface), axis=1).sum()
+                count = max(min(budget, int(area / case.image.grid.spacing.min() ** 2)), self.fewest_vertices)
+                mesh = relaxed(simplified(surface, count), self.relaxing_rounds)
                 meshes[name] = mesh.moved_to(apply_affine(np.linalg.inv(pose), mesh.vertices))
         return Template.of({name: meshes[name] for name in piece_counts})
 
@@ -68,19 +63,10 @@ class Meshing:
         names = [name for name in labelled(max(cases, key=usefulness)) if name in missing]
         best = max(map(usefulness, cases))
         fullest = [case for case in cases if usefulness(case) == best and set(names) <= set(labelled(case))]
-        sizes = np.log(
-            [[case.masks[name].sum() * case.image.grid.voxel_size for name in names] for case in fullest]
-        )
-        ordinary = np.argsort(np.abs(sizes - np.median(sizes, axis=0)).sum(axis=1), kind="stable")[
-            : self.candidates
-        ]
-        sources = [
-            (
-                fullest[number],
-                {name: self._surface(fullest[number], name, piece_counts[name]) for name in names},
-            )
-            for number in ordinary
-        ]
+        sizes = np.log([[one.masks[n].sum() * one.image.grid.voxel_size for n in names] for one in fullest])
+        order = np.argsort(np.abs(sizes - np.median(sizes, axis=0)).sum(axis=1), kind="stable")
+        ordinary = [fullest[number] for number in order[: self.candidates]]
+        sources = [(one, {n: self._surface(one, n, piece_counts[n]) for n in names}) for one in ordinary]
         eulers = np.array([[euler_number(mesh) for mesh in surfaces.values()] for _, surfaces in sources])
         usual = np.quantile(eulers, 1 - self.usual_share, axis=0, method="higher")
         return sources[np.abs(eulers - usual).sum(axis=1).argmin()]
@@ -98,10 +84,8 @@ class Meshing:
         # Closing by half a slice joins the rings into which thick slices cut a thin wall.
         closing = np.ptp(depth.grid.spacing) / 2 / step
         rim = int(closing) + 2
-        swollen = (
-            ndimage.distance_transform_edt(np.pad(share < share.max() / 3, rim, constant_values=True))
-            <= closing
-        )
+        outside = np.pad(share < share.max() / 3, rim, constant_values=True)
+        swollen = ndimage.distance_transform_edt(outside) <= closing
         field = smooth(ndimage.distance_transform_edt(swollen) - ndimage.distance_transform_edt(~swollen), 1)
         field += max(self.swelling - closing, self.swelling - field.max())
         grid = subgrid(grid, np.full(3, -rim), np.add(grid.shape, rim))

@@ -56,10 +56,8 @@ class SliceShifts:
     def at(self, points: Floats) -> Floats:
         """Return the shift of world points: that of the nearest slice, with a slope midway between two."""
         slices = np.arange(len(self.shifts))
-        knots, places = (
-            np.add.outer(slices, [-0.25, 0.25]).ravel(),
-            self.grid.to_index(points)[..., self.axis],
-        )
+        knots = np.add.outer(slices, [-0.25, 0.25]).ravel()
+        places = self.grid.to_index(points)[..., self.axis]
         return np.stack([np.interp(places, knots, np.repeat(along, 2)) for along in self.shifts.T], axis=-1)
 
     def straightened(self, voxels: Array, grid: Grid, fill: float | None = None) -> Array:
@@ -112,9 +110,8 @@ def _jumps(shares: Array, grid: Grid, axis: int, radius: float, settings: SliceS
     factors = np.clip(np.rint(settings.block * radius / grid.spacing), 1, grid.shape).astype(int)
     factors[axis] = 1
     blocks = [block_means(Image(one, grid), tuple(factors)) for one in shares]
-    sections = smooth(
-        np.stack([np.moveaxis(block.voxels, axis, 0) for block in blocks], axis=1), (0, 0, 1, 1)
-    )
+    sections = np.stack([np.moveaxis(block.voxels, axis, 0) for block in blocks], axis=1)
+    sections = smooth(sections, (0, 0, 1, 1))
     sections /= np.sqrt((sections**2).sum(axis=(1, 2, 3), keepdims=True) + 1)
     in_plane = np.delete(blocks[0].grid.affine[:3, :3], axis, axis=1)
     reach = np.ceil(settings.longest_jump * radius / np.linalg.norm(in_plane, axis=0)).astype(int)
@@ -124,7 +121,5 @@ def _jumps(shares: Array, grid: Grid, axis: int, radius: float, settings: SliceS
     offsets = np.indices(2 * reach + 1).reshape(2, -1).T - reach
     tried, vectors = likeness[:, *offsets.T], offsets @ in_plane.T
     is_drift = np.linalg.norm(vectors, axis=1) < settings.shortest_jump * grid.spacing[axis]
-    is_jump = tried.max(axis=1) > np.maximum(
-        tried[:, is_drift].max(axis=1) + settings.least_gain, settings.least_likeness
-    )
-    return vectors[tried.argmax(axis=1)] * is_jump[:, None]
+    needed = np.maximum(tried[:, is_drift].max(axis=1) + settings.least_gain, settings.least_likeness)
+    return vectors[tried.argmax(axis=1)] * (tried.max(axis=1) > needed)[:, None]

@@ -42,13 +42,11 @@ class Topology:
         for done in range(self.rounds):
             if are_exclusive:
                 self._close_walls(masks, template, vertices, voxels)
-            before = masks.copy()
+            # A piece that is stray after the first round was made so by mending, and must be joined.
+            before, reach = masks.copy(), self.longest_mend if done else 0
             for group in groups:
                 for number in group.tolist():
-                    # A piece that is stray after the first round was made so by mending, and must be joined.
-                    self._join_pieces(
-                        masks, number, group, piece_counts[number], self.longest_mend if done else 0
-                    )
+                    self._join_pieces(masks, number, group, piece_counts[number], reach)
             if np.array_equal(before, masks):
                 return masks
         for mask, count in zip(masks, piece_counts, strict=True):
@@ -98,9 +96,8 @@ class Topology:
             whole = np.argwhere(np.isin(pieces[box], by_size[:count])) + first
             gaps, nearest = KDTree(whole).query(stray, p=1)
             if gaps.min() <= reach:
-                bridge = self._bridge(
-                    masks[rivals], mask, stray[gaps.argmin()], whole[nearest[gaps.argmin()]]
-                )
+                start, end = stray[gaps.argmin()], whole[nearest[gaps.argmin()]]
+                bridge = self._bridge(masks[rivals], mask, start, end)
                 masks[rivals[:, None], *bridge.T] = False
                 mask[*bridge.T] = True
                 pieces[*bridge.T] = pieces[*stray.T] = by_size[0]
@@ -119,9 +116,7 @@ class Topology:
         first = np.maximum(np.minimum(start, end) - self.detour_voxels, 0)
         box = tuple(map(slice, first, np.maximum(start, end) + self.detour_voxels + 1))
         costs = np.where(mask[box], 0.1, 1.0 + self.detour_voxels * rivals[(slice(None), *box)].any(axis=0))
-        return (
-            np.array(route_through_array(costs, start - first, end - first, fully_connected=False)[0]) + first
-        )
+        return first + route_through_array(costs, start - first, end - first, fully_connected=False)[0]
 
 
 def _touching(voxels: Voxels) -> Bools:

@@ -69,10 +69,8 @@ class ControlSearch:
             unary[:, 1:] += self.move_cost
             unary[pins.controls, 1:] = np.inf
             weight = self.prior_weight * len(points) / len(prior.edges)
-            energy = Energy(
-                unary - unary.min(axis=1, keepdims=True),
-                Table(prior.edges, prior.tables(points, moves), weight),
-            )
+            unary -= unary.min(axis=1, keepdims=True)
+            energy = Energy(unary, Table(prior.edges, prior.tables(points, moves), weight))
             default = last if number + 1 == len(self.steps) else early
             solution = solve(energy, method or default, start=np.zeros(len(points), int))
             covers = f"{len(moves)} moves of up to {step:.2g} mm for each control point, at a frozen scale"

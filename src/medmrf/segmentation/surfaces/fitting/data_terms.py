@@ -49,12 +49,8 @@ class LogOdds:
     def rimmed(cls, values: Floats, grid: Grid, settings: LogOddsSettings = LogOddsSettings()) -> Self:
         bounded = np.clip(values, -settings.surest, settings.surest).astype(np.float32, copy=False)
         padded = np.pad(bounded, ((0, 0), (1, 1), (1, 1), (1, 1)), constant_values=-settings.surest)
-        return cls(
-            padded,
-            subgrid(grid, np.full(3, -1), np.add(grid.shape, 1)),
-            settings.pressure,
-            settings.stiffness,
-        )
+        wider = subgrid(grid, np.full(3, -1), np.add(grid.shape, 1))
+        return cls(padded, wider, settings.pressure, settings.stiffness)
 
     @classmethod
     def of_masks(cls, case: Case, structures: Sequence[str]) -> Self:
@@ -96,9 +92,8 @@ def signed_depths(case: Case, structures: Sequence[str], detail: int = 80, reach
     around = subgrid(grid, first - margin, last + margin)
     depths = []
     for mask in masks:
-        shares = block_means(
-            Image(np.pad(mask[box], np.column_stack([margin, margin])), around), tuple(factors)
-        )
+        padded = np.pad(mask[box], np.column_stack([margin, margin]))
+        shares = block_means(Image(padded, around), tuple(factors))
         spacing = shares.grid.spacing
         depth = np.full(shares.grid.shape, -reach * spacing.min())
         if shares.voxels.any():

@@ -35,16 +35,11 @@ def choose_edges(deviations: Floats, settings: GraphSettings) -> tuple[Ints, Int
 
     places = shape_map(deviations, settings)
     clustering = cluster(cdist(places, places))
-    edges = np.argwhere(
-        np.triu(_sparse_links(deviations, clustering.labels, clustering.exemplars, settings), 1)
-    )
+    links = _sparse_links(deviations, clustering.labels, clustering.exemplars, settings)
+    edges, pairs = np.argwhere(np.triu(links, 1)), np.column_stack(np.triu_indices(len(deviations), 1))
     if settings.graph != "sparse":
-        pairs = np.column_stack(np.triu_indices(len(deviations), 1))
-        edges = (
-            pairs
-            if settings.graph == "complete"
-            else np.random.default_rng(0).permutation(pairs)[: len(edges)]
-        )
+        drawn = np.random.default_rng(0).permutation(pairs)[: len(edges)]
+        edges = pairs if settings.graph == "complete" else drawn
     return edges, clustering.labels
 
 

@@ -41,13 +41,9 @@ class InitialAlignment:
         self, template: Template, log_odds: LogOdds, rotations: Floats, pins: Pins = NO_PINS
     ) -> Floats:
         """Return the affine that lays the template on the log-odds. Near ties go to the known `rotations`."""
-        factors = np.clip(
-            np.rint(self.block * template.radius / log_odds.grid.spacing), 1, log_odds.grid.shape
-        )
-        blocks = [
-            block_means(Image(probability(one), log_odds.grid), tuple(factors.astype(int)))
-            for one in log_odds.values
-        ]
+        fine = log_odds.grid
+        factors = np.clip(np.rint(self.block * template.radius / fine.spacing), 1, fine.shape).astype(int)
+        blocks = [block_means(Image(probability(one), fine), tuple(factors)) for one in log_odds.values]
         shares, grid = np.array([block.voxels for block in blocks]), blocks[0].grid
         trials = [
             _Place(template, shares, grid, volumes, centre, rotations, pins, self).best_pose()
@@ -121,9 +117,8 @@ class _Place:
         scores = self._scores(rotations, np.zeros((len(rotations), 9)), self.settings.ranking_stride)
         chosen = [rotations[scores[: len(self.known_rotations)].argmax()]]
         while len(chosen) < self.settings.trials:
-            scores[
-                _cosines(rotations, chosen[-1][None])[:, 0] > np.cos(self.settings.trial_separation_radians)
-            ] = -np.inf
+            cosines = _cosines(rotations, chosen[-1][None])[:, 0]
+            scores[cosines > np.cos(self.settings.trial_separation_radians)] = -np.inf
             chosen.append(rotations[scores.argmax()])
         return np.array(chosen)
 

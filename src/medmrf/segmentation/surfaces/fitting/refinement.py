@@ -41,16 +41,12 @@ class Refinement:
             # Smoothing what has moved so far keeps the triangles from folding.
             vertices = start + trust * (template.means @ (vertices - start))
             normals, steps = template.normals(vertices), share * template.edge_lengths[:, None]
-            unary = self.stay_cost * offsets**2 - trust * self._gains(
-                template, data, vertices, steps * normals, self.reach
-            )
-            unary += self.crush_cost * np.maximum(
-                -offsets - template.slack(vertices, normals)[:, None] / steps, 0
-            )
+            gains = self._gains(template, data, vertices, steps * normals, self.reach)
+            crushed = np.maximum(-offsets - template.slack(vertices, normals)[:, None] / steps, 0)
+            unary = self.stay_cost * offsets**2 - trust * gains + self.crush_cost * crushed
             unary[template.controls[pins.controls]] = np.where(offsets == 0, 0, np.inf)
-            solution = solve(
-                Energy(unary - unary.min(axis=1, keepdims=True), smoothness), TRWS(self.iterations, self.gap)
-            )
+            unary -= unary.min(axis=1, keepdims=True)
+            solution = solve(Energy(unary, smoothness), TRWS(self.iterations, self.gap))
             moves = offsets[solution.labels]
             vertices = vertices + trust * (moves + template.means @ moves)[:, None] / 2 * steps * normals
             covers = f"{len(offsets)} places on each vertex's normal"

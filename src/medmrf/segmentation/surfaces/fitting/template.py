@@ -53,23 +53,16 @@ class Template:
         vertices = np.vstack([mesh.vertices for mesh in meshes.values()])
         cells = np.vstack([mesh.cells + start for mesh, start in zip(meshes.values(), starts, strict=False)])
         no_modes = np.empty((0, *vertices.shape), np.float32)
-        return cls(
-            tuple(meshes),
-            vertices,
-            cells,
-            starts,
-            _spread_controls(vertices, starts, TemplateSettings()),
-            no_modes,
-        )
+        controls = _spread_controls(vertices, starts, cls.settings)
+        return cls(tuple(meshes), vertices, cells, starts, controls, no_modes)
 
     def averaged(self, aligned: Floats) -> "Template":
         """Return the template of aligned shapes (cases, V, 3), in which NaN marks what is not known."""
         mean = np.nanmean(aligned, axis=0)
         deviations = np.nan_to_num(aligned - mean).reshape(len(aligned), -1)
         strengths, directions = np.linalg.svd(deviations, full_matrices=False)[1:]
-        modes = (strengths[:, None] * directions)[
-            : min(self.settings.most_modes, len(aligned) - 1)
-        ] / np.sqrt(len(aligned))
+        count = min(self.settings.most_modes, len(aligned) - 1)
+        modes = (strengths[:, None] * directions)[:count] / np.sqrt(len(aligned))
         modes = modes.reshape(-1, *mean.shape).astype(np.float32)
         controls = _spread_controls(mean, self.starts, self.settings)
         return replace(self, vertices=mean, controls=controls, modes=modes)
@@ -77,12 +70,11 @@ class Template:
     def meshes(self, vertices: Floats) -> dict[str, Mesh]:
         """Split one shape's vertices into each structure's surface."""
         cell_owners = self.owners[self.cells[:, 0]]
-        return {
-            name: Mesh(vertices[start:end], self.cells[cell_owners == number] - start)
-            for number, (name, (start, end)) in enumerate(
-                zip(self.structures, pairwise(self.starts), strict=True)
-            )
-        }
+        meshes = (
+            Mesh(vertices[start:end], self.cells[cell_owners == number] - start)
+            for number, (start, end) in enumerate(pairwise(self.starts))
+        )
+        return dict(zip(self.structures, meshes, strict=True))
 
     def normals(self, vertices: Floats) -> Floats:
         """Return outward normals, averaged over neighbours so that moves along them seldom cross."""

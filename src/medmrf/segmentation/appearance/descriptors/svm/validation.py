@@ -14,7 +14,7 @@ from medmrf.segmentation.appearance.descriptors.svm.samples import SvmSample
 from medmrf.segmentation.appearance.descriptors.svm.weights import weight_space
 from medmrf.segmentation.appearance.learning import patient_groups
 from medmrf.segmentation.contours.parts import Parts
-from medmrf.segmentation.contours.search import LandmarkSearch
+from medmrf.segmentation.contours.search import LandmarkSearch, PixelSearch
 
 
 def choose_c(samples: Sequence[SvmSample], parts: Parts, progress: Progress) -> float:
@@ -47,5 +47,5 @@ def landmark_error_px(appearance: TemplateAppearance, parts: Parts, sample: SvmS
     costs, own = sample.costs(appearance), sample.own_parts(parts)
     search = LandmarkSearch(sample.settings.validation_iterations, closed_gap=1e-3)
     centres = search.coarsely(own, costs, {}).positions
-    found = search.in_windows(own, costs, sample.prepared.frame.shape, centres, {}).positions
+    found = PixelSearch(search, costs, sample.prepared.frame.shape).in_windows(own, centres).positions
     return float(np.linalg.norm(found - sample.truth, axis=1).mean())
