@@ -70,7 +70,7 @@ def clicked(model, case, with_model):
 
 
 def measure(options, name):
-    path = next(options.models.glob(f"{name}*.medmrf"), options.models / f"{name}.medmrf")
+    path = options.models / f"{name}.medmrf"
     if not path.exists():
         medmrf.train_files(options.data / name / "train.csv", path)
     model, rows = medmrf.load_model(path), medmrf.read_case_table(options.data / name / options.table)
@@ -104,7 +104,7 @@ if __name__ == "__main__":
     arguments.add_argument("sets", nargs="*", default=SETS)
     arguments.add_argument("--table", default="test.csv", help="the table of cases; tune only on train.csv")
     arguments.add_argument(
-        "--models", type=Path, default=Path("benchmarks/results"), help="has SET*.medmrf, or gets it"
+        "--models", type=Path, default=Path("benchmarks/results"), help="has SET.medmrf, or gets it"
     )
     given = arguments.parse_args()
     header = ["set", "log-odds", "cases", "Dice before", "after", "won %", "made worse", "CPU s a click"]

@@ -92,7 +92,7 @@ def drags(options):
         for name in "chest-scr", "heart-acdc":
             image = medmrf.read_case_table(options.data / name / "test.csv")[0].image
             with scratch() as out:
-                medmrf.segment_files([image], next(options.models.glob(f"{name}*.medmrf")), out)
+                medmrf.segment_files([image], options.models / f"{name}.medmrf", out)
                 with command(out) as client:
                     rows += [
                         (f"{name}: {what}", *_drags(viewer, client, what)) for what in ("contour", "landmark")

@@ -32,7 +32,9 @@ def review(
     """
     from medmrf.review.app.serving import serve_review
 
-    with serve_review(out, port=port, browser=not no_browser) as server, suppress(KeyboardInterrupt):
+    with serve_review(out, port=port, browser=not no_browser) as server:
         print(server.address, flush=True)
         say("Each change is saved at once. Ctrl-C ends the review.")
-        server.wait()
+        with suppress(KeyboardInterrupt):
+            server.wait()
+        say("Finishing the last changes.")

@@ -39,8 +39,9 @@ from medmrf.segmentation.corrections.correction import Correction, load_kernels
 from medmrf.segmentation.corrections.doubt import most_doubtful, places_of
 from medmrf.segmentation.corrections.edits import Change, Edit, Tool
 
-# The model looks at an image of up to this many voxels as soon as it is opened, and at a larger for a pin.
-MOST_VOXELS_UNASKED = 20_000_000
+# The model looks at a picture, or at a volume of up to this many voxels, as soon as it is opened. A larger
+# one takes it seconds, so that waits for the first correction.
+MOST_VOXELS_UNASKED = 1_500_000
 # Air, in Hounsfield units. Nothing but a CT holds much of it, and it would wash the soft tissue out.
 AIR, SOFT_TISSUE = -900, (-160.0, 240.0)
 IMAGE_FIELDS = ("image", "series", "spacing_mm", "channels", "channel_names")
@@ -163,6 +164,8 @@ class OpenOutline(OpenCase):
             # The matrices are small, and waking BLAS's threads would take longer than the whole solve.
             with threadpool_limits(1):
                 self._record(correction.apply(edit))
+            if tool in ("inside", "outside", "drag"):
+                self.thinker.submit(self.model.costs, True)
 
     def writer(self) -> Writer | None:
         if not self.history.state["head"]:
@@ -175,7 +178,7 @@ class OpenOutline(OpenCase):
             self.model.costs(is_still_wanted(), self.correction.solve)
 
         self.thinker.submit(load_kernels)
-        if self.correction.image.voxels.size <= MOST_VOXELS_UNASKED:
+        if self.grid.ndim == 2 or self.correction.image.voxels.size <= MOST_VOXELS_UNASKED:
             self.thinker.submit(look)
 
     def _record(self, change: Change, is_restore: bool = False, **state: Any) -> None:
