@@ -73,3 +73,23 @@ def test_the_docstrings_examples_give_what_they_show(name, tmp_path, monkeypatch
     examples = doctest.DocTestParser().get_doctest(text, {"medmrf": medmrf, "np": np}, name, None, 0)
     failed, tried = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(examples)
     assert tried and not failed
+
+
+@pytest.mark.parametrize("name", medmrf.__all__)
+def test_each_public_name_documents_its_parameters_and_result(name):
+    lacking = []
+    for full_name, thing in PUBLIC.items():
+        sections = reference.sections_of(thing)
+        # A method without a docstring is not in the reference, and so not public.
+        if full_name.partition(".")[0] != name or (full_name != name and not sections[""]):
+            continue
+        heads = [head for head, about in reference.entries_of(sections.get("Parameters", "")) if about]
+        documented = {word.strip(" *") for head in heads for word in head.split(",")}
+        if documented != {each.name for each in reference.parameters_of(thing) or ()}:
+            lacking.append(f"{full_name}: Parameters differ from the signature")
+        has_result = inspect.isfunction(thing) and thing.__annotations__.get("return") not in (None, "None")
+        if has_result and not ({"Returns", "Yields"} & set(sections) or sections[""].startswith("Return")):
+            lacking.append(f"{full_name}: no Returns")
+        if not sections[""]:
+            lacking.append(f"{full_name}: no summary")
+    assert lacking == []

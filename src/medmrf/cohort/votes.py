@@ -30,7 +30,7 @@ class FusionSettings:
     noise_share: float = 0.1  # of the image's deviation; a flatter patch is not stretched to full contrast
     candidates: int = 3  # labels that a voxel chooses from; a fourth almost never wins
     smoothness: float = 0.2  # what two labels side by side cost, in nats
-    least_confidence: float = 0.7  # an expected Dice below this is flagged
+    least_confidence: float = 0.55  # flagged below this expected Dice; a well-fused cortex expects 0.65
     most_atlases: int = 15  # more take time and memory, and the least similar add little
 
 

@@ -11,10 +11,17 @@ from medmrf.runtime.arrays import Floats, Ints
 
 @dataclass(frozen=True, eq=False)
 class Mesh:
-    """Vertices (V, D) joined by cells (C, D): segments in 2D, triangles in 3D.
+    """The boundary of a structure.
 
     A point is inside when a ray from it crosses the cells an odd number of times, so one mesh may
     have holes and several pieces.
+
+    Parameters
+    ----------
+    vertices : ndarray
+        Points, of shape (V, D).
+    cells : ndarray
+        Their indices, of shape (C, D): segments in 2D, triangles in 3D.
     """
 
     vertices: Floats
@@ -22,13 +29,35 @@ class Mesh:
 
     @classmethod
     def polygon(cls, points: Floats) -> Self:
-        """Join 2D points, in order, into one closed contour."""
+        """Join 2D points, in order, into one closed contour.
+
+        Parameters
+        ----------
+        points : ndarray
+            Of shape (V, 2).
+
+        Returns
+        -------
+        Mesh
+        """
         around = np.arange(len(points))
         return cls(np.asarray(points, float), np.column_stack([around, np.roll(around, -1)]))
 
     @classmethod
     def contours(cls, points: Floats, sizes: Sequence[int]) -> Self:
-        """Join 2D points into several closed contours, which lie end to end and have the given sizes."""
+        """Join 2D points into several closed contours.
+
+        Parameters
+        ----------
+        points : ndarray
+            Those of all contours, end to end.
+        sizes : sequence of int
+            Each contour's number of points.
+
+        Returns
+        -------
+        Mesh
+        """
         around = np.arange(len(points))
         following, ends = around + 1, np.cumsum(sizes)
         following[ends - 1] = ends - sizes

@@ -50,7 +50,19 @@ LANDMARK_COUNTS = {"right_lung": 34, "left_lung": 34, "heart": 20, "right_clavic
 
 
 def chest_phantom(seed: int, size: int = 256) -> Case:
-    """Draw a radiograph with the landmarks and masks of both lungs, the heart and both clavicles."""
+    """Draw a radiograph with the landmarks and masks of both lungs, the heart and both clavicles.
+
+    Parameters
+    ----------
+    seed : int
+        Each gives another patient.
+    size : int
+        Pixels a side.
+
+    Returns
+    -------
+    Case
+    """
     from scipy import ndimage
 
     if size < SMALLEST_SIZE:

@@ -14,7 +14,17 @@ BRIGHTNESS = {"right_ventricle": 185.0, "myocardium": 55.0, "left_ventricle": 20
 
 
 def heart_phantom(seed: int) -> Case:
-    """Draw a volume with the masks of both ventricles and the left one's wall, at a random bearing."""
+    """Draw a volume with the masks of both ventricles and the left one's wall, at a random bearing.
+
+    Parameters
+    ----------
+    seed : int
+        Each gives another patient.
+
+    Returns
+    -------
+    Case
+    """
     from scipy import ndimage
 
     random = np.random.default_rng(seed)
