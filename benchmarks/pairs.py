@@ -6,6 +6,7 @@ import numpy as np
 import SimpleITK as sitk
 from scipy.stats import spearmanr
 
+from benchmarks import registration_sets
 from benchmarks.measuring import print_table, run_medmrf, run_process
 from medmrf.evaluation.pairs import jacobian_scores, overlap_scores
 from medmrf.files.annotations.points import read_points
@@ -16,8 +17,7 @@ from medmrf.files.tables.pairs import read_pair_table
 from medmrf.imaging.resample import interpolate
 from medmrf.registration.transform import Transform
 
-# The defaults were tuned on these pairs, on other deformations of the T1 scan and on chest-scr/train.csv.
-TUNED_ON = {"dirlab03", "dirlab05", "dirlab10", "s1_s2"}
+TUNED_ON = {name for names in registration_sets.TUNED_ON.values() for name in names}
 SETS = {"lung": "error mm", "brain": "Dice %", "multimodal": "error mm"}
 ROUND_TRIP_POINTS = 20_000
 
@@ -76,9 +76,9 @@ def run_peer(*words):
 
 
 def peer_result(peer, pair, scratch, *mask):
-    """Return the peer's transform, and the seconds of its registration alone."""
+    """Return the peer's transform, and the wall and CPU seconds of its registration alone."""
     field = scratch / "peer.nrrd"
-    seconds = float(run_peer("register", peer, pair.fixed, pair.moving, field, *mask).split()[-1])
+    seconds = np.array(run_peer("register", peer, pair.fixed, pair.moving, field, *mask).split()[-2:], float)
     return stored_field(pair, field), seconds
 
 
@@ -120,7 +120,11 @@ def compare(pairs, unit, peers, scratch, title):
         for peer in peers:
             found, seconds = peer_result(peer.removesuffix("-mask"), pair, scratch, *masks_for(peer, pair))
             row |= {f"{peer} {unit}": score(pair, found), f"{peer} folded %": folded_percent(found)}
-            row |= {f"{peer} s": seconds, f"speed against {peer}": seconds / process.seconds}
+            row |= {
+                f"{peer} s": seconds[0],
+                f"speed against {peer}": seconds[0] / process.seconds,
+                f"the same in CPU seconds, {peer}": seconds[1] / process.cpu_seconds,
+            }
         rows.append(row)
     if rows:
         print_pairs(list(rows[0]), [list(row.values()) for row in rows])

@@ -1,24 +1,22 @@
-"""Registration against elastix and ANTs, on the shared pairs.
+"""Registration against elastix, ANTs and greedy, on the shared pairs.
 
-python -m benchmarks.registration [PART...] [--peers elastix ants] [--pairs ID...]
+python -m benchmarks.registration [PART...] [--peers elastix ants greedy] [--pairs ID...]
 
 accuracy: lung, brain and T1 to PD, with the speed of the whole command. chest: 20 pairs of radiographs.
-discrete: what the polish, the adapted labels and the warm start each gain. metrics: each similarity.
+discrete: what the dense levels, the polish and adapted labels each gain. metrics: each similarity.
 storage: flipped, permuted and shifted copies. enlarged: brains at 1 mm. large: 512 × 512 × 300.
 interchange: the warped image as ANTs and transformix make it from field.nrrd.
 """
 
 import tempfile
 import time
-from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-import medmrf
 from benchmarks.measuring import parse_parts, parser, print_table, timed
 from benchmarks.pairs import (
     SETS,
@@ -32,13 +30,12 @@ from benchmarks.pairs import (
     score,
     stored_field,
 )
+from benchmarks.registration_sets import varied
 from medmrf.files.images.image_files import read_image, write_image
 from medmrf.files.tables.cases import read_case_table
 from medmrf.files.tables.pairs import PairFiles
 from medmrf.imaging.image import Grid, Image, apply_affine
 from medmrf.imaging.resample import resample
-from medmrf.registration import deformable
-from medmrf.registration.discrete import sparse
 from medmrf.registration.options import CHOICES, RegistrationOptions
 from medmrf.registration.register import register
 from medmrf.registration.transform import Transform
@@ -72,7 +69,7 @@ def chest(arguments, scratch):
         rows.append([before, score(pair, transform), folded_percent(transform), seconds])
         for peer in peers:
             paths = map(str, (pair.fixed, pair.moving, scratch / "peer.nrrd"))
-            seconds = getattr(registration_peers, f"register_with_{peer}")(*paths)
+            seconds = getattr(registration_peers, f"register_with_{peer}")(*paths)[0]
             found = stored_field(pair, scratch / "peer.nrrd")
             rows[-1] += [score(pair, found), folded_percent(found), seconds]
     header = [f"{name} {what}" for name in ("medmrf", *peers) for what in ("Jaccard %", "folded %", "s")]
@@ -81,43 +78,24 @@ def chest(arguments, scratch):
 
 
 def discrete(arguments, scratch):
-    def same_stars(covariance):
-        return np.broadcast_to(np.eye(covariance.shape[1]), covariance.shape)
-
-    def reach(voxels):
-        return mock.patch.object(deformable, "REACH_RANGE", (voxels, voxels))
-
     variants = {
-        "default": (True, []),
-        "dense labels not adapted, 5³": (True, [reach(2)]),
-        "dense labels not adapted, 7³": (True, [reach(3)]),
-        "no polish": (False, []),
-        "no polish, stars not adapted": (False, [mock.patch.object(sparse, "star_shapes", same_stars)]),
-        "no polish, warm start": (False, []),
+        "default": [],
+        "no dense levels": ["discrete.dense_levels=0"],
+        "dense labels not adapted": ["discrete.reach_deviations=1e9"],
+        "no polish": ["options.polish=False"],
+        "no polish, stars not adapted": ["options.polish=False", "discrete.arm_range=1"],
     }
     rows = []
     for pair in samples(arguments):
         images = read_image(pair.fixed), read_image(pair.moving)
         register(*images, RegistrationOptions(polish=False, resolution_mm=8))  # Loads the compiled code.
-        for name, (polish, patches) in variants.items():
-            solutions = []
-
-            def solve(energy, method, start, solutions=solutions, is_warm="warm" in name):
-                if is_warm and solutions and len(solutions[-1].labels) == len(start):
-                    start = replace(solutions[-1], labels=start)
-                solutions.append(medmrf.solve(energy, method, start=start))
-                return solutions[-1]
-
-            with ExitStack() as stack:
-                for patch in [*patches, mock.patch.object(sparse, "solve", solve)]:
-                    stack.enter_context(patch)
-                began = time.process_time()
-                transform = register(*images, RegistrationOptions(polish=polish))
-            spent = time.process_time() - began, float(sum(solution.seconds for solution in solutions))
-            rows.append(
-                [pair.id, name, score(pair, transform), transform.findings.levels[1].mean_labels, *spent]
+        for name, changes in variants.items():
+            options, settings = varied(changes)
+            transform, seconds = timed(
+                partial(register, *images, options, settings=settings), clock=time.process_time
             )
-    print_table(["pair", "variant", "error mm or Dice %", "dense labels a point", "CPU s", "FastPD s"], rows)
+            rows.append([pair.id, name, score(pair, transform), seconds])
+    print_table(["pair", "variant", "error mm or Dice %", "CPU s"], rows)
 
 
 def metrics(arguments, scratch):
@@ -212,7 +190,10 @@ def interchange(arguments, scratch):
 def main():
     options = parser(__doc__)
     options.add_argument(
-        "--peers", nargs="*", default=["elastix", "ants"], choices=["elastix", "elastix-mask", "ants"]
+        "--peers",
+        nargs="*",
+        default=["elastix", "ants", "greedy"],
+        choices=["elastix", "elastix-mask", "ants", "greedy"],
     )
     options.add_argument("--pairs", nargs="*", help="IDs; default: all")
     every_part = [accuracy, chest, discrete, metrics, storage, enlarged, large, interchange]

@@ -1,7 +1,7 @@
-"""elastix and ANTs, each at its defaults, on files.
+"""elastix, ANTs and greedy, each at its defaults, on files.
 
-`python -m benchmarks.registration_peers register elastix|ants FIXED MOVING FIELD [MASK]` writes the composed
-field and prints the seconds of the registration alone: the peers are not charged for imports or files.
+`python -m benchmarks.registration_peers register PEER FIXED MOVING FIELD [MASK]` writes the composed
+field, and prints the wall and CPU seconds of the registration alone, without imports or files.
 `python -m benchmarks.registration_peers apply elastix|ants FIXED MOVING FIELD WARPED` warps by a field.
 """
 
@@ -9,6 +9,12 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+import numpy as np
+
+
+def clocks():
+    return np.array([time.perf_counter(), time.process_time()])
 
 
 def register_with_elastix(fixed, moving, field, mask=None):
@@ -22,9 +28,9 @@ def register_with_elastix(fixed, moving, field, mask=None):
     method = itk.ElastixRegistrationMethod.New(*images, parameter_object=parameters, log_to_console=False)
     if mask:
         method.SetFixedMask(itk.imread(mask, itk.UC))
-    began = time.perf_counter()
+    began = clocks()
     method.UpdateLargestPossibleRegion()
-    seconds = time.perf_counter() - began
+    seconds = clocks() - began
     with tempfile.TemporaryDirectory() as folder:
         found = method.GetTransformParameterObject()
         itk.imwrite(itk.transformix_deformation_field(images[1], found, output_directory=folder), field)
@@ -36,13 +42,31 @@ def register_with_ants(fixed, moving, field):
 
     images = [ants.image_read(path) for path in (fixed, moving)]
     with tempfile.TemporaryDirectory() as folder:
-        began = time.perf_counter()
+        began = clocks()
         found = ants.registration(*images, type_of_transform="SyN", outprefix=f"{folder}/")
-        seconds = time.perf_counter() - began
+        seconds = clocks() - began
         composed = ants.apply_transforms(*images, found["fwdtransforms"], compose=f"{folder}/whole")
         import SimpleITK as sitk
 
         sitk.WriteImage(sitk.ReadImage(composed), field)
+    return seconds
+
+
+def register_with_greedy(fixed, moving, field):
+    """Its quick-start recipe. The seconds include its reading of the files."""
+    import SimpleITK as sitk
+    from picsl_greedy import Greedy2D, Greedy3D
+
+    greedy = (Greedy3D if sitk.ReadImage(fixed).GetDimension() == 3 else Greedy2D)()
+    radius = "x".join("2" * sitk.ReadImage(fixed).GetDimension())
+    with tempfile.TemporaryDirectory() as folder:
+        shared = f"-V 0 -i {fixed} {moving} -m NCC {radius} -n 100x50x10"
+        began = clocks()
+        greedy.execute(f"{shared} -a -dof 12 -ia-image-centers -o {folder}/affine.mat")
+        greedy.execute(f"{shared} -it {folder}/affine.mat -o {folder}/warp.nii")
+        seconds = clocks() - began
+        greedy.execute(f"-V 0 -rf {fixed} -r {folder}/warp.nii {folder}/affine.mat -rc {folder}/whole.nii")
+        sitk.WriteImage(sitk.ReadImage(f"{folder}/whole.nii"), field)
     return seconds
 
 
@@ -82,4 +106,5 @@ def apply_with_ants(fixed, moving, field, warped):
 
 if __name__ == "__main__":
     task, peer, *paths = sys.argv[1:]
-    print(globals()[f"{task}_with_{peer}"](*(str(Path(path)) for path in paths)))
+    seconds = globals()[f"{task}_with_{peer}"](*(str(Path(path)) for path in paths))
+    print(*([] if seconds is None else seconds))

@@ -9,6 +9,7 @@ import medmrf
 from medmrf import Image, InputError, LabelMap, RegistrationOptions, register
 from medmrf.imaging.image import COLOURS, apply_affine
 from medmrf.registration.linear.initial_alignment import rotations
+from medmrf.registration.quality import QualitySettings, review_reasons
 from tests.registration.scenes import OTHER_CONTRAST, mean_distance, motion, moved, pair, scene
 
 both_dimensions = pytest.mark.parametrize("ndim", [2, 3])
@@ -201,3 +202,26 @@ def test_surgical_ultrasound_stays_near_its_headers(shared_data, name, kind, is_
     here = fixed.grid.to_world(medmrf.read_points(files.fixed_points, fixed.grid))
     there = moving.grid.to_world(medmrf.read_points(files.moving_points, moving.grid))
     assert mean_distance(transform.to_moving(here), there) < most
+
+
+def test_a_mirrored_image_is_flagged():
+    image = scene(2)
+    reasons = register(image, like(image, image.voxels[:, ::-1])).findings.review_reasons
+    assert any("mirrored" in reason for reason in reasons)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"coarse_similarity": 0.2}, "share no anatomy"),
+        ({"coarse_overlap_voxels": 12}, "share no anatomy"),
+        ({"forward_against_backward": 2.2}, "forwards and backwards"),
+        ({"second_start": 0.99}, "different alignment"),
+        ({"similarity_before": 1.0, "similarity_after": 0.9}, "before registration"),
+    ],
+)
+def test_each_kind_of_evidence_raises_its_own_flag(change, words):
+    evidence = register(*pair(2)[:2]).findings.evidence
+    assert not review_reasons(evidence, QualitySettings())
+    (reason,) = review_reasons({**evidence, "coarse_similarity": 0.8, **change}, QualitySettings())
+    assert words in reason

@@ -119,7 +119,10 @@ def working_pair(
         for at in (points, centres)
     )
     first, last = sides[order]
-    pair = Pair(first, last, first is not sides[0], is_ultrasound, len(labels[0]), points, centres)
+    thickest = max(
+        float(image.grid.spacing.max() / grid.spacing[0]) for image, grid in zip(images, grids, strict=True)
+    )
+    pair = Pair(first, last, first is not sides[0], is_ultrasound, len(labels[0]), points, centres, thickest)
     return pair, [*reasons[0], *reasons[1]]
 
 

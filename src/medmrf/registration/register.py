@@ -12,7 +12,7 @@ from medmrf.registration.fields.conversion import field_of
 from medmrf.registration.fields.spline import Penalty, Spline
 from medmrf.registration.inputs import Given, check_overlap, first_spline, working_pair
 from medmrf.registration.levels.grids import field_grid
-from medmrf.registration.linear.alignment import align
+from medmrf.registration.linear.alignment import Alignment, align
 from medmrf.registration.options import RegistrationOptions
 from medmrf.registration.quality import evidence_of, expected_error, review_reasons
 from medmrf.registration.settings import Settings
@@ -86,14 +86,14 @@ def register(
     penalty = Penalty(weight, options.penalty == "robust")
     first = spline = first_spline(pair, start, options.kind, settings.discrete.cell * pair.fixed.coarsest)
     is_matched = start is None and pair.is_identical()
-    is_linear, rival, firmness = options.kind != "deformable" or is_matched, 0.0, 0.0
+    is_linear, alignment, firmness = options.kind != "deformable" or is_matched, Alignment(spline.affine), 0.0
 
     progress("aligning", 0, 1)
     if options.align and not is_matched and not spline.displacements.any():
-        affine, rival = align(
+        alignment = align(
             pair, spline.affine, metric, options.kind, start is not None, settings.linear, settings.terms
         )
-        spline = Spline.of_affine(affine, pair.fixed.grid.shape, spline.spacing)
+        spline = Spline.of_affine(alignment.affine, pair.fixed.grid.shape, spline.spacing)
     check_overlap(pair, spline, options.align)
     progress("aligning", 1, 1)
 
@@ -114,7 +114,7 @@ def register(
 
     grid = field_grid(fixed.grid, options.field_spacing_mm)
     field, halfway = field_of(spline, pair.fixed.grid, pair.moving.grid, pair.is_swapped, grid)
-    evidence = evidence_of(pair, first, halfway.spline, search, rival)
+    evidence = evidence_of(pair, first, halfway.spline, search, alignment)
     reasons += review_reasons(evidence, settings.quality)
     error = expected_error(halfway, fixed.grid, search, firmness, is_linear, settings.quality)
     before, after = evidence["similarity_before"], evidence["similarity_after"]

@@ -33,8 +33,8 @@ class RefinementSettings:
     still_strain: float = 0.08  # where less has been found so far, the spline stiffens by the ratio squared
     most_stiffening: float = 3  # up to this factor
     strain_sigma: float = 4  # working voxels over which that strain is averaged
-    evaluations: tuple[int, int] = (16, 16)  # at coarse levels, and at the last
-    first_step: float = 0.7  # voxels of the level: linear interpolation knows the gradient for about this far
+    evaluations: tuple[int, int] = (40, 16)  # at coarse levels, and at the last
+    first_steps: tuple[float, float] = (1.0, 0.7)  # likewise, in voxels of the level
     least_volume: float = 0.3  # a cell that keeps less on the way to either image pays for the lack
 
 
@@ -72,7 +72,9 @@ def refine(
             Level(pair, factor, spline.affine),
             spline.respaced(fixed.grid.shape, max(spacing, 2 * factor)),
         )
-        data_term = Dissimilarity(level, spline, terms.measures, data, offsets)
+        data_term = Dissimilarity(
+            level, spline, terms.coarse if factor > 1 else terms.measures, data, offsets
+        )
         spline = _descend(data_term, spline, stiffness, settings)
     return spline
 
@@ -83,7 +85,7 @@ def _descend(
     factor = data_term.level.factor
     voxels_a_node = np.float32((spline.spacing / factor) ** len(spline.counts))
     # Empirical Bayes: where the coarser levels found no motion, the finer ones expect none.
-    squares = smooth(spline.squared_strains(), settings.strain_sigma / spline.spacing)
+    squares = smooth(np.square(spline.derivatives()).sum(axis=(0, 1)), settings.strain_sigma / spline.spacing)
     local = np.clip(settings.still_strain**2 / (squares + 1e-12), 1, settings.most_stiffening)
 
     def gradient_at(displacements: Floats) -> Floats:
@@ -97,6 +99,6 @@ def _descend(
             gradient_at,
             spline.displacements,
             settings.evaluations[factor == 1],
-            settings.first_step * factor / np.sqrt(local),
+            settings.first_steps[factor == 1] * factor / np.sqrt(local),
         )
     )

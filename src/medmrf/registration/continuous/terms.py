@@ -21,6 +21,11 @@ class TermSettings:
     overlaps: tuple[float, float] = (0.09, 0.01)  # of correlation windows: few should span two kinds of edge
     ultrasound_overlap: float = 0.25  # wide windows average speckle away
     epsilon: float = 0.01  # variance that counts as none, in squares of the typical local deviation
+    # Wide windows that heed only clear edges reach further. They serve signed correlation at all levels but
+    # the last, and there too if slices are so thick that a narrow window would lie between two.
+    wide_overlap: float = 0.25
+    wide_epsilon: float = 0.1
+    thick_slices: float = 3  # in working voxels
     noise: float = 1.5  # a window counts as far as its variance exceeds this many times the noise
     label_weight: float = 1.0  # of guiding labels, against the images
     point_weights: tuple[float, float] = (60, 200)  # the pixels, or voxels, that a guiding point counts as
@@ -28,6 +33,7 @@ class TermSettings:
 
 class Terms(NamedTuple):
     measures: list[tuple[MakeSmoothMeasure, float]]  # for each channel, with its weight
+    coarse: list[tuple[MakeSmoothMeasure, float]]  # the same for all levels but the last
     mixed: float  # how far the images count as two modalities, from 0 to 1
 
 
@@ -36,14 +42,21 @@ def terms_for(pair: Pair, spline: Spline, measure: MakeSmoothMeasure, settings: 
     # At coarse levels the body's outline hides what is inside it.
     level = Level(pair, max(1, pair.fixed.coarsest // 4), spline.affine)
     (fixed, moving), weights, count = level.warp(spline), level.weights(spline), pair.image_channels
-    measures, mixes = [], []
+    measures, coarse, mixes = [], [], []
     for one, other in zip(fixed[:count], moving[:count], strict=True):
         inverted = LocalCorrelation(one, other, weights).inverted_share(other)
         mixes.append(np.interp(min(inverted, 1 - inverted), settings.mixed_shares, (0, 1)))
         is_signed = mixes[-1] < 0.5 or pair.is_ultrasound
         overlap = settings.ultrasound_overlap if pair.is_ultrasound else settings.overlaps[not is_signed]
         sign = is_signed * (1 if inverted < 0.5 else -1)
-        own = partial(LocalCorrelation, sign=int(sign), overlap=overlap, noise=settings.epsilon)
-        measures.append((own if measure is LocalCorrelation else measure, 1 / count))
+        narrow = partial(LocalCorrelation, sign=int(sign), overlap=overlap, noise=settings.epsilon)
+        wide = partial(narrow, overlap=settings.wide_overlap, noise=settings.wide_epsilon)
+        choices: list[MakeSmoothMeasure] = (
+            [narrow, wide if is_signed and not pair.is_ultrasound else narrow]
+            if measure is LocalCorrelation
+            else [measure] * 2
+        )
+        measures.append((choices[pair.slice_voxels > settings.thick_slices], 1 / count))
+        coarse.append((choices[1], 1 / count))
     labels = [(SquaredDifference, settings.label_weight / max(pair.label_channels, 1))] * pair.label_channels
-    return Terms([*measures, *labels], float(np.mean(mixes)))
+    return Terms([*measures, *labels], [*coarse, *labels], float(np.mean(mixes)))

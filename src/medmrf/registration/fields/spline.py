@@ -88,10 +88,11 @@ class Spline:
             weights = (weights[..., None] * own[:, None]).reshape(len(points), -1)
         return nodes, weights
 
-    def squared_strains(self) -> Floats:
-        """Return the sum of the squared derivatives of the displacement, at each control point."""
-        axes = tuple(range(1, len(self.counts) + 1))
-        return np.square(np.gradient(self.displacements, self.spacing, axis=axes)).sum(axis=(0, 1))
+    def derivatives(self) -> Floats:
+        """Return the displacement's derivatives at the control points: (axes, components, *nodes)."""
+        return np.array(
+            np.gradient(self.displacements, self.spacing, axis=tuple(range(1, len(self.counts) + 1)))
+        )
 
     def bases(self, places: Sequence[Floats]) -> list[Floats]:
         return [basis(along, count, self.spacing) for along, count in zip(places, self.counts, strict=True)]

@@ -71,6 +71,7 @@ class Pair:
     label_channels: int = 0  # the last channels hold guiding labels
     points: Floats | None = None  # guiding points (2, n, D), as indices of the working grids
     label_centres: Floats | None = None  # likewise
+    slice_voxels: float = 1.0  # the longest step of either image, in working voxels
 
     @property
     def image_channels(self) -> int:

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from medmrf.imaging.image import apply_affine
+from medmrf.imaging.similarities.measure import MakeSmoothMeasure
 from medmrf.imaging.similarities.metrics import Metric
 from medmrf.registration.continuous.descent import bfgs
 from medmrf.registration.continuous.dissimilarity import Dissimilarity
-from medmrf.registration.continuous.terms import Terms, TermSettings, terms_for
+from medmrf.registration.continuous.terms import TermSettings, terms_for
 from medmrf.registration.fields.spline import Spline
 from medmrf.registration.levels.pyramid import Level, Pair
 from medmrf.registration.linear.block_matching import Generators, LinearSettings, match_blocks, plausible
@@ -21,6 +22,7 @@ from medmrf.runtime.arrays import Floats
 class Alignment(NamedTuple):
     affine: Floats  # from the fixed working grid to the moving one
     rival: float = 0.0  # the score of the best start that ended elsewhere, as a share of the winner's
+    mirrored: float = 0.0  # the same for a mirror image, which is never chosen
 
 
 def align(
@@ -39,26 +41,28 @@ def align(
         is_rigid = pair.fixed.grid.has_spacing and pair.moving.grid.has_spacing
         factors, settings = factors[len(factors) > 1 :], replace(settings, block=2 * settings.block)
     if (guided := through_points(pair, is_rigid)) is not None:
-        affine, rival = guided, 0.0
+        affine, rival, mirrored = guided, 0.0, 0.0
     else:
-        starts = [(given, 1.0), *([] if trusts_start else other_starts(pair, given, is_rigid, settings))]
+        others, mirrored = ([], 0.0) if trusts_start else other_starts(pair, given, is_rigid, settings)
+        starts = [(given, 1.0), *others]
         affine, rival = _best_of(
             pair, starts, metric, is_rigid, min(factors[0], pair.moving.coarsest), settings
         )
-    terms = None
     # The deformable stage needs only a rough alignment.
     for factor in factors[: 1 if kind == "deformable" else None]:
         if metric.refinement:
             spline = Spline.of_affine(affine, pair.fixed.grid.shape, -(-max(pair.fixed.grid.shape) // 2))
-            if terms is None and (pair.is_ultrasound or pair.label_channels):
-                terms = terms_for(pair, spline, metric.refinement, data)
             # Until the images are aligned, the sign of their contrast cannot be judged.
-            terms = terms or Terms([(metric.refinement, 1 / pair.image_channels)] * pair.image_channels, 0)
-            affine = _descend(pair, spline, terms, is_rigid, factor, settings, data)
+            measures = [(metric.refinement, 1 / pair.image_channels)] * pair.image_channels
+            if factor < pair.fixed.coarsest or pair.is_ultrasound or pair.label_channels:
+                measures = terms_for(pair, spline, metric.refinement, data).measures
+            affine = _descend(pair, spline, measures, is_rigid, factor, settings, data)
         elif factor < factors[0]:
             affine = match_blocks(pair, metric, affine, is_rigid, factor, settings)
     return Alignment(
-        affine if is_rigid or guided is not None else plausible(pair, affine, given, settings), rival
+        affine if is_rigid or guided is not None else plausible(pair, affine, given, settings),
+        rival,
+        mirrored,
     )
 
 
@@ -69,7 +73,7 @@ def _best_of(
     is_rigid: bool,
     factor: int,
     settings: LinearSettings,
-) -> Alignment:
+) -> tuple[Floats, float]:
     """Refine each start, and choose by their scores less their margins. The first is the incumbent."""
     found = [match_blocks(pair, metric, start, is_rigid, factor, settings) for start, _ in starts]
     agreements, overlaps = np.array([_agreement(pair, affine, factor) for affine in found]).T
@@ -86,7 +90,7 @@ def _best_of(
         np.abs(apply_affine(back @ each, corners) - corners).mean() > settings.reach * factor
         for each in found
     ]
-    return Alignment(found[best], float(scores.max(where=are_apart, initial=0) / max(scores[best], 1e-9)))
+    return found[best], float(scores.max(where=are_apart, initial=0) / max(scores[best], 1e-9))
 
 
 def _agreement(pair: Pair, affine: Floats, factor: int) -> tuple[float, float]:
@@ -101,7 +105,7 @@ def _agreement(pair: Pair, affine: Floats, factor: int) -> tuple[float, float]:
 def _descend(
     pair: Pair,
     spline: Spline,
-    terms: Terms,
+    measures: list[tuple[MakeSmoothMeasure, float]],
     is_rigid: bool,
     factor: int,
     settings: LinearSettings,
@@ -112,7 +116,7 @@ def _descend(
     data_term = Dissimilarity(
         level,
         spline,
-        terms.measures,
+        measures,
         data,
         settings.offsets,
     )

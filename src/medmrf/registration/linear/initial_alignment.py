@@ -67,8 +67,11 @@ def through_points(pair: Pair, is_rigid: bool) -> Floats | None:
 
 def other_starts(
     pair: Pair, given: Floats, is_rigid: bool, settings: LinearSettings
-) -> list[tuple[Floats, float]]:
-    """Return the given alignment's rivals that are worth refining, each with the margin it must win by."""
+) -> tuple[list[tuple[Floats, float]], float]:
+    """Return the given alignment's rivals that are worth refining, each with the margin it must win by.
+
+    Also returns the score of the best mirror image, as a multiple of the best start's.
+    """
     fixed, moving = pair.fixed, pair.moving
     factor, linear, axes = min(fixed.coarsest, moving.coarsest), given[:-1, :-1], fixed.grid.affine[:-1, :-1]
     while max(fixed.side, moving.side) / factor > LARGEST_SIDE_VOXELS:
@@ -88,6 +91,7 @@ def other_starts(
         np.abs(apply_affine(np.linalg.inv(placed) @ given, corners) - corners).max() > settings.reach * factor
     )
     starts = [(placed, settings.shifted_margin)] if is_apart else []
+    mirrored = 0.0
     if score < settings.convincing_score:
         turned = [
             placed[:-1, :-1] @ np.linalg.inv(axes) @ turn @ axes
@@ -105,7 +109,11 @@ def other_starts(
             for own, affine in finalists[: settings.turned_starts]
             if own > score
         ]
-    return starts
+        flips = (1 - 2 * unit for unit in np.eye(len(linear)))
+        mirrored = max(search.place(placed[:-1, :-1] * flip)[0] for flip in flips) / max(
+            score, finalists[0][0], 1e-9
+        )
+    return starts, mirrored
 
 
 def rotations(ndim: int, degrees: float) -> Floats:
