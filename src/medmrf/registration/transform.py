@@ -14,9 +14,10 @@ from medmrf.imaging.background import background
 from medmrf.imaging.image import Grid, Image, LabelMap
 from medmrf.imaging.recognising import looks_like_labels
 from medmrf.imaging.resample import moved_points, resample
+from medmrf.imaging.separable import apply_bands, band_of
 from medmrf.mrf.checks import as_numbers
 from medmrf.registration.discrete.lattice import LevelRecord
-from medmrf.registration.fields.conversion import field_through
+from medmrf.registration.fields.conversion import field_through, pulled
 from medmrf.registration.fields.jacobian import jacobian_determinants
 from medmrf.registration.fields.mapping import Residual, go_backwards, go_forwards, residual_of
 from medmrf.registration.levels.grids import field_grid
@@ -206,7 +207,16 @@ class Transform:
         """
         if self.findings is None:
             raise InputError("a stored transform keeps its uncertainty beside it, in uncertainty.nii.gz")
-        return resample(self.findings.coarse_uncertainty, self.field_grid, antialias=False)
+        coarse, grid = self.findings.coarse_uncertainty, self.field_grid
+        steps = (np.linalg.inv(coarse.grid.affine) @ grid.affine)[:-1]
+        if not np.allclose(steps[:, :-1], np.diag(steps.diagonal())):
+            return resample(coarse, grid, antialias=False)
+        # Along shared axes, interpolating one axis at a time is several times as fast.
+        bands = []
+        for axis, (size, own) in enumerate(zip(grid.shape, coarse.grid.shape, strict=True)):
+            places = np.clip(steps[axis, axis] * np.arange(size) + steps[axis, -1], 0, own - 1)
+            bands.append(band_of(np.maximum(1 - np.abs(places[:, None] - np.arange(own)), 0)))
+        return Image(apply_bands(coarse.voxels, bands), grid)
 
     @cached_property
     def _residual(self) -> Residual:
@@ -238,10 +248,10 @@ class Transform:
             raise InputError(f"the transform is {ndim}D, but the image is {5 - ndim}D")
         is_labels = _holds_labels(image) if labels is None else labels
         typed = (LabelMap if is_labels else Image)(image.voxels, image.grid, image.channels, image.modalities)
-        through = partial(self._through, is_forwards)
-        return resample(
-            typed, grid, fill=background(typed) if fill is None else fill, antialias=False, through=through
-        )
+        fills = np.broadcast_to(background(typed) if fill is None else fill, image.channel_count).tolist()
+        if is_forwards and grid is self.field_grid and not is_labels and min(image.grid.shape) > 1:
+            return typed.with_voxels(pulled(typed, self.field, grid, fills), grid)
+        return resample(typed, grid, fill=fills, antialias=False, through=partial(self._through, is_forwards))
 
 
 def _holds_labels(image: Image) -> bool:
