@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from medmrf.imaging.image import Image
-from medmrf.runtime.arrays import Floats
 from medmrf.shapes.geometry import vertex_normals, wound_outwards
 from medmrf.shapes.mesh import Mesh
 
@@ -41,14 +40,9 @@ def relaxed(mesh: Mesh, rounds: int) -> Mesh:
     """Even out the triangles by sliding the vertices within the surface."""
     means = neighbour_means(mesh)
     for _ in range(rounds):
-        mesh = mesh.moved_to(mesh.vertices + tangential(means @ mesh.vertices - mesh.vertices, mesh) / 2)
+        pulls, normals = means @ mesh.vertices - mesh.vertices, vertex_normals(mesh)
+        mesh = mesh.moved_to(mesh.vertices + (pulls - normals * (pulls * normals).sum(1, keepdims=True)) / 2)
     return mesh
-
-
-def tangential(vectors: Floats, mesh: Mesh) -> Floats:
-    """Return the part of each vertex's vector that lies within the surface."""
-    normals = vertex_normals(mesh)
-    return vectors - normals * (vectors * normals).sum(axis=1, keepdims=True)
 
 
 def simplified(mesh: Mesh, vertex_count: int) -> Mesh:

@@ -20,18 +20,13 @@ class LearntContours(NamedTuple):
     landmarks: Floats
     case_poses: Sequence[Floats]
     is_shown: Bools
-    from_landmarks: Collection[str]
+    from_landmarks: Collection[str] = ()  # the regions that were given as landmarks, and not as masks
 
 
 def learn_contours(
-    curves: Sequence[Curve],
-    shapes: Floats,
-    grids: Sequence[Grid],
-    graph: str,
-    are_exclusive: bool,
-    marked: Collection[str],
+    curves: Sequence[Curve], shapes: Floats, grids: Sequence[Grid], graph: str, are_exclusive: bool
 ) -> LearntContours:
-    """Learn from the curves' landmarks in the world. Those of the `marked` structures were given as such."""
+    """Learn from the curves' landmarks in the world."""
     if shapes.shape[1] < 2:
         raise InputError("a picture's pose needs two landmarks or more, but the cases give one")
     is_shown = np.array([np.isfinite(shape).any() and np.nanstd(shape, axis=0).any() for shape in shapes])
@@ -44,6 +39,4 @@ def learn_contours(
     ]
     aligned = np.array(list(map(apply_affine, np.linalg.inv(case_poses), shapes)))
     prior = ContourPrior(poses, learn_parts(curves, aligned, graph), are_exclusive)
-    return LearntContours(
-        prior, shapes, case_poses, is_shown, [n for n in prior.parts.regions if n in marked]
-    )
+    return LearntContours(prior, shapes, case_poses, is_shown)

@@ -6,9 +6,9 @@ import numpy as np
 
 from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import interpolate, resample
-from medmrf.runtime.arrays import Bools, Floats, bounding_box
+from medmrf.runtime.arrays import Bools, Floats
 from medmrf.segmentation.costs import probability
-from medmrf.segmentation.pieces import largest_pieces
+from medmrf.segmentation.pieces import largest_pieces, tight_box
 from medmrf.shapes.mesh import Mesh
 from medmrf.shapes.raster import fill
 
@@ -37,7 +37,9 @@ def masks_of(
             mask &= ~taken
         if name in rims:
             mask |= rims[name]
-        _drop_stray_pixels(mask, pieces[name])
+        # A tip narrower than a pixel covers some pixel centres and misses those between.
+        if (own := mask[tight_box(mask)]).size:
+            own &= largest_pieces(own, pieces[name])
         if are_exclusive:
             taken |= mask
     return masks
@@ -76,9 +78,3 @@ def _close_cracks(
     owners = np.where(is_near, [interpolate(own, places) for own in regions.stacked], -np.inf).argmax(axis=0)
     for number, mask in enumerate(masks.values()):
         mask[*unclaimed[(is_near.sum(axis=0) >= 2) & (owners == number)].T] = True
-
-
-def _drop_stray_pixels(whole: Bools, most_pieces: int) -> None:
-    """A tip narrower than a pixel covers some pixel centres and misses those between."""
-    if box := bounding_box(whole):
-        whole[box] &= largest_pieces(whole[box], most_pieces)

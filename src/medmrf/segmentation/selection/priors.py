@@ -93,7 +93,8 @@ class PriorLearner:
             len(shapes), 2
         )
         grids = [case.grid for case in surveyed]
-        return learn_contours(curves, landmarks, grids, self.options.graph, are_exclusive, marked)
+        learnt = learn_contours(curves, landmarks, grids, self.options.graph, are_exclusive)
+        return learnt._replace(from_landmarks=[name for name in shapes if name in marked])
 
     def _solid(self, case: Case, surveyed: CaseSurvey, names: Sequence[str]) -> Case:
         """Keep the whole masks of `names`, with the holes of free structures, such as tumours, filled."""

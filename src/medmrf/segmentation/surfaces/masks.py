@@ -26,7 +26,9 @@ from medmrf.shapes.raster import fill
 class Voxels:
     """The part of an image around the surfaces: what each encloses, and the log-odds there."""
 
-    box: tuple[slice, ...]
+    template: Template
+    vertices: Floats
+    box: Box
     grid: Grid
     enclosed: Bools
     log_odds: Floats
@@ -53,21 +55,17 @@ class Band:
         part = subgrid(grid, first, last)
         enclosed = np.array([fill(mesh, part.shape) for mesh in template.meshes(indices - first).values()])
         seen = [resample(Image(one, log_odds.grid), part, antialias=False).voxels for one in log_odds.values]
-        return Voxels(tuple(map(slice, first, last)), part, enclosed, np.array(seen))
+        return Voxels(template, vertices, tuple(map(slice, first, last)), part, enclosed, np.array(seen))
 
-    def posterior(
-        self, template: Template, voxels: Voxels, pins: Pins, weights: Sequence[float], heeds_log_odds: bool
-    ) -> Floats:
+    def posterior(self, voxels: Voxels, pins: Pins, weights: Sequence[float], heeds_log_odds: bool) -> Floats:
         """Return the probability of each structure at each voxel."""
         trust: Floats = np.array(heeds_log_odds, np.float32)
         if len(pins.points):
             points = voxels.grid.to_world(np.moveaxis(np.indices(voxels.grid.shape), 0, -1))
             trust = trust * pins.trust(points)
-        shares = []
-        for enclosed, log_odds, start, own in zip(
-            voxels.enclosed, voxels.log_odds, template.starts, weights, strict=False
-        ):
-            edge = template.edge_lengths[start] / voxels.grid.spacing
+        shares, lengths = [], voxels.template.edge_lengths[voxels.template.starts[:-1]]
+        for number, (enclosed, log_odds) in enumerate(zip(voxels.enclosed, voxels.log_odds, strict=True)):
+            own, edge = weights[number], lengths[number] / voxels.grid.spacing
             own_trust = trust * ~self._gaps(enclosed, log_odds, voxels.grid)
             weight = self.sure_log_odds + own_trust * (own * self.surface_log_odds - self.sure_log_odds)
             side = 2 * smooth(enclosed, self.fade_sigma * edge) - 1

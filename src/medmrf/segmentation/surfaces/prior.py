@@ -111,22 +111,20 @@ class SurfacePrior:
         seen = (voxels.enclosed & (voxels.log_odds > 0)).sum(axis=(1, 2, 3)) * working.voxel_size
         is_absent = seen < self.absent_share * self.least_volumes_mm3
         is_absent[template.owners[template.controls[pins.controls]]] = False
-        shares = self.band.posterior(template, voxels, pins, weights, self.data_term == "network")
+        shares = self.band.posterior(voxels, pins, weights, self.data_term == "network")
         shares[is_absent] = 0
         box, masks = voxels.box, decided(shares, self.are_exclusive)
-        masks = self.topology.mended(masks, template, vertices, voxels, self.piece_counts, self.are_exclusive)
+        masks = self.topology.mended(masks, voxels, self.piece_counts, self.are_exclusive)
         chances = probability(voxels.log_odds) * (voxels.log_odds > self.faint_log_odds)
         overlaps = list(map(expected_dice, masks, chances))
         if working is not grid:
             box, masks = on_finer_grid(
                 masks, shares, voxels.grid, grid, self.piece_counts, self.are_exclusive
             )
-        return {
-            name: replace(one.absent() if absent else one, mask=mask, box=box, expected_overlap=overlap)
-            for (name, one), mask, overlap, absent in zip(
-                found.items(), masks, overlaps, is_absent, strict=True
-            )
-        }
+        for own, (name, one) in enumerate(found.items()):
+            one = replace(one, mask=masks[own], box=box, expected_overlap=overlaps[own])
+            found[name] = one.absent() if is_absent[own] else one
+        return found
 
     def _surfaces(
         self, image: Image, log_odds: Floats, grid: Grid, pins: Pins, method: Method | str | None
@@ -150,9 +148,8 @@ class SurfacePrior:
         pose = self.alignment.find_pose(template, network, self.rotations, pins)
         vertices = apply_affine(pose, template.vertices)
         network = patched(network, template.meshes(vertices).values(), self.slices.gap_share)
-        vertices, rounds = self.controls.move(
-            template, self.distances, data_near(vertices), pose, pins, method
-        )
+        data = data_near(vertices)
+        vertices, rounds = self.controls.move(template, self.distances, data, pose, pins, method)
         data = data_near(vertices)
         vertices, passes = self.refinement.refine(template, data, vertices, pins)
         confidences = self.refinement.boundary_strengths(template, data, vertices)[template.controls]

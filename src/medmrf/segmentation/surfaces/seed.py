@@ -12,7 +12,7 @@ from medmrf.imaging.image import Grid, Image, apply_affine
 from medmrf.imaging.resample import resample
 from medmrf.runtime.arrays import Floats
 from medmrf.segmentation.correspondence.tracing import SPECK_SHARE
-from medmrf.segmentation.pieces import largest_pieces
+from medmrf.segmentation.pieces import largest_pieces, piece_sizes
 from medmrf.segmentation.preprocessing import subgrid
 from medmrf.segmentation.surfaces.fitting.data_terms import LogOdds, signed_depths
 from medmrf.segmentation.surfaces.fitting.pose import InitialAlignment
@@ -102,12 +102,9 @@ def labelled(case: Case) -> list[str]:
 
 def usual_piece_counts(cases: Sequence[Case]) -> dict[str, int]:
     """Return the number of pieces that each structure has most often."""
-    from scipy import ndimage
-
     votes: dict[str, Counter[int]] = {name: Counter() for case in cases for name in case.masks}
     for case in cases:
         for name in labelled(case):
-            box = case.masks[name][ndimage.find_objects(case.masks[name].view(np.uint8))[0]]
-            sizes = np.bincount(ndimage.label(box, np.ones((3, 3, 3)))[0][box])
+            sizes = piece_sizes(case.masks[name])
             votes[name][int((sizes >= SPECK_SHARE * sizes.max()).sum())] += 1
     return {name: min(own, key=lambda count: (-own[count], count)) for name, own in votes.items() if own}

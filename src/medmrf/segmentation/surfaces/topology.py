@@ -8,10 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from medmrf.runtime.arrays import Bools, Floats, Ints
+from medmrf.runtime.arrays import Bools, Ints
 from medmrf.segmentation.pieces import largest_pieces, ranked_pieces
 from medmrf.segmentation.preprocessing import thick_axes
-from medmrf.segmentation.surfaces.fitting.template import Template
 from medmrf.segmentation.surfaces.masks import Voxels
 
 
@@ -25,15 +24,7 @@ class Topology:
     rounds: int = 4  # mending one structure can break another, but seldom twice,
     longest_mend: int = 20  # and by a gap of at most so many voxels
 
-    def mended(
-        self,
-        masks: Bools,
-        template: Template,
-        vertices: Floats,
-        voxels: Voxels,
-        piece_counts: Sequence[int],
-        are_exclusive: bool,
-    ) -> Bools:
+    def mended(self, masks: Bools, voxels: Voxels, piece_counts: Sequence[int], are_exclusive: bool) -> Bools:
         """Return masks (structures, *shape) whose pieces are whole even if only faces count as touching."""
         masks = masks.copy()
         groups = [np.arange(len(masks))] if are_exclusive else np.arange(len(masks))[:, None]
@@ -41,7 +32,7 @@ class Topology:
             _fill_pinholes(masks, group, voxels)
         for done in range(self.rounds):
             if are_exclusive:
-                self._close_walls(masks, template, vertices, voxels)
+                self._close_walls(masks, voxels)
             # A piece that is stray after the first round was made so by mending, and must be joined.
             before, reach = masks.copy(), self.longest_mend if done else 0
             for group in groups:
@@ -53,13 +44,13 @@ class Topology:
             mask &= largest_pieces(mask, count)
         return masks
 
-    def _close_walls(self, masks: Bools, template: Template, vertices: Floats, voxels: Voxels) -> None:
+    def _close_walls(self, masks: Bools, voxels: Voxels) -> None:
         """Put a wall's voxel wherever what it encloses lies bare, unless the template is open there."""
         from scipy import ndimage
         from scipy.spatial import KDTree
 
         # Within a thick slice a wall is closed at corners too, so that it is one ring.
-        reach = _touching(voxels)
+        reach, template, vertices = _touching(voxels), voxels.template, voxels.vertices
         if thick_axes(voxels.grid).any():
             reach = ~(np.indices((3, 3, 3)) != 1)[thick_axes(voxels.grid)].any(axis=0)
         normals = template.normals(vertices)

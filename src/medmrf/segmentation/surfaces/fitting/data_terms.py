@@ -10,6 +10,7 @@ from medmrf.imaging.case import Case
 from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import block_means, interpolate
 from medmrf.runtime.arrays import Floats, Ints
+from medmrf.segmentation.pieces import ends_of, tight_box
 from medmrf.segmentation.preprocessing import subgrid
 from medmrf.segmentation.surfaces.fitting.template import Template
 
@@ -80,12 +81,12 @@ def signed_depths(case: Case, structures: Sequence[str], detail: int = 80, reach
     finer than `detail` voxels along the side of a cube as large as its box, and up to `reach` of those
     beyond it.
     """
-    from scipy.ndimage import distance_transform_edt, find_objects
+    from scipy.ndimage import distance_transform_edt
 
     grid = case.image.grid
     masks = [case.masks.get(name, np.zeros(grid.shape, bool)) for name in structures]
-    box = find_objects(np.any(masks, axis=0).view(np.uint8))[0]
-    first, last = np.array([(span.start, span.stop) for span in box]).T
+    box = tight_box(np.max(masks, axis=0))
+    first, last = ends_of(box)
     detail_mm = np.prod((last - first) * grid.spacing) ** (1 / 3) / detail
     factors = np.maximum(detail_mm // grid.spacing, 1).astype(int)
     margin = factors * np.ceil(reach * (factors * grid.spacing).min() / (factors * grid.spacing)).astype(int)
