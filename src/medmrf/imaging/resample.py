@@ -195,6 +195,12 @@ def _interpolate_rows(
         z = matrix[0, 0] * k + matrix[0, 1] * j + matrix[0, 3]
         y = matrix[1, 0] * k + matrix[1, 1] * j + matrix[1, 3]
         x = matrix[2, 0] * k + matrix[2, 1] * j + matrix[2, 3]
+        if len(volume) == 1 and z == matrix[0, 2] == 0:  # For a picture, the compiler then drops all of z.
+            flat = 1, volume.shape[1], volume.shape[2]
+            for i in range(result.shape[2]):
+                here = y + matrix[1, 2] * i, x + matrix[2, 2] * i
+                result[k, j, i] = _value_at(values, flat, 0.0, here[0], here[1], fill, repeats_edge)
+            continue
         for i in range(result.shape[2]):
             result[k, j, i] = _value_at(
                 values,

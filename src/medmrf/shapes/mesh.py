@@ -40,8 +40,8 @@ class Mesh:
         -------
         Mesh
         """
-        around = np.arange(len(points))
-        return cls(np.asarray(points, float), np.column_stack([around, np.roll(around, -1)]))
+        around = np.arange(len(points))[:, None]
+        return cls(np.asarray(points, float), (around + np.arange(2)) % len(points))
 
     @classmethod
     def contours(cls, points: Floats, sizes: Sequence[int]) -> Self:

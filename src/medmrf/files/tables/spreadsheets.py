@@ -150,6 +150,8 @@ def write_table(
 
 
 def _written(value: object) -> str:
+    if type(value) is float:  # nearly all cells
+        return "" if math.isnan(value) else str(value)
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, int | float | np.number):

@@ -92,7 +92,7 @@ class ContourPass:
         stops = np.linspace(0, along[-1], count, endpoint=False)
         points = np.column_stack([np.interp(stops, along, values) for values in closed.T])
         # Neighbours move alike, so a kink would outlive every round unless it is eased here.
-        points = (np.roll(points, 1, axis=0) + 2 * points + np.roll(points, -1, axis=0)) / 4
+        points = (_ahead(points, -1) + 2 * points + _ahead(points, 1)) / 4
         for pin in contour.pins:
             points[np.linalg.norm(points - pin.position, axis=1).argmin()] = pin.position
         return points
@@ -129,7 +129,7 @@ class ContourPass:
 
 def nearest_on_contour(points: Floats, contour: Floats) -> Floats:
     """Return the place on a closed contour that is nearest to each point."""
-    sides = np.roll(contour, -1, axis=0) - contour
+    sides = _ahead(contour, 1) - contour
     towards = points[:, None] - contour
     shares = np.clip(np.einsum("pcd,cd->pc", towards, sides) / ((sides**2).sum(axis=1) + 1e-12), 0, 1)
     misses = towards - shares[..., None] * sides
@@ -152,6 +152,11 @@ def _outward_sign(contour: Contour, contours: Sequence[Contour]) -> float:
 
 def _normals(points: Floats) -> Floats:
     """Take normals over two neighbours each way, so that they fan out round a corner."""
-    tangents = sum(np.roll(points, -reach, axis=0) - np.roll(points, reach, axis=0) for reach in (1, 2))
+    tangents = sum(_ahead(points, reach) - _ahead(points, -reach) for reach in (1, 2))
     normals = np.asarray(tangents)[:, ::-1] * [1, -1]
     return normals / (np.linalg.norm(normals, axis=1, keepdims=True) + 1e-12)
+
+
+def _ahead(contour: Floats, steps: int) -> Floats:
+    """Return the point that many steps on from each. `np.roll` takes five times as long on so few."""
+    return np.concatenate([contour[steps:], contour[:steps]])
