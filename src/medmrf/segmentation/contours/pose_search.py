@@ -104,7 +104,8 @@ class PoseSearch:
                 onto_frame = partial(
                     resample, grid=frame, fill=0 if self.patch_shape else None, antialias=False
                 )
-                weights += onto_frame(Image(np.ones(other.shape, np.float32), other)).voxels
+                seen = Image(np.ones(other.shape, np.float32), other)
+                weights += onto_frame(seen).voxels if self.patch_shape else 1
                 for own_sum, own in zip(sums, np.asarray(costs.regions), strict=True):
                     own_sum += onto_frame(Image(own, other)).voxels
         log_odds = {name: Image(own / weights, frame) for name, own in zip(regions, sums, strict=bool(sums))}
