@@ -1,8 +1,10 @@
 import numpy as np
+import pytest
 from scipy import ndimage
 
 import medmrf
 from medmrf import TrainingOptions
+from medmrf.segmentation.selection.weights import WeightSelection
 from tests.segmentation.scenes import ball, chances_of, dice, outlined, scene, with_chances
 
 
@@ -44,3 +46,16 @@ def test_a_prior_that_harms_gives_way_to_the_appearance():
 def test_a_network_that_has_learnt_no_regions_empties_no_contour(chests):
     outline = medmrf.train(chests[:3], TrainingOptions(steps=1)).segment(chests[9].image)
     assert all(mask.any() for mask in outline.masks.values())
+
+
+@pytest.mark.parametrize(("names", "weight"), [(("myocardium", "left_ventricle"), 1), (("myocardium",), 0)])
+def test_a_closed_wall_is_worth_a_little_dice(names, weight):
+    hearts = [medmrf.heart_phantom(seed) for seed in range(3)]
+    masks = [{name: heart.masks[name] for name in names} for heart in hearts]
+    cases = [
+        medmrf.Case(heart.image, masks=own, probabilities=own)
+        for heart, own in zip(hearts, masks, strict=True)
+    ]
+    model = medmrf.train(cases, TrainingOptions("given", kinds=dict.fromkeys(names, "shape")))
+    scores = dict.fromkeys(names, np.tile([0.9] * 4 + [0.903] * 3, (9, 1)))
+    assert WeightSelection().chosen(model, scores, ()).prior_weights == dict.fromkeys(names, weight)

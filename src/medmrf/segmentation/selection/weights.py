@@ -13,6 +13,7 @@ from medmrf.segmentation.contours.prior import ContourPrior
 from medmrf.segmentation.masks.unaided import PieceRule, thresholded
 from medmrf.segmentation.model import Model
 from medmrf.segmentation.stages import Prior, Query, StructureFit
+from medmrf.segmentation.surfaces.prior import SurfacePrior
 from medmrf.segmentation.voxels.prior import VoxelPrior
 from medmrf.shapes.mesh import Mesh
 from medmrf.shapes.raster import fill
@@ -30,6 +31,7 @@ class WeightSelection:
     points: tuple[float, ...] = (0.1, 0.01, 0.03, 0.3, 1.0)
     least_gain: float = 0.001  # for which a default is given up; it must also exceed its standard error
     tolerance: float = 0.004  # that a shape prior may lose on one case, and less on more, and still be heeded
+    wall_worth: float = 0.002  # and this much more if it keeps a wall closed, which Dice hardly sees
     misfit: float = 0.05  # a shape that loses this much does not follow its structure, which is then free
     pieces_gain: float = 0.01  # for which a structure is freed from its usual number of pieces
     least_dice: float = 0.3  # an appearance that scores less says nothing about the prior
@@ -99,7 +101,9 @@ class WeightSelection:
                 for name, best in best_of.items()
             }
             cases = min(len(scores[name]) for name in shapes)
-            has_earned = np.mean([loss[:2].max() for loss in losses.values()]) <= self.tolerance / cases**0.5
+            has_wall = isinstance(prior, SurfacePrior) and bool(prior.topology.walls(prior.template))
+            allowed = self.tolerance / cases**0.5 + self.wall_worth * has_wall
+            has_earned = np.mean([loss[:2].max() for loss in losses.values()]) <= allowed
             for name, (alone, *as_free) in losses.items():
                 weights[name] = self.shape[best_of[name] if has_earned or alone <= 0 else -1]
                 is_misfit = max(as_free) > min(self.misfit, max(alone, 0) + self.pieces_gain)

@@ -11,6 +11,7 @@ import numpy as np
 from medmrf.runtime.arrays import Bools, Ints
 from medmrf.segmentation.pieces import largest_pieces, ranked_pieces
 from medmrf.segmentation.preprocessing import thick_axes
+from medmrf.segmentation.surfaces.fitting.template import Template
 from medmrf.segmentation.surfaces.masks import Voxels
 
 
@@ -44,6 +45,16 @@ class Topology:
             mask &= largest_pieces(mask, count)
         return masks
 
+    def walls(self, template: Template) -> dict[int, int]:
+        """Return, for each structure that another encloses, the number of that wall."""
+        walls = {}
+        for inner in range(len(template.structures)):
+            facing = template.facing[template.owners == inner]
+            wall = int(np.bincount(facing + 1).argmax()) - 1
+            if wall >= 0 and (facing == wall).mean() >= self.wall_share:
+                walls[inner] = wall
+        return walls
+
     def _close_walls(self, masks: Bools, voxels: Voxels) -> None:
         """Put a wall's voxel wherever what it encloses lies bare, unless the template is open there."""
         from scipy import ndimage
@@ -55,11 +66,10 @@ class Topology:
             reach = ~(np.indices((3, 3, 3)) != 1)[thick_axes(voxels.grid)].any(axis=0)
         normals = template.normals(vertices)
         across_slices = (voxels.grid.affine[:3, :3] / voxels.grid.spacing)[:, thick_axes(voxels.grid)]
-        for inner in range(len(masks)):
+        for inner, wall in self.walls(template).items():
             own = template.owners == inner
             facing = template.facing[own]
-            wall = np.bincount(facing + 1).argmax() - 1
-            if wall < 0 or (facing == wall).mean() < self.wall_share or not masks[wall].any():
+            if not masks[wall].any():
                 continue
             bare = np.argwhere(ndimage.binary_dilation(masks[inner], reach) & ~masks[inner] & ~masks[wall])
             sides = (np.abs(normals[own] @ across_slices) < self.side_cosine).all(axis=1)
