@@ -184,7 +184,7 @@ def flags(arguments):
         "a lung mirrored head to foot": (lung[0], Image(lung[1].voxels[::-1], lung[1].grid)),
         "a section mirrored": (
             slide,
-            Image(firsts["histology"][1].voxels[:, ::-1], firsts["histology"][1].grid),
+            firsts["histology"][1].with_voxels(firsts["histology"][1].voxels[..., ::-1]),
         ),
     }
     rows += [[name, True, register(*images).findings] for name, images in made.items()]

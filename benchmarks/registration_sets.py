@@ -39,7 +39,9 @@ class Pair:
 
     def __init__(self, files, is_masked=False):
         self.id = files.id
-        self.images = fixed, _ = [medmrf.read_image(path) for path in (files.fixed, files.moving)]
+        self.images = fixed, _ = [
+            medmrf.read_image(path, channels=True) for path in (files.fixed, files.moving)
+        ]
         self.mask = medmrf.read_mask(files.fixed_mask, fixed.grid) if is_masked else None
         self.points = self.labels = None
         if files.fixed_points:

@@ -30,6 +30,8 @@ class RefinementSettings:
     volume_spacings: tuple[int, int, int] = (3, 8, 16)
     fewest_points: int = 10  # control points along an axis of a small image
     two_bodies: tuple[float, float] = (0.9, 1.1)  # the directions' disagreement, from one body to two
+    # Pictures of several channels with mixed contrast are differently stained sections: their cells differ.
+    section_weight: float = 8  # of their regularisation
     still_strain: float = 0.08  # where less has been found so far, the spline stiffens by the ratio squared
     most_stiffening: float = 3  # up to this factor
     strain_sigma: float = 4  # working voxels over which that strain is averaged
@@ -59,8 +61,10 @@ def refine(
     spacings = settings.picture_spacings if ndim == 2 else settings.volume_spacings
     widest = spacings[2] if pair.is_ultrasound else max(spacings[0], fixed.side // settings.fewest_points)
     spacing = round(min(np.interp(firmness, range(3), spacings), widest))
+    is_section = ndim == 2 and pair.image_channels > 1
+    weight = penalty.weight * settings.section_weight ** (is_section * min(1, 2 * terms.mixed))
     stretch, bend = (
-        penalty.weight * float(np.exp(np.interp(firmness, range(3), np.log(each))))
+        weight * float(np.exp(np.interp(firmness, range(3), np.log(each))))
         for each in (settings.stretch, settings.bend)
     )
     stiffness = Stiffness(stretch, bend, penalty.is_robust, settings.least_volume)
