@@ -12,9 +12,10 @@ from medmrf.files.stored.outlines import read_result
 from medmrf.files.tables.spreadsheets import write_table
 from medmrf.files.writing.locks import locked
 from medmrf.files.writing.provenance import digest_of, files_in
+from medmrf.review.app.serving import serve_review
 from medmrf.review.listing import key_of
 from tests.batch.fakes import summary, write_box
-from tests.review.client import Refused, command, serving
+from tests.review.client import Client, Refused, command, serving
 
 VOLUME_MODEL = Path(__file__).parents[2] / "files" / "stored" / "volume-format-1.medmrf"
 
@@ -184,3 +185,14 @@ def test_accepted_and_corrected_cases_become_a_training_table(model, tmp_path, m
         medmrf.train_files(["earlier.csv", answer["table"]], "next.medmrf")
     sizes = {case.id: case.masks["organ"].sum() for case in given.value.code}
     assert sizes == {"scan c": 240, "scan a": 200, "scan b": 221}
+
+
+def test_a_corrected_case_opens_while_its_folder_is_being_replaced(out):
+    with serve_review(out, browser=False) as server:
+        client = Client(server.address)
+        client.correct("a", "brush", (30, 30))
+        client.settle()
+        with server._session.case(key_of("a")).writing:
+            aside = (out / "a").rename(out / ".aside")
+            assert client.get("a")["structures"][0]["size"] == 201
+            aside.rename(out / "a")

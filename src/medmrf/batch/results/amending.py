@@ -18,13 +18,11 @@ Writer = Callable[[Path], Mapping[str, Any]]
 """Fills an empty folder with a result, and returns the cells of the summary that change with it."""
 
 
-def original_folder(out: Path, case_id: str) -> Path:
-    """Return where a case's uncorrected result lies."""
+def original_folder(out: Path, case_id: str, run: str) -> Path:
+    """Return where a run's uncorrected result lies. The case's own folder may be halfway through a swap."""
     folder, kept = folders_of(out, case_id)
-    is_kept = (kept / ORIGINAL_FOLDER).is_dir() and read_record(kept / ORIGINAL_FOLDER).get(
-        "run"
-    ) == read_record(folder).get("run")
-    return kept / ORIGINAL_FOLDER if is_kept else folder
+    stored = read_record(kept / ORIGINAL_FOLDER)
+    return kept / ORIGINAL_FOLDER if stored and stored.get("run") == run else folder
 
 
 def amend(
@@ -39,7 +37,7 @@ def amend(
     if read_record(folder).get("run") != history["run"]:
         raise InputError(f"{folder}: another run has redone this case since it was opened")
     original = kept / ORIGINAL_FOLDER
-    if original_folder(out, case_id) == folder:
+    if original_folder(out, case_id, history["run"]) == folder:
         with replacing_folder(original) as copy:
             copy_result(folder, copy)
             shutil.copyfile(folder / RECORD_FILE, copy / RECORD_FILE)

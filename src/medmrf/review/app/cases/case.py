@@ -91,7 +91,7 @@ class OpenCase:
         return details
 
     def result_folder(self) -> Path:
-        return original_folder(self.out, self.id)
+        return original_folder(self.out, self.id, self.history.state["run"])
 
     def prepare(self, is_still_wanted: Callable[[], bool]) -> None:
         """Start any slow work that a correction would have to wait for."""

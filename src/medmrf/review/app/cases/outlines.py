@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from medmrf.batch.results.amending import Writer, original_folder
+from medmrf.batch.results.amending import Writer
 from medmrf.batch.results.recipes import read_recipe
 from medmrf.batch.results.reviews import write_durably
 from medmrf.batch.results.rows import paths_in
@@ -54,7 +54,7 @@ class OpenOutline(OpenCase):
         self, out: Path, case_id: str, scored: CaseFiles | None, thinker: Executor, may_write: bool
     ) -> None:
         super().__init__(out, case_id)
-        first, self.notices = original_folder(out, case_id), list[str]()
+        first, self.notices = self.result_folder(), list[str]()
         with ThreadPoolExecutor(2) as readers:
             labels = readers.submit(read_label_map, first)
             recipe = read_recipe(self.folder)
