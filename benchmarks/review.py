@@ -26,6 +26,7 @@ from tests.review.browser import Viewer, chromium
 from tests.review.client import command, serving
 
 PHANTOM_MODELS = Path(__file__).parents[1] / "tests" / "files" / "stored"
+KILLS = 4
 HEADER = ["action", "seconds", "server's CPU s"]
 # Resolves with the milliseconds from the next such event until every plane shows something new.
 STOPWATCH = """(type) => { window.watch = new Promise((resolve) => addEventListener(type, (event) => {
@@ -180,12 +181,13 @@ def kills(_):
         out = _small_run(folder, 4)
         names, mask = list(summary(out)), "masks/heart.png"
         free = iter(np.argwhere(medmrf.read_image(out / names[0] / mask).voxels == 0).tolist() * 9)
-        for _ in range(12):
+        for _ in range(KILLS):
             with command(out) as client, suppress(OSError, HTTPException):
-                client.get(names[0])
-                threading.Timer(random.uniform(0.1, 2), client.process.kill).start()
+                last = len(painted) + random.integers(3, 12)
                 for pixel in free:
-                    name, other = random.choice(names[:2]), random.choice(names[2:])
+                    if len(painted) == last:
+                        threading.Timer(random.uniform(0, 0.3), client.process.kill).start()
+                    name, other = names[random.integers(2)], names[random.integers(2, 4)]
                     client.correct(name, "brush", pixel, structure="heart")
                     painted.append((name, *pixel))
                     client.post(other, "verdict", verdict="accepted", note=str(len(painted)))
@@ -196,7 +198,7 @@ def kills(_):
         lost = sum(not masks[name][row, column] for name, row, column in painted)
         stale = sum(int(summary(out)[name]["verdict_note"]) < count for name, count in judged.items())
     print_table(
-        ["kills", "corrections", "lost", "cases that lost a verdict"], [(12, len(painted), lost, stale)]
+        ["kills", "corrections", "lost", "cases that lost a verdict"], [(KILLS, len(painted), lost, stale)]
     )
 
 
