@@ -15,7 +15,7 @@ from pydicom.dataset import FileMetaDataset
 
 from benchmarks.measuring import parser, print_table, run_medmrf
 from medmrf.batch.results.records import read_run
-from medmrf.files.tables.spreadsheets import write_table
+from medmrf.files.spreadsheets import write_table
 from medmrf.files.writing.provenance import edited_files, read_record
 from tests.batch.processes import loopback_cluster, python, wait_until
 from tests.review.browser import chromium

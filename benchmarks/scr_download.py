@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import medmrf
-from medmrf.files.tables.spreadsheets import write_table
+from medmrf.files.spreadsheets import write_table
 from medmrf.shapes.raster import fill
 
 SCAN_SIDE, OUTLINE_SIDE, SIDE = 2048, 1024, 256

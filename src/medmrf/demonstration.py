@@ -18,8 +18,8 @@ from medmrf.files.annotations.points import write_landmarks, write_points
 from medmrf.files.atomic import check_writable
 from medmrf.files.images.image_files import write_image
 from medmrf.files.images.time_series import write_frames
+from medmrf.files.spreadsheets import write_table
 from medmrf.files.stored.models import save_model
-from medmrf.files.tables.spreadsheets import write_table
 from medmrf.files.writing.gate import Gate, NotOurs
 from medmrf.files.writing.provenance import read_record
 from medmrf.imaging.case import Case

@@ -7,7 +7,7 @@ import numpy as np
 from medmrf.batch import segmenting
 from medmrf.files.annotations.points import write_points
 from medmrf.files.images.image_files import write_image
-from medmrf.files.tables.spreadsheets import write_table
+from medmrf.files.spreadsheets import write_table
 from medmrf.imaging.image import Image
 from medmrf.registration.phantoms import deformed_pair
 from medmrf.segmentation.normalisation import Normalisation

@@ -5,7 +5,7 @@ import pytest
 import SimpleITK as sitk
 
 from medmrf.files.images.image_files import write_image
-from medmrf.files.tables.spreadsheets import read_table
+from medmrf.files.spreadsheets import read_table
 from medmrf.imaging.image import Image
 from tests.cli.running import run
 from tests.files.scans import oblique_grid, ramp

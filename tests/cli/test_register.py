@@ -10,8 +10,8 @@ import SimpleITK as sitk
 
 from medmrf.files.annotations.points import read_points, write_points
 from medmrf.files.images.image_files import read_image, write_image
+from medmrf.files.spreadsheets import write_table
 from medmrf.files.stored.transforms import load_transform
-from medmrf.files.tables.spreadsheets import write_table
 from medmrf.imaging.background import background
 from medmrf.imaging.image import Image, apply_affine
 from tests.cli.running import run

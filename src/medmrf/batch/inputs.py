@@ -14,11 +14,11 @@ from medmrf.batch.running.runs import RESERVED_NAMES
 from medmrf.files.images.folders import images_in
 from medmrf.files.images.image_files import stem_of
 from medmrf.files.names import case_folder, check_ids, folded, safe_name
+from medmrf.files.spreadsheets import is_table
 from medmrf.files.tables.case_files import CaseFiles
 from medmrf.files.tables.cases import read_case_table, with_chosen_channel
 from medmrf.files.tables.datasets import is_dataset
 from medmrf.files.tables.model_inputs import cases_of_files
-from medmrf.files.tables.spreadsheets import is_table
 from medmrf.files.writing.provenance import read_record
 from medmrf.imaging.image import COLOURS
 

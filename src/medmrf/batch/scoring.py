@@ -18,12 +18,12 @@ from medmrf.evaluation.scores import WHOLE_CASE, CaseScores, Scores
 from medmrf.files.jsontext import to_json
 from medmrf.files.names import case_folder
 from medmrf.files.overlays.drawing import write_truth_paths
+from medmrf.files.spreadsheets import write_table
 from medmrf.files.stored.outlines import OutlineFiles
 from medmrf.files.tables.case_files import CaseFiles
 from medmrf.files.tables.cases import read_case_table
 from medmrf.files.tables.judging import judged
 from medmrf.files.tables.pairs import PairFiles, is_pair_table, read_pair_table
-from medmrf.files.tables.spreadsheets import write_table
 from medmrf.files.writing.gate import Gate
 from medmrf.files.writing.provenance import digest_of, edited_files, read_json, read_record
 from medmrf.runtime.errors import InputError

@@ -12,12 +12,12 @@ from medmrf.evaluation.scores import Scores
 from medmrf.files.annotations.values.drawings import Names
 from medmrf.files.images.image_files import format_of, read_grid
 from medmrf.files.names import check_ids
+from medmrf.files.spreadsheets import is_table
 from medmrf.files.stored.archives import read_archive
 from medmrf.files.stored.models import CheckpointFile, load_model, save_model
 from medmrf.files.tables.case_files import CaseFiles
 from medmrf.files.tables.cases import read_case_table
 from medmrf.files.tables.model_inputs import check_channel_files
-from medmrf.files.tables.spreadsheets import is_table
 from medmrf.files.tables.training_sets import Findings, open_for_training
 from medmrf.files.writing.gate import Gate
 from medmrf.runtime.errors import InputError

@@ -64,7 +64,7 @@ def register(
     """
     with working(threads) as progress:
         from medmrf.batch.registering import register_files, register_table
-        from medmrf.files.tables.spreadsheets import is_table
+        from medmrf.files.spreadsheets import is_table
         from medmrf.registration.options import RegistrationOptions
 
         options = RegistrationOptions(

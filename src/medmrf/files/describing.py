@@ -15,8 +15,8 @@ from medmrf.files.images.placement import Placement
 from medmrf.files.images.selection import channels_of, image_of, narrowed
 from medmrf.files.images.stored import Request, numbered
 from medmrf.files.reading import reading
+from medmrf.files.spreadsheets import is_table
 from medmrf.files.stored.archives import DESCRIPTION
-from medmrf.files.tables.spreadsheets import is_table
 from medmrf.runtime.arrays import Array
 
 

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 
-from medmrf.files.tables.spreadsheets import Row
+from medmrf.files.spreadsheets import Row
 from medmrf.runtime.errors import InputError
 
 # Windows forbids these characters and device names in a file's name.

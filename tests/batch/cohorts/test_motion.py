@@ -4,7 +4,7 @@ import pytest
 
 import medmrf
 from medmrf import Image, LabelMap
-from medmrf.files.tables.spreadsheets import read_table
+from medmrf.files.spreadsheets import read_table
 from tests.cli.running import run
 from tests.cohort.scenes import moved, scaled_cohort, texture
 

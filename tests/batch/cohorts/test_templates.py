@@ -4,7 +4,7 @@ import pytest
 import medmrf
 from medmrf import Image, InputError, template_files
 from medmrf.cohort import groupwise
-from medmrf.files.tables.spreadsheets import read_table
+from medmrf.files.spreadsheets import read_table
 from tests.batch.processes import loopback_cluster
 from tests.cli.running import run
 from tests.cohort.scenes import scaled_cohort

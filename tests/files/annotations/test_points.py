@@ -14,7 +14,7 @@ from medmrf.files.annotations.points import (
     write_points,
 )
 from medmrf.files.images.image_files import read_grid, read_image
-from medmrf.files.tables.spreadsheets import read_table, write_table
+from medmrf.files.spreadsheets import read_table, write_table
 from medmrf.imaging.image import Grid
 from medmrf.runtime.errors import InputError
 from tests.files.scans import CORONAL, oblique_grid, ramp, write_radiograph, write_series

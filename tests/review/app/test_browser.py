@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 import medmrf
-from medmrf.files.tables.spreadsheets import write_table
+from medmrf.files.spreadsheets import write_table
 from tests.batch.fakes import summary, write_box, write_pairs
 from tests.review.browser import Viewer
 from tests.review.client import command, serving

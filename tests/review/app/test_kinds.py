@@ -8,7 +8,7 @@ import pytest
 from pydicom import dcmread
 
 import medmrf
-from medmrf.files.tables.spreadsheets import write_table
+from medmrf.files.spreadsheets import write_table
 from tests.batch.fakes import BrightestBox, summary, write_box
 from tests.batch.test_safety import write_slice
 from tests.review.client import serving

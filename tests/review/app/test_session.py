@@ -8,8 +8,8 @@ import pytest
 
 import medmrf
 from medmrf.batch import training
+from medmrf.files.spreadsheets import write_table
 from medmrf.files.stored.outlines import read_result
-from medmrf.files.tables.spreadsheets import write_table
 from medmrf.files.writing.locks import locked
 from medmrf.files.writing.provenance import digest_of, files_in
 from medmrf.review.app.serving import serve_review

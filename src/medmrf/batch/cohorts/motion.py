@@ -22,9 +22,9 @@ from medmrf.files.images.image_files import chosen_by, write_image
 from medmrf.files.images.time_series import Frames, read_frames, write_frames
 from medmrf.files.jsontext import to_json
 from medmrf.files.overlays.motion import Variation, write_curves
+from medmrf.files.spreadsheets import write_table
 from medmrf.files.stored.transforms import save_transform
 from medmrf.files.tables.cases import parse_names
-from medmrf.files.tables.spreadsheets import write_table
 from medmrf.files.writing.burnt_text import shown_pixels
 from medmrf.files.writing.gate import Gate
 from medmrf.files.writing.locks import locked

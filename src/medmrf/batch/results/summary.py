@@ -12,8 +12,8 @@ from medmrf.batch.results.records import LEDGER_FILE, Kind, Record, read_run
 from medmrf.batch.results.reviews import Review, read_reviews, warn_of_unwritten
 from medmrf.files.atomic import replacing_file
 from medmrf.files.names import case_folder
+from medmrf.files.spreadsheets import write_table
 from medmrf.files.stored.outlines import corrected_sizes
-from medmrf.files.tables.spreadsheets import write_table
 from medmrf.files.writing.gate import Gate
 from medmrf.files.writing.provenance import digest_of, edited_files, read_json, read_record
 from medmrf.runtime.errors import InputError

@@ -15,8 +15,8 @@ from medmrf.files.annotations.points import (
     read_points,
     write_points,
 )
+from medmrf.files.spreadsheets import is_table, write_table
 from medmrf.files.stored.chains import Chain
-from medmrf.files.tables.spreadsheets import is_table, write_table
 from medmrf.imaging.image import Grid
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.errors import InputError

@@ -24,7 +24,7 @@ from medmrf.files.annotations.markups.tables import (
     indices_of,
     point_rows,
 )
-from medmrf.files.tables.spreadsheets import is_table, read_table, write_table
+from medmrf.files.spreadsheets import is_table, read_table, write_table
 from medmrf.imaging.image import Grid
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.errors import InputError

@@ -7,10 +7,10 @@ from pathlib import Path
 from medmrf.files.annotations.values.drawings import Code, Names, code_of
 from medmrf.files.images.image_files import stem_of
 from medmrf.files.names import check_ids, folded, path_in, safe_name
+from medmrf.files.spreadsheets import TYPED_WIDE, Row, read_table
 from medmrf.files.tables.case_files import CaseFiles
 from medmrf.files.tables.channels import chosen_channel, image_cells, named_paths
 from medmrf.files.tables.datasets import is_dataset, read_dataset_folder
-from medmrf.files.tables.spreadsheets import TYPED_WIDE, Row, read_table
 from medmrf.runtime.errors import InputError
 
 COLUMNS = (

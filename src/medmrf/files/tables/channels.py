@@ -7,7 +7,7 @@ from pathlib import Path
 
 from medmrf.files.images.image_files import is_picture, read_image, stem_of
 from medmrf.files.names import folded, path_in, safe_name
-from medmrf.files.tables.spreadsheets import Row
+from medmrf.files.spreadsheets import Row
 from medmrf.imaging.image import Image, LabelMap
 from medmrf.runtime.errors import InputError, blaming
 

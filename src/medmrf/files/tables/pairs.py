@@ -6,9 +6,9 @@ from pathlib import Path
 
 from medmrf.files.images.image_files import stem_of
 from medmrf.files.names import check_ids, folded, path_in
+from medmrf.files.spreadsheets import Row, read_table
 from medmrf.files.tables.channels import image_cells, read_channels
 from medmrf.files.tables.datasets import is_dataset
-from medmrf.files.tables.spreadsheets import Row, read_table
 from medmrf.imaging.image import Image
 from medmrf.runtime.errors import InputError
 

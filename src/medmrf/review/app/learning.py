@@ -14,9 +14,9 @@ from medmrf.batch.results.records import Record
 from medmrf.batch.results.reviews import REVIEW_FOLDER, folders_of
 from medmrf.batch.results.rows import paths_in, rebuilt
 from medmrf.batch.running.failures import explain
+from medmrf.files.spreadsheets import read_table, write_table
 from medmrf.files.stored.outlines import OutlineFiles, read_result
 from medmrf.files.tables.case_files import CaseFiles
-from medmrf.files.tables.spreadsheets import read_table, write_table
 from medmrf.files.writing.gate import Gate
 from medmrf.files.writing.provenance import edited_files, read_record
 from medmrf.review.app.cases.models import is_atlases

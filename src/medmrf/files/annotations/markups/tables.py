@@ -14,7 +14,7 @@ from medmrf.files.annotations.coordinates import (
 )
 from medmrf.files.annotations.markups.specimen import UNNAMED
 from medmrf.files.names import name_key, safe_name
-from medmrf.files.tables.spreadsheets import Row, read_table
+from medmrf.files.spreadsheets import Row, read_table
 from medmrf.imaging.image import Grid
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.errors import InputError, blaming

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from medmrf.batch.results.recipes import bases_of
 from medmrf.batch.running.failures import explain
+from medmrf.files.spreadsheets import is_table
 from medmrf.files.tables.case_files import CaseFiles
-from medmrf.files.tables.spreadsheets import is_table
 from medmrf.files.writing.provenance import digest_of
 from medmrf.imaging.gaps import with_gaps_filled
 from medmrf.imaging.image import Image

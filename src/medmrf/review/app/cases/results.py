@@ -15,9 +15,9 @@ from medmrf.files.jsontext import to_json
 from medmrf.files.names import distinct_names, safe_name
 from medmrf.files.overlays.drawing import write_outline_pictures
 from medmrf.files.reading import reading
+from medmrf.files.spreadsheets import read_table
 from medmrf.files.stored.outlines import RESULT_FILE, OutlineFiles, read_result, write_outline, write_result
 from medmrf.files.tables.case_files import CaseFiles
-from medmrf.files.tables.spreadsheets import read_table
 from medmrf.files.writing.burnt_text import without_burnt_text
 from medmrf.files.writing.provenance import edited_files
 from medmrf.imaging.image import Grid

@@ -13,8 +13,8 @@ from medmrf.files.images.image_files import read_image
 from medmrf.files.images.time_series import Frames, read_frames
 from medmrf.files.overlays.comparisons import first_place
 from medmrf.files.overlays.views import View
+from medmrf.files.spreadsheets import read_table
 from medmrf.files.stored.outlines import read_result
-from medmrf.files.tables.spreadsheets import read_table
 from medmrf.imaging.image import Image
 from medmrf.review.app.cases.case import OpenCase, windows_of
 from medmrf.runtime.arrays import Array

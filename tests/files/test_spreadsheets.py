@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from medmrf.files.limits import MAX_TABLE_ROWS
-from medmrf.files.tables.spreadsheets import read_table, write_table
+from medmrf.files.spreadsheets import read_table, write_table
 from medmrf.runtime.errors import InputError
 
 
