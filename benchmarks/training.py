@@ -1,4 +1,4 @@
-"""What training costs: its speed, its memory with many large scans, and starting from an earlier model.
+"""What training costs: its speed, and its memory with many large scans.
 
     python -m benchmarks.training PART... [--baseline MEDMRF] [--scans N]
 
@@ -23,7 +23,7 @@ from benchmarks.measuring import (
     run_titled,
     timed,
 )
-from benchmarks.outlines import load_cases, outline_all, segment_by_command
+from benchmarks.outlines import segment_by_command
 from medmrf.imaging.case import LabelMasks, LazyCase, LazyCases
 
 CT_SHAPE, CT_SPACING_MM = (200, 512, 512), (2.0, 0.8, 0.8)
@@ -85,24 +85,8 @@ def streaming(options):
     print_table(["scans of 512 × 512 × 200", "CPU s", "peak GB"], [[options.scans, seconds, peak]])
 
 
-def fine_tuning(options):
-    """Add a tenth more hippocampi, to a model and to a training from nothing."""
-    cases, test = (load_cases(options.data / "hippocampus" / name) for name in ("train.csv", "test.csv"))
-    earlier, rows = medmrf.train(cases[: round(len(cases) / 1.1)]), []
-    for name, start in (("anew", None), ("--from", earlier)):
-        train = partial(medmrf.train, cases, medmrf.TrainingOptions(start_from=start))
-        model, seconds = timed(train, clock=time.process_time)
-        dice = [
-            200 * (found.masks[part] & mask).sum() / (found.masks[part].sum() + mask.sum())
-            for found, case in zip(outline_all(model, test), test, strict=True)
-            for part, mask in case.masks.items()
-        ]
-        rows.append([name, seconds, float(np.mean(dice))])
-    print_table(["training", "CPU s", "mean Dice %"], rows)
-
-
 if __name__ == "__main__":
     arguments = parser(__doc__)
     arguments.add_argument("--baseline", type=Path, help="another release's medmrf command")
     arguments.add_argument("--scans", type=int, default=300, help="how many CT phantoms to stream")
-    run_titled(*parse_parts(arguments, [streaming, speed, fine_tuning]))
+    run_titled(*parse_parts(arguments, [streaming, speed]))
