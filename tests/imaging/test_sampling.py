@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from medmrf.imaging.sampling import inside, sample, used_spans
+from medmrf.imaging.sampling import Field, inside, sample, used_spans
 
 
 @pytest.mark.parametrize(("shape", "size"), [((2, 9), (5, 40)), ((7, 2, 5), (2, 3, 40))])
@@ -25,10 +25,11 @@ def test_sampling_gives_linear_interpolation_and_its_gradient(shape, size):
         )
 
     gradients = np.zeros((2, ndim, *size), np.float32)
-    values = sample(channels, matrix, field, used_spans(is_used), gradients)
+    values, spans = np.zeros((2, *size), np.float32), used_spans(is_used)
+    sample(channels, matrix, Field.of_voxels(field), spans=spans, values=values, gradients=gradients)
     np.testing.assert_allclose(values, reference(field) * is_used, atol=1e-5)
     for axis, unit in enumerate(np.eye(ndim).reshape(ndim, ndim, *[1] * ndim)):
         expected = (reference(field + 0.01 * unit) - reference(field - 0.01 * unit)) / 0.02
         np.testing.assert_allclose(gradients[:, axis], expected * is_used, atol=1e-3)
     is_inside = (np.abs(positions(field).T + 0.5 - np.array(shape) / 2) <= np.array(shape) / 2).T.all(axis=0)
-    np.testing.assert_array_equal(inside(matrix, field, np.array(shape)), is_inside)
+    np.testing.assert_array_equal(inside(matrix, Field.of_voxels(field), np.array(shape)), is_inside)

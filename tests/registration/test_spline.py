@@ -74,7 +74,8 @@ def test_folds_are_smoothed_away_and_the_rest_is_left(shape):
 def test_roughness_and_its_gradient(shape, is_robust):
     random, ndim = np.random.default_rng(0), len(shape)
     displacements = random.normal(size=(ndim, *shape)).astype(np.float32)
-    stiffness = regularisation.Stiffness(0.3, 0.7, is_robust, 0.9)
+    stiffness = regularisation.Stiffness(0.3, 0.7, 0.03, 0.02, 0.9)
+    stiffness = stiffness if is_robust else stiffness.quadratic()
     local = random.uniform(1, 3, shape).astype(np.float32)
 
     def cost(values):
@@ -99,7 +100,7 @@ def test_the_dissimilarity_has_the_right_gradient(ndim):
     level = Level(
         Pair(*sides, points=np.random.default_rng(0).uniform(5, 30, (2, 9, ndim))), 2, spline.affine
     )
-    data_term = Dissimilarity(level, spline, [(SquaredDifference, 1)], TermSettings(), [(0.25,) * 3])
+    data_term = Dissimilarity(level, spline, [(0, SquaredDifference, 1)], TermSettings(), [(0.25,) * 3])
     gradient = data_term(spline.displacements)[1]
     step = 0.01 * np.sign(gradient)
     ahead, behind = (data_term(spline.displacements + way * step)[0] for way in (1, -1))

@@ -48,3 +48,15 @@ def test_z_scores_ignore_the_scale_and_the_amount_of_background():
     tight, wide = (Image.from_array(np.pad(scale * NOISE, margin)) for scale, margin in ((1, 2), (7, 30)))
     first, second = (Normalisation(z_scores=True)(image, image.grid).voxels for image in (tight, wide))
     np.testing.assert_allclose(first[2:-2, 2:-2], second[30:-30, 30:-30], atol=0.01)
+
+
+def test_scaling_by_the_median_ignores_the_amount_of_disease():
+    healthy = np.pad(100 + np.random.default_rng(0).normal(0, 3, (40, 40)), 5).astype(np.float32)
+    ill = healthy.copy()
+    ill[10:22, 10:22] = 180
+    first, second = (
+        Normalisation(z_scores=True, by_median=True)(image, image.grid).voxels
+        for image in map(Image.from_array, (healthy, 3 * ill))
+    )
+    np.testing.assert_allclose(first[25:], second[25:], atol=0.01)
+    assert second[15, 15] == pytest.approx(0.9, abs=0.01)

@@ -1,29 +1,22 @@
 """Separable filters."""
 
 import math
-from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from medmrf.imaging.separable import Band, apply_bands, weighted_sum
+from medmrf.runtime import simd
 from medmrf.runtime.arrays import Array, Floats
-from medmrf.runtime.kernels import finite_kernel
-from medmrf.runtime.threads import split_range
+from medmrf.runtime.kernels import kernel
+from medmrf.runtime.simd import FLOAT_LANES
+from medmrf.runtime.threads import share
 
 # A Gaussian has lost 99.7% of its weight by three deviations.
 GAUSSIAN_REACH_SIGMAS = 3.0
 # Below this deviation, in voxels, the neighbours' weights are under 0.5%.
 NARROWEST_SIGMA = 0.3
-# Handing work to another thread takes about as long as filtering this many values.
-FEWEST_VALUES_TO_SHARE = 100_000
-
-
-def share(function: Callable[..., object], count: int, size: int, *arguments: object) -> None:
-    """Call `split_range`, unless work on `size` values is too little to hand over."""
-    if size < FEWEST_VALUES_TO_SHARE:
-        function(0, count, *arguments)
-    else:
-        split_range(function, count, *arguments)
 
 
 def gaussian_taps(sigma: float) -> Floats:
@@ -43,48 +36,41 @@ def smooth(values: Array, sigmas: ArrayLike) -> Floats:
 
 def filter_axis(values: Array, taps: ArrayLike, axis: int) -> Floats:
     """Correlate with an odd number of taps along one axis, repeating the values at the edges."""
-    source = np.ascontiguousarray(values, np.float32)
-    weights = np.array(taps, np.float32)
-    result = np.empty_like(source)
-    lines = (math.prod(source.shape[:axis]), source.shape[axis], -1)
-    arguments = source.reshape(lines), weights, result.reshape(lines)
-    outer, length, inner = arguments[0].shape
-    function, count = (_filter_along, outer) if inner < 32 else (_filter_across, outer * length)
-    share(function, count, source.size, *arguments)
-    return result
+    source, weights = np.ascontiguousarray(values, np.float32), np.array(taps, np.float32)
+    length, inner = source.shape[axis], math.prod(source.shape[axis + 1 :])
+    if inner >= FLOAT_LANES:
+        return apply_bands(source, [_filtering_band(tuple(weights.tolist()), length)], axis)
+    lines = source.reshape(-1, length * inner)
+    result = np.empty_like(lines)
+    share(_filter_along, len(lines), source.size, lines, inner, weights, result)
+    return result.reshape(source.shape)
 
 
-@finite_kernel
-def _filter_across(first: int, last: int, source: Floats, taps: Floats, result: Floats) -> None:
-    """Add whole rows, where the rows are long enough to fill vectors."""
-    length, reach = source.shape[1], len(taps) // 2
-    for line in range(first, last):
-        outer, position = divmod(line, length)
-        total = result[outer, position]
-        for i in range(len(total)):
-            total[i] = 0
-        for tap in range(len(taps)):
-            row, weight = source[outer, min(max(position + tap - reach, 0), length - 1)], taps[tap]
-            for i in range(len(total)):
-                total[i] += weight * row[i]
+@lru_cache(maxsize=256)
+def _filtering_band(taps: tuple[float, ...], size: int) -> Band:
+    rows, width = np.arange(size)[:, None], min(len(taps), size)
+    columns = np.clip(rows + np.arange(len(taps)) - len(taps) // 2, 0, size - 1)
+    starts = np.minimum(columns[:, :1], size - width)
+    weights = np.bincount((rows * width + columns - starts).ravel(), np.tile(taps, size), size * width)
+    return Band(starts.ravel(), weights.astype(np.float32).reshape(size, width))
 
 
-@finite_kernel
-def _filter_along(first: int, last: int, source: Floats, taps: Floats, result: Floats) -> None:
-    """Add shifted copies of one padded line."""
-    _, length, inner = source.shape
-    margin, size = len(taps) // 2 * inner, length * inner
-    padded = np.empty(size + 2 * margin, np.float32)
-    middle = padded[margin:]
-    for outer in range(first, last):
-        line, total = source[outer].reshape(size), result[outer].reshape(size)
-        for i in range(size):
-            middle[i] = line[i]
-            total[i] = 0
-        for i in range(margin):
-            padded[i] = line[i % inner]
-            middle[size + i] = line[size - inner + i % inner]
-        for tap in range(len(taps)):
-            shifted, weight = padded[tap * inner :], taps[tap]
-            for i in range(size):
-                total[i] += weight * shifted[i]
+@kernel
+def _filter_along(first: int, last: int, lines: Floats, inner: int, taps: Floats, result: Floats) -> None:
+    """Add shifted copies of each padded line, where the rows across it are too short to fill vectors."""
+    margin, size = len(taps) // 2 * inner, lines.shape[1]
+    # Several lines are padded before any is read, since a load waits long for the stores that it overlaps.
+    padded = np.empty((8, size + 2 * margin), np.float32)
+    for batch in range(first, last, len(padded)):
+        count = min(len(padded), last - batch)
+        for line in range(count):
+            for i in range(0, size, FLOAT_LANES):
+                some = simd.load_some(lines, (batch + line) * size + i, size - i)
+                simd.store_some(padded, line * padded.shape[1] + margin + i, some, size - i)
+            for member in range(inner):
+                low, high = lines[batch + line, member], lines[batch + line, size - inner + member]
+                for i in range(member, margin, inner):
+                    padded[line, i], padded[line, margin + size + i] = low, high
+        for line in range(count):
+            source, total = simd.at(padded, line * padded.shape[1]), simd.at(result, (batch + line) * size)
+            weighted_sum(source, inner, simd.at(taps, 0), len(taps), total, size)

@@ -6,12 +6,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from medmrf.imaging.filters import share, smooth
+from medmrf.imaging.filters import smooth
 from medmrf.imaging.image import Grid, Image, LabelMap
 from medmrf.imaging.interpolation import blend, cell_at
+from medmrf.imaging.sampling import Field, sample
 from medmrf.runtime.arrays import Array, Floats
 from medmrf.runtime.errors import InputError
-from medmrf.runtime.kernels import finite_kernel, inline_kernel, kernel
+from medmrf.runtime.kernels import finite_kernel, kernel
 from medmrf.runtime.threads import map_in_threads
 
 Interpolator: TypeAlias = Callable[[Array, Floats, float | None], Array]
@@ -47,10 +48,8 @@ def resample(
     )
     to_index = np.linalg.inv(image.grid.affine)
     if interpolator is interpolate and through is None:
-        channels = [
-            interpolate_affine(voxels, to_index @ grid.affine, grid.shape, own) for voxels, own in sources
-        ]
-        return image.with_voxels(np.stack(channels) if len(channels) > 1 else channels[0], grid)
+        fills = None if fill is None else [own for _, own in sources]
+        return image.with_voxels(_sampled(image.stacked, to_index @ grid.affine, grid.shape, fills), grid)
     dtype = interpolator(sources[0][0], np.zeros((1, grid.ndim)), sources[0][1]).dtype
     result = np.empty((len(sources), math.prod(grid.shape)), dtype)
 
@@ -112,13 +111,16 @@ def interpolate_affine(
     voxels: Array, to_source: Floats, shape: tuple[int, ...], fill: float | None = None
 ) -> Floats:
     """Fill an array of `shape`, whose indices `to_source` takes to those of `voxels`."""
-    missing = 3 - voxels.ndim
-    matrix = np.eye(4)
-    matrix[missing:, missing:] = to_source
-    result = np.empty((1,) * missing + tuple(shape), np.float32)
-    arguments = _as_volume(voxels), matrix, np.float32(np.nan if fill is None else fill), fill is None, result
-    share(_interpolate_rows, result.shape[0] * result.shape[1], result.size, *arguments)
-    return result.reshape(shape)
+    return _sampled(np.asarray(voxels, np.float32)[None], to_source, shape, None if fill is None else [fill])[
+        0
+    ]
+
+
+def _sampled(
+    channels: Floats, to_source: Floats, shape: tuple[int, ...], fills: list[float] | None
+) -> Floats:
+    linear = to_source[:-1, :-1]
+    return sample(channels, np.hstack([linear, 0 * linear, to_source[:-1, -1:]]), Field.at_rest(shape), fills)
 
 
 def interpolate(voxels: Array, indices: Floats, fill: float | None = None) -> Floats:
@@ -175,51 +177,12 @@ def _as_volume(voxels: Array) -> Floats:
     return np.ascontiguousarray(voxels, np.float32).reshape((1,) * (3 - voxels.ndim) + voxels.shape)
 
 
-@inline_kernel
-def _value_at(
-    values: Floats, shape: tuple[int, int, int], z: float, y: float, x: float, fill: float, repeats_edge: bool
-) -> float:
-    depth, height, width = shape
-    if repeats_edge or (-0.5 <= z <= depth - 0.5 and -0.5 <= y <= height - 0.5 and -0.5 <= x <= width - 0.5):
-        return blend(values, 0, cell_at(shape, z, y, x, 1))
-    return fill
-
-
-@kernel
-def _interpolate_rows(
-    first: int, last: int, volume: Floats, matrix: Floats, fill: float, repeats_edge: bool, result: Floats
-) -> None:
-    values = volume.ravel()
-    for row in range(first, last):
-        k, j = divmod(row, result.shape[1])
-        z = matrix[0, 0] * k + matrix[0, 1] * j + matrix[0, 3]
-        y = matrix[1, 0] * k + matrix[1, 1] * j + matrix[1, 3]
-        x = matrix[2, 0] * k + matrix[2, 1] * j + matrix[2, 3]
-        if len(volume) == 1 and z == matrix[0, 2] == 0:  # For a picture, the compiler then drops all of z.
-            flat = 1, volume.shape[1], volume.shape[2]
-            for i in range(result.shape[2]):
-                here = y + matrix[1, 2] * i, x + matrix[2, 2] * i
-                result[k, j, i] = _value_at(values, flat, 0.0, here[0], here[1], fill, repeats_edge)
-            continue
-        for i in range(result.shape[2]):
-            result[k, j, i] = _value_at(
-                values,
-                volume.shape,
-                z + matrix[0, 2] * i,
-                y + matrix[1, 2] * i,
-                x + matrix[2, 2] * i,
-                fill,
-                repeats_edge,
-            )
-
-
 @kernel
 def _interpolate_points(
     volume: Floats, points: Floats, fill: float, repeats_edge: bool, values: Floats
 ) -> None:
-    ndim, flat = points.shape[1], volume.ravel()
+    ndim, flat, (depth, height, width) = points.shape[1], volume.ravel(), volume.shape
     for i in range(len(points)):
-        z = points[i, 0] if ndim == 3 else np.float32(0)
-        values[i] = _value_at(
-            flat, volume.shape, z, points[i, ndim - 2], points[i, ndim - 1], fill, repeats_edge
-        )
+        z, y, x = points[i, 0] if ndim == 3 else np.float32(0), points[i, ndim - 2], points[i, ndim - 1]
+        is_inside = -0.5 <= z <= depth - 0.5 and -0.5 <= y <= height - 0.5 and -0.5 <= x <= width - 0.5
+        values[i] = blend(flat, 0, cell_at(volume.shape, z, y, x, 1)) if repeats_edge or is_inside else fill

@@ -1,16 +1,48 @@
-"""An image and its gradient through a displacement field: the innermost loop of registration.
+"""Linear interpolation of whole rows, a vector of voxels at a time: the innermost loop of resampling.
 
-The voxel x of a field (D, *shape), with the displacement v, shows the index `matrix` · (x, v, 1).
+The voxel x of a lattice, with the displacement v, shows the index `matrix` · (x, v, 1).
 """
 
 import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from medmrf.imaging.filters import share
-from medmrf.imaging.interpolation import bilinear, locate
-from medmrf.runtime.arrays import Bools, Floats, Ints
-from medmrf.runtime.kernels import borrowing_step, finite_kernel
+from medmrf.imaging.interpolation import bilinear
+from medmrf.imaging.separable import Band, apply_bands, as_volume
+from medmrf.runtime import simd
+from medmrf.runtime.arrays import Array, Bools, Floats, Ints
+from medmrf.runtime.kernels import borrowing_step, kernel
+from medmrf.runtime.simd import FLOAT_LANES, Pointer
+from medmrf.runtime.threads import share
+
+_NO_FILLS, _NO_GRADIENTS = np.empty(0, np.float32), np.empty((0, 0, 0, 0), np.float32)
+
+
+class Field(NamedTuple):
+    """Displacements on a lattice. Spreading them along its first axis is left to the sampler's loop."""
+
+    shape: tuple[int, ...]
+    planes: Floats  # (D, nodes, *shape[1:])
+    band: Band  # from the nodes to the first axis
+
+    @classmethod
+    def of_spline(cls, coefficients: Floats, bands: Sequence[Band]) -> Self:
+        return cls(
+            tuple(len(band.starts) for band in bands), apply_bands(coefficients, bands[1:], 2), bands[0]
+        )
+
+    @classmethod
+    def of_voxels(cls, displacements: Floats) -> Self:
+        shape = displacements.shape[1:]
+        band = Band(np.arange(shape[0]), np.ones((shape[0], 1), np.float32))
+        return cls(shape, np.ascontiguousarray(displacements, np.float32), band)
+
+    @classmethod
+    def at_rest(cls, shape: tuple[int, ...]) -> Self:
+        band = Band(np.zeros(shape[0], np.intp), np.empty((shape[0], 0), np.float32))
+        return cls(shape, np.empty((len(shape), 0, *shape[1:]), np.float32), band)
 
 
 def used_spans(is_used: Bools) -> Ints:
@@ -21,154 +53,159 @@ def used_spans(is_used: Bools) -> Ints:
 
 
 def sample(
-    channels: Floats,
+    channels: Array,
     matrix: Floats,
-    field: Floats,
+    field: Field,
+    fills: Sequence[float] | None = None,
+    *,
     spans: Ints | None = None,
+    values: Floats | None = None,
     gradients: Floats | None = None,
 ) -> Floats:
     """Interpolate channels, and write their derivatives by the displacement to `gradients` (C, D, *shape).
 
-    Each channel has at least two voxels along each axis, and its edges repeat for ever. Outside the rows'
-    spans the values are zero and the gradients are left alone.
+    Beyond the image the channels take their `fills`, or else their edges repeat. Outside the rows' `spans`,
+    `values` and `gradients` are left alone.
     """
-    ndim, count, width = len(field), math.prod(field.shape[1:-1]), field.shape[-1]
-    values = np.zeros((len(channels), count, width), np.float32)
-    spans = np.tile([0, width], (count, 1)) if spans is None else spans
-    slopes = (
-        np.empty((0, 0, 0, 0), np.float32) if gradients is None else gradients.reshape(-1, ndim, count, width)
+    count, width = math.prod(field.shape[:-1]), field.shape[-1]
+    values = np.empty((len(channels), *field.shape), np.float32) if values is None else values
+    volumes = np.ascontiguousarray(as_volume(channels, 1))
+    extent = tuple(map(float, volumes.shape[1:]))
+    if volumes.shape[-1] == 1:  # Voxels are fetched in pairs.
+        volumes = volumes.repeat(2, axis=-1)
+    arguments = (
+        (volumes, extent, _NO_FILLS if fills is None else np.array(fills, np.float32)),
+        _lattice(matrix, field),
+        np.empty((0, 2), np.intp) if spans is None else spans,
+        values.reshape(-1, count, width),
+        _NO_GRADIENTS if gradients is None else gradients.reshape(len(channels), -1, count, width),
     )
-    given = channels, matrix.astype(np.float32), field.reshape(ndim, count, width), field.shape[-2], spans
-    share(_sample_volume if ndim == 3 else _sample_picture, count, 8 * values.size, *given, values, slopes)
-    return values.reshape(len(channels), *field.shape[1:])
+    share(_sample, count, 2 * values.size, *arguments)
+    return values
 
 
-def inside(matrix: Floats, field: Floats, extent: Floats) -> Floats:
+def inside(matrix: Floats, field: Field, extent: Floats) -> Floats:
     """Return 1 for the voxels that show an image of `extent` voxels, and 0 for those beyond its edge."""
-    rows = field.reshape(len(field), -1, field.shape[-1])
-    result = np.ones(rows.shape[1:], np.float32)
-    share(
-        _inside,
-        len(result),
-        field.size,
-        matrix.astype(np.float32),
-        rows,
-        field.shape[-2],
-        extent.astype(np.float32),
-        result,
-    )
-    return result.reshape(field.shape[1:])
+    result = np.empty(field.shape, np.float32)
+    rows, sides = result.reshape(-1, field.shape[-1]), (1.0, *map(float, extent))[-3:]
+    share(_inside, len(rows), result.size, sides, _lattice(matrix, field), rows)
+    return result
+
+
+def _lattice(matrix: Floats, field: Field) -> tuple[Any, ...]:
+    """Make a picture's lattice a volume of one row a plane, and the picture a volume of one slice."""
+    planes = field.planes
+    if len(matrix) == 2:
+        planes, flat, matrix = planes[:, :, None], matrix, np.zeros((3, 7))
+        matrix[1:, [0, 2, 4, 5, 6]] = flat
+    return tuple(map(tuple, matrix.astype(float).tolist())), planes, *field.band
 
 
 @borrowing_step
-def _positions(
-    matrix: Floats, field: Floats, row: int, height: int, begin: int, end: int, result: Floats
-) -> None:
-    ndim = len(field)
-    z, y = divmod(row, height)
-    ws, vs, us = field[0, row, begin:end], field[ndim - 2, row, begin:end], field[ndim - 1, row, begin:end]
-    for axis in range(ndim):
-        m, line = matrix[axis], result[axis]
-        step, by_w, by_v, by_u = m[ndim - 1], m[ndim] * np.float32(ndim - 2), m[2 * ndim - 2], m[2 * ndim - 1]
-        start = np.float32(m[0] * z + m[ndim - 2] * y + step * begin + m[2 * ndim])
-        for i in range(len(us)):
-            line[i] = start + step * np.float32(np.int32(i)) + by_w * ws[i] + by_v * vs[i] + by_u * us[i]
+def _positions(lattice: Any, row: int, begin: int, end: int, result: Floats) -> None:
+    """Write the positions (3, end − begin) that part of a row shows."""
+    matrix, planes, starts, weights = lattice
+    (ndim, nodes, height, width), taps, length = planes.shape, weights.shape[1], result.shape[1]
+    plane, line = divmod(row, height)
+    rows, component = simd.at(planes, (starts[plane] * height + line) * width + begin), nodes * height * width
+    along, (a, b, c) = simd.lane_numbers(planes), matrix
+    z, y, x = _terms(a, plane, line, begin), _terms(b, plane, line, begin), _terms(c, plane, line, begin)
+    for i in range(0, end - begin, FLOAT_LANES):
+        w = v = u = simd.broadcast(planes, 0)
+        for tap in range(taps):
+            at, weight, count = tap * height * width + i, weights[plane, tap], end - begin - i
+            w = w + simd.load_some(rows, at, count) * weight
+            v = v + simd.load_some(rows, at + (ndim - 2) * component, count) * weight
+            u = u + simd.load_some(rows, at + (ndim - 1) * component, count) * weight
+        for axis, m in enumerate((z, y, x)):
+            simd.store(result, axis * length + i, along * m[1] + m[0] + w * m[2] + v * m[3] + u * m[4])
+        along = along + FLOAT_LANES
 
 
-@finite_kernel
-def _inside(
-    first: int, last: int, matrix: Floats, field: Floats, height: int, extent: Floats, result: Floats
-) -> None:
-    positions, half = np.empty((len(field), field.shape[2]), np.float32), np.float32(0.5)
+@borrowing_step
+def _terms(m: Any, plane: int, line: int, begin: int) -> Any:
+    """Return where a row starts along one axis, and its steps by the voxel and by each displacement."""
+    start = m[0] * plane + m[1] * line + m[2] * begin + m[6]
+    return np.float32(start), np.float32(m[2]), np.float32(m[3]), np.float32(m[4]), np.float32(m[5])
+
+
+@borrowing_step
+def _locate(positions: Floats, axis: int, i: int, size: int) -> Any:
+    """Do `interpolation.locate` on a vector: return the voxels below, and keep the rest in later rows."""
+    position = simd.load(positions, axis * positions.shape[1] + i)
+    clamped = simd.clip(position, 0, size - 1)
+    below = simd.simd_min(simd.floor(clamped), max(size - 2, 0))
+    simd.store(positions, (3 + axis) * positions.shape[1] + i, clamped - below)
+    simd.store(positions, (6 + axis) * positions.shape[1] + i, simd.are_equal(clamped, position))
+    return below
+
+
+@borrowing_step
+def _vectors(rows: Floats, first: int, i: int) -> Any:
+    at, length = simd.at(rows, first * rows.shape[1] + i), rows.shape[1]
+    return simd.load(at, 0), simd.load(at, length), simd.load(at, 2 * length)
+
+
+@borrowing_step
+def _is_inside(positions: Floats, i: int, extent: tuple[float, float, float]) -> Any:
+    z, y, x = _vectors(positions, 0, i)
+    return (
+        simd.are_equal(simd.clip(z, -0.5, extent[0] - 0.5), z)
+        * simd.are_equal(simd.clip(y, -0.5, extent[1] - 0.5), y)
+        * simd.are_equal(simd.clip(x, -0.5, extent[2] - 0.5), x)
+    )
+
+
+@kernel
+def _inside(first: int, last: int, extent: tuple[float, float, float], lattice: Any, result: Floats) -> None:
+    width = result.shape[1]
+    positions = np.empty((3, (width // FLOAT_LANES + 1) * FLOAT_LANES), np.float32)
     for row in range(first, last):
-        _positions(matrix, field, row, height, 0, field.shape[2], positions)
-        for axis in range(len(field)):
-            end = extent[axis] - half
-            for i in range(field.shape[2]):
-                result[row, i] *= np.float32((positions[axis, i] >= -half) & (positions[axis, i] <= end))
+        _positions(lattice, row, 0, width, positions)
+        for i in range(0, width, FLOAT_LANES):
+            simd.store_some(result, row * width + i, _is_inside(positions, i, extent), width - i)
 
 
-@finite_kernel
-def _sample_volume(
-    first: int,
-    last: int,
-    channels: Floats,
-    matrix: Floats,
-    field: Floats,
-    rows: int,
-    spans: Ints,
-    values: Floats,
-    gradients: Floats,
+@borrowing_step
+def _in_plane(voxels: Pointer, line: int, cells: Pointer, over: Any, along: Any) -> Any:
+    (a, b), (c, d) = simd.pairs_at(voxels, cells), simd.pairs_at(simd.at(voxels, line), cells)
+    return bilinear(a, b, c, d, over, along)
+
+
+@kernel
+def _sample(
+    first: int, last: int, image: Any, lattice: Any, spans: Ints, values: Floats, gradients: Floats
 ) -> None:
-    _, depth, height, width = channels.shape
-    one, line, plane = np.uint64(1), np.uint64(width), np.uint64(height * width)
-    corners, starts = np.empty((8, field.shape[2]), np.float32), np.empty(field.shape[2], np.uint32)
-    positions, slopes = np.empty((3, field.shape[2]), np.float32), np.empty((3, field.shape[2]), np.float32)
-    zs, ys, xs, by_z, by_y, by_x = positions[0], positions[1], positions[2], slopes[0], slopes[1], slopes[2]
-    flat = channels.ravel()
+    (volumes, extent, fills), (z, y, x) = image, lattice[0]
+    (_, depth, height, width), (_, rows, length), ndim = volumes.shape, values.shape, gradients.shape[1]
+    places = np.empty((9, (length // FLOAT_LANES + 1) * FLOAT_LANES), np.float32)
+    cells, line = np.empty(places.shape[1], np.uint32), width * (height > 1)
+    mixing = np.array((z[3:6], y[3:6], x[3:6]), np.float32)
     for row in range(first, last):
-        begin, end = spans[row, 0], spans[row, 1]
-        _positions(matrix, field, row, rows, begin, end, positions)
-        # Separate loops, so that only the one that fetches is left unvectorised.
-        for i in range(end - begin):
-            z, y, x = locate(zs[i], depth)[0], locate(ys[i], height)[0], locate(xs[i], width)[0]
-            starts[i] = (z * np.uint32(height) + y) * np.uint32(width) + x
-        for channel in range(len(channels)):
-            found, base = values[channel, row, begin:end], np.uint64(channel * depth) * plane
-            for i in range(len(found)):
-                near = base + np.uint64(starts[i])
-                far = near + plane
-                corners[0, i], corners[1, i] = flat[near], flat[near + one]
-                corners[2, i], corners[3, i] = flat[near + line], flat[near + line + one]
-                corners[4, i], corners[5, i] = flat[far], flat[far + one]
-                corners[6, i], corners[7, i] = flat[far + line], flat[far + line + one]
-            for i in range(len(found)):
-                _, down, in_z = locate(zs[i], depth)
-                _, over, in_y = locate(ys[i], height)
-                _, along, in_x = locate(xs[i], width)
-                top, top_y, top_x = bilinear(
-                    corners[0, i], corners[1, i], corners[2, i], corners[3, i], over, along
-                )
-                low, low_y, low_x = bilinear(
-                    corners[4, i], corners[5, i], corners[6, i], corners[7, i], over, along
-                )
-                found[i] = top + down * (low - top)
-                by_z[i] = np.float32(in_z) * (low - top)
-                by_y[i] = np.float32(in_y) * (top_y + down * (low_y - top_y))
-                by_x[i] = np.float32(in_x) * (top_x + down * (low_x - top_x))
-            for axis in range(gradients.shape[1]):
-                out = gradients[channel, axis, row, begin:end]
-                a, b, c = matrix[0, 3 + axis], matrix[1, 3 + axis], matrix[2, 3 + axis]
-                for i in range(len(out)):
-                    out[i] = a * by_z[i] + b * by_y[i] + c * by_x[i]
-
-
-@finite_kernel
-def _sample_picture(
-    first: int,
-    last: int,
-    channels: Floats,
-    matrix: Floats,
-    field: Floats,
-    rows: int,
-    spans: Ints,
-    values: Floats,
-    gradients: Floats,
-) -> None:
-    _, height, width = channels.shape
-    positions = np.empty((2, field.shape[2]), np.float32)
-    for row in range(first, last):
-        begin, end = spans[row, 0], spans[row, 1]
-        _positions(matrix, field, row, rows, begin, end, positions)
-        for channel in range(len(channels)):
-            voxels = channels[channel]
-            for i in range(end - begin):
-                y, over, in_y = locate(positions[0, i], height)
-                x, along, in_x = locate(positions[1, i], width)
-                a, b, c, d = voxels[y, x], voxels[y, x + 1], voxels[y + 1, x], voxels[y + 1, x + 1]
-                values[channel, row, begin + i], by_y, by_x = bilinear(a, b, c, d, over, along)
-                by_y, by_x = by_y * np.float32(in_y), by_x * np.float32(in_x)
-                for axis in range(gradients.shape[1]):
-                    gradients[channel, axis, row, begin + i] = (
-                        matrix[0, 2 + axis] * by_y + matrix[1, 2 + axis] * by_x
-                    )
+        begin, end = (spans[row, 0], spans[row, 1]) if len(spans) else (0, length)
+        # In separate loops, so that no fetch waits for its address.
+        _positions(lattice, row, begin, end, places)
+        for i in range(0, end - begin, FLOAT_LANES):
+            below = _locate(places, 0, i, depth), _locate(places, 1, i, height), _locate(places, 2, i, width)
+            simd.store(cells, i, simd.flat_indices(below[0], below[1], below[2], height, width))
+        for channel in range(len(volumes)):
+            near = simd.at(volumes, channel * depth * height * width)
+            for i in range(0, end - begin, FLOAT_LANES):
+                (down, over, along), own, count = _vectors(places, 3, i), simd.at(cells, i), end - begin - i
+                value, by_y, by_x = _in_plane(near, line, own, over, along)
+                by_z = simd.broadcast(values, 0)
+                # A picture, or a plane of thick slices, is half the work.
+                if depth > 1 and (ndim > 0 or simd.first_within(down * -1, -1e-4) < FLOAT_LANES):
+                    low, low_y, low_x = _in_plane(simd.at(near, height * width), line, own, over, along)
+                    by_z = low - value
+                    value = value + down * by_z
+                    by_y, by_x = by_y + down * (low_y - by_y), by_x + down * (low_x - by_x)
+                if len(fills):
+                    value = simd.where(_is_inside(places, i, extent), value, fills[channel])
+                simd.store_some(values, (channel * rows + row) * length + begin + i, value, count)
+                in_z, in_y, in_x = _vectors(places, 6, i)
+                by_z, by_y, by_x = by_z * in_z, by_y * in_y, by_x * in_x
+                for axis in range(ndim):
+                    a, b, c = mixing[0, axis - ndim], mixing[1, axis - ndim], mixing[2, axis - ndim]
+                    to = ((channel * ndim + axis) * rows + row) * length + begin + i
+                    simd.store_some(gradients, to, by_z * a + by_y * b + by_x * c, count)

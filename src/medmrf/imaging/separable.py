@@ -7,9 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from medmrf.imaging.filters import share
+from medmrf.runtime import simd
 from medmrf.runtime.arrays import Array, Floats, Ints
-from medmrf.runtime.kernels import finite_kernel
+from medmrf.runtime.kernels import borrowing_kernel, borrowing_step, kernel
+from medmrf.runtime.simd import FLOAT_LANES, Pointer
+from medmrf.runtime.threads import share
+
+LINES_A_BLOCK = 256  # that stay in the cache while all strips of a matrix visit them
 
 
 class Band(NamedTuple):
@@ -33,16 +37,16 @@ def apply_bands(values: Array, bands: Sequence[Band], first_axis: int = 0) -> Fl
     """Multiply consecutive axes, from `first_axis` on, by one matrix each."""
     result = np.ascontiguousarray(values, np.float32)
     steps = list(enumerate(bands, first_axis))
-    # The last axis cannot be vectorised, so it is done while the array is at its smallest.
+    # The last axis is the slowest, so it is done while the array is at its smallest.
     if len(bands[-1].starts) > result.shape[steps[-1][0]]:
         steps.reverse()
     for axis, band in steps:
         before, after = result.shape[:axis], result.shape[axis + 1 :]
-        source = result.reshape(math.prod(before), result.shape[axis], -1)
+        source = result.reshape(math.prod(before), result.shape[axis], math.prod(after))
         mixed = np.empty((len(source), len(band.starts), source.shape[2]), np.float32)
         function, count = (_mix_rows, len(mixed) * mixed.shape[1]) if after else (_mix_values, len(mixed))
         share(function, count, max(source.size, mixed.size), source, band.starts, band.weights, mixed)
-        result = mixed.reshape(*before, -1, *after)
+        result = mixed.reshape(*before, len(band.starts), *after)
     return result
 
 
@@ -61,34 +65,50 @@ def _summing_band(size: int, block: int) -> Band:
     return band_of(1.0 * (np.arange(size) // block == np.arange(-(-size // block))[:, None]))
 
 
-@finite_kernel
+@borrowing_step
+def weighted_sum(rows: Pointer, stride: int, weights: Pointer, count: int, total: Pointer, size: int) -> None:
+    """Set `total` to a weighted sum of `count` rows of `size` values, which lie `stride` apart."""
+    whole = size - size % (4 * FLOAT_LANES)
+    # Four sums at a time hide the latency of each.
+    for i in range(0, whole, 4 * FLOAT_LANES):
+        a = b = c = d = simd.broadcast(rows, 0)
+        for row in range(count):
+            at, weight = simd.at(rows, row * stride + i), weights[row]
+            a, b = a + simd.load(at, 0) * weight, b + simd.load(at, FLOAT_LANES) * weight
+            c, d = c + simd.load(at, 2 * FLOAT_LANES) * weight, d + simd.load(at, 3 * FLOAT_LANES) * weight
+        for part, found in enumerate((a, b, c, d)):
+            simd.store(total, i + part * FLOAT_LANES, found)
+    for i in range(whole, size, FLOAT_LANES):
+        a = simd.broadcast(rows, 0)
+        for row in range(count):
+            a = a + simd.load_some(rows, row * stride + i, size - i) * weights[row]
+        simd.store_some(total, i, a, size - i)
+
+
+@borrowing_kernel
 def _mix_rows(first: int, last: int, source: Floats, starts: Ints, weights: Floats, result: Floats) -> None:
-    width = weights.shape[1]
+    (_, length, size), taps = source.shape, weights.shape[1]
     for line in range(first, last):
         outer, position = divmod(line, len(starts))
-        total, start = result[outer, position], starts[position]
-        for i in range(len(total)):
-            total[i] = 0
-        # Four rows at a time, the width of a cubic spline, so that the total is rarely read back.
-        for tap in range(0, width - 3, 4):
-            a, b = source[outer, start + tap], source[outer, start + tap + 1]
-            c, d = source[outer, start + tap + 2], source[outer, start + tap + 3]
-            wa, wb = weights[position, tap], weights[position, tap + 1]
-            wc, wd = weights[position, tap + 2], weights[position, tap + 3]
-            for i in range(len(total)):
-                total[i] += wa * a[i] + wb * b[i] + wc * c[i] + wd * d[i]
-        for tap in range(width - width % 4, width):
-            a, wa = source[outer, start + tap], weights[position, tap]
-            for i in range(len(total)):
-                total[i] += wa * a[i]
+        rows = simd.at(source, (outer * length + starts[position]) * size)
+        weighted_sum(rows, size, simd.at(weights, position * taps), taps, simd.at(result, line * size), size)
 
 
-@finite_kernel
+@kernel
 def _mix_values(first: int, last: int, source: Floats, starts: Ints, weights: Floats, result: Floats) -> None:
-    for outer in range(first, last):
-        for position in range(len(starts)):
-            result[outer, position, 0] = 0
-        for tap in range(weights.shape[1]):
-            for position in range(len(starts)):
-                value = source[outer, np.uint64(starts[position] + tap), 0]
-                result[outer, position, 0] += weights[position, tap] * value
+    """Along the last axis the roles change: a line's values weigh the rows of a strip of the matrix."""
+    length, taps, size = source.shape[1], weights.shape[1], len(starts)
+    strip = np.empty((length, FLOAT_LANES), np.float32)
+    for block in range(first, last, LINES_A_BLOCK):
+        for begin in range(0, size, FLOAT_LANES):
+            count, low, high = min(FLOAT_LANES, size - begin), length, 0
+            for lane in range(count):
+                low, high = min(low, starts[begin + lane]), max(high, starts[begin + lane] + taps)
+            for row in range(high - low):
+                simd.store(strip, row * FLOAT_LANES, 0)
+            for lane in range(count):
+                for tap in range(taps):
+                    strip[starts[begin + lane] - low + tap, lane] = weights[begin + lane, tap]
+            for line in range(block, min(block + LINES_A_BLOCK, last)):
+                values, total = simd.at(source, line * length + low), simd.at(result, line * size + begin)
+                weighted_sum(simd.at(strip, 0), FLOAT_LANES, values, high - low, total, count)

@@ -105,9 +105,9 @@ def register(
     if not is_linear and metric.refinement:
         # In ultrasound the discrete levels follow speckle, and serve only as evidence.
         spline = spline if pair.is_ultrasound else search.spline
-        terms = terms_for(pair, spline, metric.refinement, settings.terms)
-        firmness = firmness_of(pair, terms, search.typical_disagreement, settings.refinement)
-        spline = refine(pair, spline, terms, firmness, penalty, settings.refinement, settings.terms)
+        terms = terms_for(pair, spline, metric.refinement, settings.terms, search.typical_disagreement)
+        spline = refine(pair, spline, terms, penalty, settings.refinement, settings.terms)
+        firmness = firmness_of(pair, terms)
     elif not is_linear:
         spline, records = refine_sparse(pair, search, metric, penalty, settings.discrete)
     progress("deforming", 2, 2)

@@ -249,7 +249,7 @@ class Transform:
         is_labels = _holds_labels(image) if labels is None else labels
         typed = (LabelMap if is_labels else Image)(image.voxels, image.grid, image.channels, image.modalities)
         fills = np.broadcast_to(background(typed) if fill is None else fill, image.channel_count).tolist()
-        if is_forwards and grid is self.field_grid and not is_labels and min(image.grid.shape) > 1:
+        if is_forwards and grid is self.field_grid and not is_labels:
             return typed.with_voxels(pulled(typed, self.field, grid, fills), grid)
         return resample(typed, grid, fill=fills, antialias=False, through=partial(self._through, is_forwards))
 

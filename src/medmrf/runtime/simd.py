@@ -1,7 +1,7 @@
 """Explicit SIMD vectors and pointers, for kernels whose rows are too short for automatic vectorisation.
 
 A `Vector` value is one cache line of floats. LLVM splits it to fit the registers of the CPU at hand.
-Loads and stores always move a whole line, so callers pad their rows.
+`load` and `store` always move a whole line, so their callers pad their rows.
 """
 
 import operator
@@ -18,11 +18,13 @@ from medmrf.runtime.arrays import Floats
 from medmrf.runtime.kernels import Kernel
 
 LINE_BYTES = 64
+FLOAT_LANES = LINE_BYTES // 4
 
 Pointer = Any
 # Numba compiles a function anew for each literal and each width of integer that it is given. This hides both.
 as_index: Any = np.int64
 _INDEX = ir.IntType(32)
+_FLOATS = ir.VectorType(ir.FloatType(), FLOAT_LANES)
 
 
 def simd_width(dtype: DTypeLike) -> int:
@@ -129,6 +131,160 @@ def store(typing: Any, memory: Any, index: Any, value: Any) -> Any:
     return types.void(memory, index, value), build
 
 
+def _whole_or_masked(builder: Any, count: Any, lanes: int, whole: Kernel, masked: Kernel) -> Any:
+    """Branch on whether `count` fills the lanes, since some processors are slow with a mask."""
+    found = []
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(lanes)), likely=True) as (
+        then,
+        otherwise,
+    ):
+        with then:
+            found.append((whole(), builder.block))
+        with otherwise:
+            numbers = ir.VectorType(_INDEX, lanes)(list(range(lanes)))
+            counts = builder.insert_element(numbers, builder.trunc(count, _INDEX), _INDEX(0))
+            mask = builder.icmp_signed("<", numbers, _shuffled(builder, counts, [0] * lanes))
+            found.append((masked(mask), builder.block))
+    return found
+
+
+def _call(builder: Any, name: str, result: Any, *operands: Any) -> Any:
+    signature = ir.FunctionType(result, [operand.type for operand in operands])
+    return builder.call(
+        builder.module.globals.get(name) or ir.Function(builder.module, signature, name), operands
+    )
+
+
+@_intrinsic
+def load_some(typing: Any, memory: Any, index: Any, count: Any) -> Any:
+    """Read at most `count` float32, and fill the other lanes with zeros."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _line_address(context, builder, signature.args, arguments)
+        name, zeros = f"llvm.masked.load.v{FLOAT_LANES}f32.p0", _FLOATS(None)
+        ways = _whole_or_masked(
+            builder,
+            arguments[2],
+            FLOAT_LANES,
+            lambda: builder.load(address, align=4),
+            lambda mask: _call(builder, name, _FLOATS, address, _INDEX(4), mask, zeros),
+        )
+        joined = builder.phi(_FLOATS)
+        for way in ways:
+            joined.add_incoming(*way)
+        return joined
+
+    return Vector(types.float32)(memory, index, types.intp), build
+
+
+@_intrinsic
+def store_some(typing: Any, memory: Any, index: Any, value: Any, count: Any) -> Any:
+    """Write at most `count` float32."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address, line = _line_address(context, builder, signature.args, arguments), arguments[2]
+        name = f"llvm.masked.store.v{FLOAT_LANES}f32.p0"
+        _whole_or_masked(
+            builder,
+            arguments[3],
+            FLOAT_LANES,
+            lambda: builder.store(line, address, align=4),
+            lambda mask: _call(builder, name, ir.VoidType(), line, address, _INDEX(4), mask),
+        )
+
+    return types.void(memory, index, value, types.intp), build
+
+
+@_intrinsic
+def flat_indices(typing: Any, z: Any, y: Any, x: Any, height: Any, width: Any) -> Any:
+    """Turn vectors of whole coordinates into indices of a flattened volume."""
+    indices = Vector(types.uint32)
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        total, *rest = (builder.fptosi(each, context.get_value_type(indices)) for each in arguments[:3])
+        for coordinate, size in zip(rest, arguments[3:], strict=True):
+            scaled = builder.mul(total, _as_vector(context, builder, size, types.intp, indices))
+            total = builder.add(scaled, coordinate)
+        return total
+
+    return indices(z, y, x, types.intp, types.intp), build
+
+
+@_intrinsic
+def pairs_at(typing: Any, memory: Any, indices: Any) -> Any:
+    """Return, as float32, the float32 or uint16 elements at a line of uint32 indices, and the next ones.
+
+    Two neighbours come in one load, which beats the processors' own gathers.
+    """
+    result = types.UniTuple(Vector(types.float32), 2)
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first, pair = (
+            arguments[0],
+            ir.IntType(2 * memory.dtype.bitwidth),
+        )
+        pairs = ir.VectorType(pair, FLOAT_LANES)(None)
+        for lane in map(_INDEX, range(FLOAT_LANES)):
+            index = builder.zext(builder.load(builder.gep(arguments[1], [lane])), ir.IntType(64))
+            both = builder.load(builder.bitcast(builder.gep(first, [index]), pair.as_pointer()), align=2)
+            pairs = builder.insert_element(pairs, both, lane)
+        singles = builder.bitcast(pairs, ir.VectorType(context.get_value_type(memory.dtype), 2 * FLOAT_LANES))
+        halves = [_shuffled(builder, singles, list(range(side, 2 * FLOAT_LANES, 2))) for side in (0, 1)]
+        if isinstance(memory.dtype, types.Integer):
+            halves = [builder.uitofp(each, _FLOATS) for each in halves]
+        return context.make_tuple(builder, result, halves)
+
+    return result(memory, indices), build
+
+
+@_intrinsic
+def lane_numbers(typing: Any, memory: Any) -> Any:
+    vector = Vector(memory.dtype)
+    return vector(memory), lambda context, *_: context.get_value_type(vector)(list(range(vector.count)))
+
+
+def _lanewise(build: Kernel) -> Kernel:
+    """Return a code generator that gives `build` the builder, and its arguments as vectors."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        given = zip(arguments, signature.args, strict=True)
+        return build(builder, *(_as_vector(context, builder, *one, signature.return_type) for one in given))
+
+    return generate
+
+
+@_intrinsic
+def floor(typing: Any, vector: Any) -> Any:
+    return vector(vector), _lanewise(
+        lambda builder, a: _call(builder, f"llvm.floor.v{FLOAT_LANES}f32", a.type, a)
+    )
+
+
+@_intrinsic
+def clip(typing: Any, vector: Any, low: Any, high: Any) -> Any:
+    """NaN becomes `low`."""
+
+    def build(builder: Any, a: Any, low: Any, high: Any) -> Any:
+        return _lesser(builder, builder.select(builder.fcmp_ordered(">", a, low), a, low), high)
+
+    return vector(vector, low, high), _lanewise(build)
+
+
+@_intrinsic
+def are_equal(typing: Any, vector: Any, other: Any) -> Any:
+    """Return 1 or 0 in each lane."""
+    return vector(vector, other), _lanewise(
+        lambda builder, a, b: builder.uitofp(builder.fcmp_ordered("==", a, b), a.type)
+    )
+
+
+@_intrinsic
+def where(typing: Any, condition: Any, vector: Any, other: Any) -> Any:
+    return vector(condition, vector, other), _lanewise(
+        lambda builder, flags, a, b: builder.select(builder.fcmp_ordered("!=", flags, a.type(None)), a, b)
+    )
+
+
 @_intrinsic
 def broadcast(typing: Any, memory: Any, number: Any) -> Any:
     """Copy a number to every lane, in the precision of `memory`."""
@@ -143,11 +299,7 @@ def broadcast(typing: Any, memory: Any, number: Any) -> Any:
 @_intrinsic
 def simd_min(typing: Any, vector: Any, other: Any) -> Any:
     """Return the minimum in each lane. Where the first argument is NaN, that is the second."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _lesser(builder, arguments[0], _as_vector(context, builder, arguments[1], other, vector))
-
-    return vector(vector, other), build
+    return vector(vector, other), _lanewise(_lesser)
 
 
 @_intrinsic

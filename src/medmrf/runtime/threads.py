@@ -19,6 +19,9 @@ from medmrf.runtime.quotas import granted_cores
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+# Handing work to another thread takes about as long as filtering this many values.
+FEWEST_VALUES_TO_SHARE = 200_000
+
 _limit = threading.local()
 _granted_cores = cache(granted_cores)
 
@@ -92,3 +95,11 @@ def split_range(function: Callable[..., object], count: int, *arguments: object)
         return
     bounds = pairwise(count * part // parts for part in range(parts + 1))
     list(map_in_threads(lambda span: function(*span, *arguments), bounds))
+
+
+def share(function: Callable[..., object], count: int, size: int, *arguments: object) -> None:
+    """Call `split_range`, unless work on `size` values is too little to hand over."""
+    if size < FEWEST_VALUES_TO_SHARE:
+        function(0, count, *arguments)
+    else:
+        split_range(function, count, *arguments)

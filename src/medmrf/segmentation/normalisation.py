@@ -27,13 +27,15 @@ def ranked_sample(voxels: Array, most: int = 100_000) -> Array:
 class Normalisation:
     """A channel is scaled by its window if it has one, as CT does, and else by its own values.
 
-    Those are two percentiles, or with `z_scores` the mean and deviation of the foreground. A network that
-    sees small patches needs z-scores: percentiles would move with the amount of disease.
+    Those are two percentiles. They move with the amount of disease, so a network that sees small patches
+    needs `z_scores` of the foreground. Even its deviation moves, so values that start from a true zero are
+    better scaled `by_median`.
     """
 
     windows: tuple[tuple[float, float] | None, ...] = (None,)  # the values that become 0 and 1
     channels: tuple[str, ...] = ()  # their names, if there are several
     z_scores: bool = False
+    by_median: bool = False
     percentiles: tuple[float, float] = (0.2, 99.8)  # markers and dead pixels lie beyond
     most_ranked_voxels: int = 100_000  # enough for those percentiles
     deviations: float = 4.0  # from the mean to 0 and to 1
@@ -89,11 +91,13 @@ class Normalisation:
         foreground = np.minimum(
             sample[sample > darkest + self.background_share * (brightest - darkest)], brightest
         )
+        if self.by_median:
+            return darkest, 2 * np.median(foreground) - darkest
         # A foreground of one value, as in a drawing, has no deviation to go by.
         reach = max(self.deviations * foreground.std(), self.background_share * (brightest - darkest))
         return foreground.mean() - reach, foreground.mean() + reach
 
     def describe(self) -> str:
-        own = "z-scores" if self.z_scores else "its own percentiles"
+        own = "its median" if self.by_median else "z-scores" if self.z_scores else "its own percentiles"
         kinds = [f"CT from {window[0]:.4g} to {window[1]:.4g}" if window else own for window in self.windows]
         return "; ".join(map("{}: {}".format, self.channels, kinds)) or kinds[0]

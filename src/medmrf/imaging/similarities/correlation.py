@@ -9,11 +9,12 @@ import math
 
 import numpy as np
 
-from medmrf.imaging.filters import filter_axis, share
+from medmrf.imaging.filters import filter_axis
 from medmrf.imaging.separable import as_volume, block_sums
 from medmrf.imaging.similarities.measure import SmoothMeasure, weighted_mean
 from medmrf.runtime.arrays import Array, Floats
 from medmrf.runtime.kernels import finite_kernel
+from medmrf.runtime.threads import share
 
 # A variance is a difference of float32 squares, so this share of the squared mean is noise as well.
 ROUNDING = 1e-5

@@ -41,3 +41,23 @@ class AbsoluteDifference(_Difference):
         sizes = np.sqrt(differences**2 + np.float32(ROUNDED_STEPS**2))
         gradient = self.weights * differences / (sizes * self.step)
         return float((sizes * self.weights).sum(dtype=float)), -gradient, gradient
+
+
+class StandardisedDifference(AbsoluteDifference):
+    """The moving values first get the fixed ones' mean and deviation. It counts as far as they correlate."""
+
+    def __init__(self, fixed: Floats, moving: Floats, weights: Floats) -> None:
+        means = np.array([weighted_mean(each, weights) for each in (fixed, moving)], np.float32)
+        a, b = fixed - means[0], moving - means[1]
+        one, other, both = (weighted_mean(each, weights) + 1e-30 for each in (a * a, b * b, a * b))
+        self.gain = np.float32((one / other) ** 0.5)
+        self.offset = means[0] - self.gain * means[1]
+        correlation = np.float32(max(both, 0) / (one * other) ** 0.5)
+        super().__init__(fixed, self.gain * moving + self.offset, correlation * weights)
+
+    def costs(self, described: Array) -> Floats:
+        return super().costs(self.gain * described + self.offset)
+
+    def cost_and_gradients(self, fixed: Floats, moving: Floats) -> tuple[float, Floats, Floats]:
+        cost, by_fixed, by_moving = super().cost_and_gradients(fixed, self.gain * moving + self.offset)
+        return cost, by_fixed, self.gain * by_moving

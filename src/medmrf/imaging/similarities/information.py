@@ -8,7 +8,7 @@ be summed over any part of the image.
 import numpy as np
 
 from medmrf.imaging.filters import smooth
-from medmrf.imaging.sampling import sample
+from medmrf.imaging.sampling import Field, sample
 from medmrf.imaging.similarities.measure import SmoothMeasure
 from medmrf.runtime.arrays import Array, Floats
 
@@ -58,7 +58,9 @@ class MutualInformation(SmoothMeasure):
     def _look_up(self, fixed: Floats, moving: Floats, gradients: Floats | None) -> Floats:
         """Interpolate the table as a picture, in which each pair of values is a place."""
         values = np.stack([fixed, moving]).reshape(2, -1, fixed.shape[-1])
-        return sample(self.table, self.to_bins, values, None, gradients).reshape(fixed.shape)
+        return sample(self.table, self.to_bins, Field.of_voxels(values), gradients=gradients).reshape(
+            fixed.shape
+        )
 
 
 class NormalisedMutualInformation(MutualInformation):

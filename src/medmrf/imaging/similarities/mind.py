@@ -8,11 +8,12 @@ import math
 
 import numpy as np
 
-from medmrf.imaging.filters import filter_axis, share
+from medmrf.imaging.filters import filter_axis
 from medmrf.imaging.separable import as_volume
 from medmrf.imaging.similarities.measure import Measure
 from medmrf.runtime.arrays import Array, Floats, Ints
 from medmrf.runtime.kernels import finite_kernel, inline_kernel
+from medmrf.runtime.threads import share
 
 # Two neighbours a and b give two of the twelve pairs of patches: (a, b) and (−b, −a). In 3D these are
 # the edges of the octahedron of neighbours. A square has only four, so 2D adds pairs with the centre.

@@ -5,15 +5,17 @@ from itertools import cycle
 
 import numpy as np
 
-from medmrf.imaging.filters import share, smooth
-from medmrf.imaging.sampling import used_spans
+from medmrf.imaging.filters import smooth
+from medmrf.imaging.sampling import Field, used_spans
 from medmrf.imaging.separable import Band, apply_bands, band_of, block_sums
-from medmrf.imaging.similarities.measure import MakeSmoothMeasure
-from medmrf.registration.continuous.terms import TermSettings
+from medmrf.registration.continuous.terms import Term, TermSettings
 from medmrf.registration.fields.spline import Spline, by_node
 from medmrf.registration.levels.pyramid import Level
+from medmrf.runtime import simd
 from medmrf.runtime.arrays import Floats, Ints
-from medmrf.runtime.kernels import finite_kernel
+from medmrf.runtime.kernels import borrowing_kernel
+from medmrf.runtime.simd import FLOAT_LANES
+from medmrf.runtime.threads import share
 
 # A guiding point's cost is its distance, rounded off within this many voxels.
 ROUNDED_VOXELS = 0.5
@@ -22,15 +24,15 @@ ROUNDED_VOXELS = 0.5
 class Dissimilarity:
     """Prices splines near `spline`, whose overlap and masks it keeps.
 
-    `terms` holds each channel's measure and weight. Each call samples the images at the next of the
-    `offsets` (z, y, x), so that neither the windows nor the blur of interpolation favour any place.
+    Each call samples the images at the next of the `offsets` (z, y, x), so that
+    neither the windows nor the blur of interpolation favour any place.
     """
 
     def __init__(
         self,
         level: Level,
         spline: Spline,
-        terms: Sequence[tuple[MakeSmoothMeasure, float]],
+        terms: Sequence[Term],
         settings: TermSettings,
         offsets: Sequence[Sequence[float]],
     ) -> None:
@@ -38,11 +40,12 @@ class Dissimilarity:
         (fixed, moving), weights = level.warp(spline), level.weights(spline)
         weights *= signal_shares([*fixed, *moving], weights, settings.noise)
         self.measures = [
-            make(a, b, weights * np.float32(weight))
-            for (make, weight), a, b in zip(terms, fixed, moving, strict=True)
+            (channel, make(fixed[channel], moving[channel], weights * np.float32(weight)))
+            for channel, make, weight in terms
         ]
         self.spans = used_spans(weights > 0)
-        self.gradients = np.zeros((2, len(terms), weights.ndim, *level.shape), np.float32)
+        self.values = np.stack([fixed, moving])
+        self.gradients = np.empty((2, len(fixed), weights.ndim, *level.shape), np.float32)
         self.samplings = cycle([self._sampling(spline, each[-weights.ndim :]) for each in offsets])
         self.guides = level.guides and (*spline.weights_at(level.guides[0]), level.guides[1])
 
@@ -58,19 +61,17 @@ class Dissimilarity:
 
     def __call__(self, displacements: Floats) -> tuple[float, Floats]:
         offsets, spreading, gathering = zip(*next(self.samplings), strict=True)
-        field = apply_bands(displacements, spreading, 1)
-        fixed, moving = (
-            view.warp(field, offsets, self.spans, gradients)
-            for view, gradients in zip(self.level.views, self.gradients, strict=True)
-        )
-        total, rows = 0.0, (len(self.spans), self.level.shape[-1])
-        for channel, measure in enumerate(self.measures):
-            cost, by_fixed, by_moving = measure.cost_and_gradients(fixed[channel], moving[channel])
-            one, other = (each[channel].reshape(len(field), *rows) for each in self.gradients)
-            given = self.spans, by_fixed.reshape(rows), one, by_moving.reshape(rows), other
-            share(_chain, rows[0], field.size, *given, channel == 0, field.reshape(len(field), *rows))
+        field = Field.of_spline(displacements, spreading)
+        for view, values, gradients in zip(self.level.views, self.values, self.gradients, strict=True):
+            view.warp(field, offsets, spans=self.spans, values=values, gradients=gradients)
+        total, planes = 0.0, field.planes.reshape(*field.planes.shape[:2], -1, field.shape[-1])
+        planes.fill(0)
+        for channel, measure in self.measures:
+            cost, by_fixed, by_moving = measure.cost_and_gradients(*self.values[:, channel])
+            given = self.spans, by_fixed, self.gradients[0, channel], by_moving, self.gradients[1, channel]
+            share(_chain, len(planes) * planes.shape[2], 3 * by_fixed.size, *given, *field.band, planes)
             total += cost
-        gradient = apply_bands(field, gathering, 1)
+        gradient = apply_bands(field.planes, gathering[1:], 2)
         if self.guides:
             nodes, weights, wanted = self.guides
             misses = (
@@ -103,7 +104,7 @@ def signal_shares(channels: Sequence[Floats], weights: Floats, noise: float) -> 
     return found
 
 
-@finite_kernel
+@borrowing_kernel
 def _chain(
     first: int,
     last: int,
@@ -112,20 +113,22 @@ def _chain(
     by_a: Floats,
     b: Floats,
     by_b: Floats,
-    is_first: bool,
-    total: Floats,
+    starts: Ints,
+    weights: Floats,
+    planes: Floats,
 ) -> None:
-    """Add each image's gradient, times the cost's derivative by that image."""
-    for row in range(first, last):
-        begin, end = spans[row, 0], spans[row, 1]
-        one, other = a[row, begin:end], b[row, begin:end]
-        for axis in range(len(total)):
-            for i in range(total.shape[2] if is_first else 0):
-                total[axis, row, i] = 0
-            out, by_one, by_other = (
-                total[axis, row, begin:end],
-                by_a[axis, row, begin:end],
-                by_b[axis, row, begin:end],
-            )
-            for i in range(len(out)):
-                out[i] += one[i] * by_one[i] + other[i] * by_other[i]
+    """Add each image's gradient, times the cost's derivative by that image, to a `Field`'s planes."""
+    ndim, nodes, height, width = planes.shape
+    for plane in range(len(starts)):
+        for task in range(first, last):
+            line, axis = divmod(task, ndim)
+            row = plane * height + line
+            for x in range(spans[row, 0], spans[row, 1], FLOAT_LANES):
+                at, count = row * width + x, spans[row, 1] - x
+                pull = simd.load_some(a, at, count) * simd.load_some(by_a, axis * a.size + at, count)
+                pull = pull + simd.load_some(b, at, count) * simd.load_some(by_b, axis * a.size + at, count)
+                for tap in range(weights.shape[1]):
+                    to = ((axis * nodes + starts[plane] + tap) * height + line) * width + x
+                    simd.store_some(
+                        planes, to, simd.load_some(planes, to, count) + pull * weights[plane, tap], count
+                    )

@@ -29,35 +29,36 @@ class RefinementSettings:
     picture_spacings: tuple[int, int, int] = (5, 10, 32)  # working voxels between control points
     volume_spacings: tuple[int, int, int] = (3, 8, 16)
     fewest_points: int = 10  # control points along an axis of a small image
-    two_bodies: tuple[float, float] = (0.9, 1.1)  # the directions' disagreement, from one body to two
     # Pictures of several channels with mixed contrast are differently stained sections: their cells differ.
     section_weight: float = 8  # of their regularisation
+    # Penalties are quadratic up to these strains and linear beyond, so that organs can slide past each other.
+    knees: tuple[float, float] = (0.03, 0.02)
+    # Factors for a `Stiffness`. Thick slices show no sliding, and jumps between them are seldom real.
+    between_slices: tuple[float, ...] = (0.4, 20, 1, 15, 1)
     still_strain: float = 0.08  # where less has been found so far, the spline stiffens by the ratio squared
     most_stiffening: float = 3  # up to this factor
     strain_sigma: float = 4  # working voxels over which that strain is averaged
     evaluations: tuple[int, int] = (40, 16)  # at coarse levels, and at the last
     first_steps: tuple[float, float] = (1.0, 0.7)  # likewise, in voxels of the level
+    further: float = 0.5  # the share by which two bodies get more and longer steps at coarse levels
     least_volume: float = 0.3  # a cell that keeps less on the way to either image pays for the lack
 
 
-def firmness_of(pair: Pair, terms: Terms, disagreement: float, settings: RefinementSettings) -> float:
+def firmness_of(pair: Pair, terms: Terms) -> float:
     """Return 0 for a supple spline, 1 for a firm one and 2 for ultrasound, or a value between."""
-    return (
-        2 if pair.is_ultrasound else terms.mixed * float(np.interp(disagreement, settings.two_bodies, (1, 0)))
-    )
+    return 2 if pair.is_ultrasound else terms.mixed * (1 - terms.two_bodies)
 
 
 def refine(
     pair: Pair,
     spline: Spline,
     terms: Terms,
-    firmness: float,
     penalty: Penalty,
     settings: RefinementSettings,
     data: TermSettings,
 ) -> Spline:
     """Descend from the second coarsest level to single voxels."""
-    fixed, ndim = pair.fixed, pair.fixed.grid.ndim
+    fixed, ndim, firmness = pair.fixed, pair.fixed.grid.ndim, firmness_of(pair, terms)
     spacings = settings.picture_spacings if ndim == 2 else settings.volume_spacings
     widest = spacings[2] if pair.is_ultrasound else max(spacings[0], fixed.side // settings.fewest_points)
     spacing = round(min(np.interp(firmness, range(3), spacings), widest))
@@ -67,10 +68,14 @@ def refine(
         weight * float(np.exp(np.interp(firmness, range(3), np.log(each))))
         for each in (settings.stretch, settings.bend)
     )
-    stiffness = Stiffness(stretch, bend, penalty.is_robust, settings.least_volume)
+    stiffness = Stiffness(stretch, bend, *settings.knees, settings.least_volume)
+    if pair.slice_voxels > data.thick_slices:
+        stiffness = Stiffness(*np.multiply(stiffness, settings.between_slices).tolist())
+    stiffness = stiffness if penalty.is_robust else stiffness.quadratic()
     # At any one offset, interpolation averages noise more for some displacements, and so would pull to them.
     halves = np.outer(np.arange(1, max(settings.evaluations) // 2 + 1), EVEN_STEPS) % 1 * 2 - 1
     offsets = np.stack([halves, -halves], axis=1).reshape(-1, 3).tolist()
+    further = terms.far * settings.further
     for factor in fixed.factors()[fixed.coarsest > 1 :]:
         level, spline = (
             Level(pair, factor, spline.affine),
@@ -79,12 +84,16 @@ def refine(
         data_term = Dissimilarity(
             level, spline, terms.coarse if factor > 1 else terms.measures, data, offsets
         )
-        spline = _descend(data_term, spline, stiffness, settings)
+        spline = _descend(data_term, spline, stiffness, 1 + further * (factor > 1), settings)
     return spline
 
 
 def _descend(
-    data_term: Dissimilarity, spline: Spline, stiffness: Stiffness, settings: RefinementSettings
+    data_term: Dissimilarity,
+    spline: Spline,
+    stiffness: Stiffness,
+    effort: float,
+    settings: RefinementSettings,
 ) -> Spline:
     factor = data_term.level.factor
     voxels_a_node = np.float32((spline.spacing / factor) ** len(spline.counts))
@@ -102,7 +111,7 @@ def _descend(
         adam(
             gradient_at,
             spline.displacements,
-            settings.evaluations[factor == 1],
-            settings.first_steps[factor == 1] * factor / np.sqrt(local),
+            2 * round(effort * settings.evaluations[factor == 1] / 2),
+            effort * settings.first_steps[factor == 1] * factor / np.sqrt(local),
         )
     )

@@ -9,9 +9,6 @@ from medmrf.registration.fields.jacobian import Vector, added, cross, dot
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.kernels import borrowing_step, finite_kernel
 
-# Penalties are quadratic up to these strains and linear beyond, so that organs can slide past each other.
-STRETCH_KNEE = 0.03
-BEND_KNEE = 0.02
 # A knee beyond any real strain gives the quadratic penalty, which pulls as hard at this many usual knees.
 FAR_KNEE = 10.0
 EQUAL_COST_KNEES = 5
@@ -23,8 +20,13 @@ class Stiffness(NamedTuple):
 
     stretch: float
     bend: float
-    is_robust: bool
+    stretch_knee: float
+    bend_knee: float
     least_volume: float  # a cell that keeps less on the way to either image pays for the square of the lack
+
+    def quadratic(self) -> "Stiffness":
+        stretch, bend = (FAR_KNEE / EQUAL_COST_KNEES * self[order] / self[order + 2] for order in range(2))
+        return Stiffness(stretch, bend, FAR_KNEE, FAR_KNEE, self.least_volume)
 
 
 def roughness(
@@ -43,12 +45,10 @@ def roughness(
         )
         gradient += half * pulls
     terms = [
-        (1, stiffness.stretch, STRETCH_KNEE),
-        (2, stiffness.bend / width, BEND_KNEE * width),
+        (1, stiffness.stretch, stiffness.stretch_knee),
+        (2, stiffness.bend / width, stiffness.bend_knee * width),
     ]
     for order, weight, knee in terms:
-        if not stiffness.is_robust:
-            weight, knee = weight * FAR_KNEE / (EQUAL_COST_KNEES * knee), FAR_KNEE
         total += _robust_differences(flat, shape, order, weight, knee, local.ravel(), flat_gradient)
     return total, gradient / np.float32(spacing)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from medmrf.imaging.similarities.correlation import LocalCorrelation
-from medmrf.imaging.similarities.differences import SquaredDifference
+from medmrf.imaging.similarities.differences import SquaredDifference, StandardisedDifference
 from medmrf.imaging.similarities.measure import MakeSmoothMeasure
 from medmrf.registration.fields.spline import Spline
 from medmrf.registration.levels.pyramid import Level, Pair
@@ -26,37 +26,55 @@ class TermSettings:
     wide_overlap: float = 0.25
     wide_epsilon: float = 0.1
     thick_slices: float = 3  # in working voxels
+    two_bodies: tuple[float, float] = (0.9, 1.1)  # the search's two directions' disagreement, from one to two
+    # Between two bodies many windows start in the wrong organ, and the values lead them to the right one.
+    value_weight: float = 0.45
     noise: float = 1.5  # a window counts as far as its variance exceeds this many times the noise
     label_weight: float = 1.0  # of guiding labels, against the images
     point_weights: tuple[float, float] = (60, 200)  # the pixels, or voxels, that a guiding point counts as
 
 
+class Term(NamedTuple):
+    channel: int
+    make: MakeSmoothMeasure
+    weight: float
+
+
 class Terms(NamedTuple):
-    measures: list[tuple[MakeSmoothMeasure, float]]  # for each channel, with its weight
-    coarse: list[tuple[MakeSmoothMeasure, float]]  # the same for all levels but the last
+    measures: list[Term]
+    coarse: list[Term]  # for all levels but the last
     mixed: float  # how far the images count as two modalities, from 0 to 1
+    two_bodies: float  # likewise
+    far: float  # the same in volumes only: in pictures, a window that ignores the sign matches by chance
 
 
-def terms_for(pair: Pair, spline: Spline, measure: MakeSmoothMeasure, settings: TermSettings) -> Terms:
+def terms_for(
+    pair: Pair, spline: Spline, measure: MakeSmoothMeasure, settings: TermSettings, disagreement: float = 0.0
+) -> Terms:
     """Judge each channel's contrast where the images are aligned by `spline`, and choose its measure."""
     # At coarse levels the body's outline hides what is inside it.
     level = Level(pair, max(1, pair.fixed.coarsest // 4), spline.affine)
     (fixed, moving), weights, count = level.warp(spline), level.weights(spline), pair.image_channels
-    measures, coarse, mixes = [], [], []
-    for one, other in zip(fixed[:count], moving[:count], strict=True):
+    two_bodies = 0.0 if pair.is_ultrasound else float(np.interp(disagreement, settings.two_bodies, (0, 1)))
+    far, measures, coarse, mixes = two_bodies * (weights.ndim == 3), [], [], []
+    for channel, (one, other) in enumerate(zip(fixed[:count], moving[:count], strict=True)):
         inverted = LocalCorrelation(one, other, weights).inverted_share(other)
         mixes.append(np.interp(min(inverted, 1 - inverted), settings.mixed_shares, (0, 1)))
-        is_signed = mixes[-1] < 0.5 or pair.is_ultrasound
+        is_signed = max(mixes[-1], far) < 0.5 or pair.is_ultrasound
         overlap = settings.ultrasound_overlap if pair.is_ultrasound else settings.overlaps[not is_signed]
         sign = is_signed * (1 if inverted < 0.5 else -1)
-        narrow = partial(LocalCorrelation, sign=int(sign), overlap=overlap, noise=settings.epsilon)
-        wide = partial(narrow, overlap=settings.wide_overlap, noise=settings.wide_epsilon)
-        choices: list[MakeSmoothMeasure] = (
-            [narrow, wide if is_signed and not pair.is_ultrasound else narrow]
-            if measure is LocalCorrelation
-            else [measure] * 2
-        )
-        measures.append((choices[pair.slice_voxels > settings.thick_slices], 1 / count))
-        coarse.append((choices[1], 1 / count))
-    labels = [(SquaredDifference, settings.label_weight / max(pair.label_channels, 1))] * pair.label_channels
-    return Terms([*measures, *labels], [*coarse, *labels], float(np.mean(mixes)))
+        narrow = wide = measure
+        if measure is LocalCorrelation:
+            narrow = wide = partial(LocalCorrelation, sign=int(sign), overlap=overlap, noise=settings.epsilon)
+            if is_signed and not pair.is_ultrasound:
+                wide = partial(narrow, overlap=settings.wide_overlap, noise=settings.wide_epsilon)
+            if far:
+                coarse.append(Term(channel, StandardisedDifference, far * settings.value_weight / count))
+        is_thick = pair.slice_voxels > settings.thick_slices
+        measures.append(Term(channel, wide if is_thick else narrow, 1 / count))
+        coarse.append(Term(channel, wide, 1 / count))
+    labels = [
+        Term(channel, SquaredDifference, settings.label_weight / pair.label_channels)
+        for channel in range(count, len(fixed))
+    ]
+    return Terms([*measures, *labels], [*coarse, *labels], float(np.mean(mixes)), two_bodies, far)

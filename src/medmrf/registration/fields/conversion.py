@@ -7,7 +7,7 @@ import numpy as np
 
 from medmrf.imaging.image import Grid, Image, apply_affine
 from medmrf.imaging.resample import moved_points
-from medmrf.imaging.sampling import inside, sample
+from medmrf.imaging.sampling import Field, sample
 from medmrf.imaging.separable import apply_bands, band_of
 from medmrf.registration.fields.folding import ROUNDS_A_WIDTH, smoothed_near, unfolded
 from medmrf.registration.fields.jacobian import jacobian_determinants
@@ -111,19 +111,17 @@ def field_through(through: Callable[[Floats], Floats], affine: Floats, grid: Gri
 
 def pulled(image: Image, field: Floats, grid: Grid, fills: list[float]) -> Floats:
     """Warp an image's channels onto a field's own grid, where no displacement needs interpolating."""
-    ndim, to_index = grid.ndim, np.linalg.inv(image.grid.affine)
+    to_index = np.linalg.inv(image.grid.affine)
     channels, steps = np.ascontiguousarray(image.stacked, np.float32), (to_index @ grid.affine)[:-1]
-    result, ground = np.empty((len(channels), *grid.shape), np.float32), np.reshape(fills, (-1, *[1] * ndim))
-    rows = max(1, PIECE_POINTS // math.prod(grid.shape[1:]))
+    result, rows = (
+        np.empty((len(channels), *grid.shape), np.float32),
+        max(1, 16 * PIECE_POINTS // field[0].size),
+    )
 
     def pull(first: int) -> None:
-        piece, values = (
-            np.moveaxis(field[first : first + rows], -1, 0).copy(),
-            result[:, first : first + rows],
-        )
+        piece = Field.of_voxels(np.moveaxis(field[first : first + rows], -1, 0))
         matrix = np.column_stack([steps[:, :-1], to_index[:-1, :-1], steps[:, -1] + first * steps[:, 0]])
-        values[:] = sample(channels, matrix, piece)
-        np.copyto(values, ground, where=inside(matrix, piece, np.array(image.grid.shape)) == 0)
+        result[:, first : first + rows] = sample(channels, matrix, piece, fills)
 
     list(map_in_threads(pull, range(0, grid.shape[0], rows)))
     return result

@@ -4,10 +4,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from medmrf.imaging.filters import share
 from medmrf.imaging.separable import as_volume
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.kernels import borrowing_step, finite_kernel
+from medmrf.runtime.threads import share
 
 Vector: TypeAlias = tuple[float, float, float]
 

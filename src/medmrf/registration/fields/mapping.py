@@ -21,6 +21,7 @@ FADE_LENGTHS = 3.0
 TOLERANCE_VOXELS = 1e-4
 MOST_NEWTON_STEPS = 60
 MOST_HALVINGS = 8
+SERVING_SHARE = 0.02  # of the squared miss, that a step with an old Jacobian may leave
 
 
 class Residual(NamedTuple):
@@ -64,26 +65,22 @@ def go_forwards(residual: Residual, points: Floats) -> None:
 def go_backwards(residual: Residual, points: Floats) -> None:
     """Replace each point q by the p with g(p) = q, by Newton's method with a line search."""
     for i in range(len(points)):
-        goal, point = _point(points, i), _point(points, i)
-        least = 1e300
-        for _ in range(MOST_NEWTON_STEPS):
-            arrival = _image(residual, point)
-            lack = added(goal, -1.0, arrival)
+        goal = point = _point(points, i)
+        lack = added(goal, -1.0, _image(residual, point))
+        # The inverse Jacobian's rows are kept for as long as they serve well, and start as the identity's.
+        inverse, is_stale, least = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)), False, 1e300
+        for done in range(MOST_NEWTON_STEPS):
             miss = dot(lack, lack)
             if miss < least:
                 least = miss
                 _store(points, i, point)
             if miss < TOLERANCE_VOXELS**2:
                 break
-            # Far from the answer, slopes over a long baseline see past the field's fine detail.
-            reach = min(max(math.sqrt(miss) / 2, 0.01), 2.0)
-            a = added(_image(residual, added(point, reach, (1.0, 0.0, 0.0))), -1.0, arrival)
-            b = added(_image(residual, added(point, reach, (0.0, 1.0, 0.0))), -1.0, arrival)
-            c = added(_image(residual, added(point, reach, (0.0, 0.0, 1.0))), -1.0, arrival)
-            step, share, volume = lack, 1.0, dot(a, cross(b, c))
-            if volume > 1e-4 * reach**3:  # Cramer's rule, where the map does not fold.
-                step = dot(lack, cross(b, c)), dot(lack, cross(c, a)), dot(lack, cross(a, b))
-                share = reach / volume
+            if is_stale or done == 1:
+                # Far from the answer, slopes over a long baseline see past the field's fine detail.
+                reach = min(max(math.sqrt(miss) / 2, 0.01), 2.0)
+                inverse = _inverse_slopes(residual, point, added(goal, -1.0, lack), reach)
+            step, share = (dot(inverse[0], lack), dot(inverse[1], lack), dot(inverse[2], lack)), 1.0
             for _ in range(MOST_HALVINGS):
                 left = added(goal, -1.0, _image(residual, added(point, share, step)))
                 if dot(left, left) < miss:
@@ -91,8 +88,23 @@ def go_backwards(residual: Residual, points: Floats) -> None:
                 share /= 2
             else:
                 # Stuck on a crease between two cells: step over it, straight towards the target.
-                step, share = lack, 1.0
-            point = added(point, share, step)
+                step, share = lack, 1.0 * is_stale
+                left = added(goal, -1.0, _image(residual, added(point, share, step)))
+            point, lack, is_stale = added(point, share, step), left, dot(left, left) > SERVING_SHARE * miss
+
+
+@borrowing_step
+def _inverse_slopes(residual: Residual, point: Vector, arrival: Vector, reach: float) -> tuple[Vector, ...]:
+    """Return the rows of the inverse Jacobian by Cramer's rule, or the identity's where the map folds."""
+    zero, one, two, three = (0.0, 0.0, 0.0), (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)
+    a = added(_image(residual, added(point, reach, one)), -1.0, arrival)
+    b = added(_image(residual, added(point, reach, two)), -1.0, arrival)
+    c = added(_image(residual, added(point, reach, three)), -1.0, arrival)
+    volume = dot(a, cross(b, c))
+    if volume <= 1e-4 * reach**3:
+        return one, two, three
+    scale = reach / volume
+    return added(zero, scale, cross(b, c)), added(zero, scale, cross(c, a)), added(zero, scale, cross(a, b))
 
 
 @borrowing_step

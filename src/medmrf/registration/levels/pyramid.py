@@ -3,15 +3,16 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from medmrf.imaging.image import Grid, apply_affine
-from medmrf.imaging.sampling import inside, sample
+from medmrf.imaging.sampling import Field, inside, sample
 from medmrf.imaging.separable import Band, apply_bands, band_of
 from medmrf.registration.fields.spline import Spline, cell_centres
-from medmrf.runtime.arrays import Floats, Ints
+from medmrf.runtime.arrays import Floats
 
 HALVING_TAPS = np.array([1, 3, 3, 1]) / 8
 
@@ -106,19 +107,13 @@ class View:
         self.voxels, self.mask = side.voxels[own], None if side.mask is None else side.mask[own]
         self.extent = np.array(side.grid.shape) / own
 
-    def warp(
-        self,
-        field: Floats,
-        offsets: ArrayLike = 0,
-        spans: Ints | None = None,
-        gradients: Floats | None = None,
-    ) -> Floats:
-        """Sample each channel through a field (D, *shape), whose first voxel lies at `offsets`."""
+    def warp(self, field: Field, offsets: ArrayLike = 0, **buffers: Any) -> Floats:
+        """Sample each channel through a field whose first voxel lies at `offsets`."""
         matrix = self.matrix.copy()
         matrix[:, -1] += (matrix[:, : len(matrix)] * np.asarray(offsets)).sum(axis=1)
-        return sample(self.voxels, matrix, field, spans, gradients)
+        return sample(self.voxels, matrix, field, **buffers)
 
-    def weights(self, field: Floats) -> Floats:
+    def weights(self, field: Field) -> Floats:
         """Return how much each voxel counts: nothing beyond the image, and little if partly masked out."""
         weights = inside(self.matrix, field, self.extent)
         if self.mask is not None:
@@ -151,8 +146,8 @@ class Level:
         field = self._field(spline, 0)
         return self.views[0].weights(field) * self.views[1].weights(field)
 
-    def _field(self, spline: Spline, margin: int) -> Floats:
+    def _field(self, spline: Spline, margin: int) -> Field:
         places = [cell_centres(size + 2 * margin, self.factor) - margin * self.factor for size in self.shape]
         if not spline.displacements.any():
-            return np.zeros((len(places), *map(len, places)), np.float32)
-        return spline.evaluate(spline.displacements, places)
+            return Field.at_rest(tuple(map(len, places)))
+        return Field.of_spline(spline.displacements, [band_of(each) for each in spline.bases(places)])

@@ -7,11 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from medmrf.imaging.image import apply_affine
-from medmrf.imaging.similarities.measure import MakeSmoothMeasure
 from medmrf.imaging.similarities.metrics import Metric
 from medmrf.registration.continuous.descent import bfgs
 from medmrf.registration.continuous.dissimilarity import Dissimilarity
-from medmrf.registration.continuous.terms import TermSettings, terms_for
+from medmrf.registration.continuous.terms import Term, TermSettings, terms_for
 from medmrf.registration.fields.spline import Spline
 from medmrf.registration.levels.pyramid import Level, Pair
 from medmrf.registration.linear.block_matching import Generators, LinearSettings, match_blocks, plausible
@@ -35,7 +34,7 @@ def align(
     data: TermSettings,
 ) -> Alignment:
     """Find the linear map. The `given` one, from the headers or the user, is always a candidate."""
-    is_rigid, factors = kind == "rigid", pair.fixed.factors()
+    is_rigid, factors, count = kind == "rigid", pair.fixed.factors(), pair.image_channels
     if pair.is_ultrasound:
         # It shows the same body as the other scan, and too little of it at the coarsest level.
         is_rigid = pair.fixed.grid.has_spacing and pair.moving.grid.has_spacing
@@ -53,7 +52,7 @@ def align(
         if metric.refinement:
             spline = Spline.of_affine(affine, pair.fixed.grid.shape, -(-max(pair.fixed.grid.shape) // 2))
             # Until the images are aligned, the sign of their contrast cannot be judged.
-            measures = [(metric.refinement, 1 / pair.image_channels)] * pair.image_channels
+            measures = [Term(each, metric.refinement, 1 / count) for each in range(count)]
             if factor < pair.fixed.coarsest or pair.is_ultrasound or pair.label_channels:
                 measures = terms_for(pair, spline, metric.refinement, data).measures
             affine = _descend(pair, spline, measures, is_rigid, factor, settings, data)
@@ -105,7 +104,7 @@ def _agreement(pair: Pair, affine: Floats, factor: int) -> tuple[float, float]:
 def _descend(
     pair: Pair,
     spline: Spline,
-    measures: list[tuple[MakeSmoothMeasure, float]],
+    measures: list[Term],
     is_rigid: bool,
     factor: int,
     settings: LinearSettings,

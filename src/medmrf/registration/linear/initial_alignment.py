@@ -11,6 +11,7 @@ from operator import itemgetter
 import numpy as np
 
 from medmrf.imaging.image import apply_affine
+from medmrf.imaging.sampling import Field
 from medmrf.imaging.separable import block_sums
 from medmrf.registration.fields.spline import Spline
 from medmrf.registration.levels.pyramid import Level, Pair, View
@@ -163,10 +164,8 @@ class TranslationSearch:
         shape = tuple(int(size) for size in np.maximum(self.fixed.grid.shape + 2 * margin, 2 * cell))
         affine = np.eye(ndim + 1)
         affine[:-1, :-1], affine[:-1, -1] = linear, moving_centre - linear @ (fixed_centre + margin)
-        view, field = (
-            View(self.moving, affine, 0, self.factor),
-            np.zeros((ndim, *(-(-size // self.factor) for size in shape)), np.float32),
-        )
+        view = View(self.moving, affine, 0, self.factor)
+        field = Field.at_rest(tuple(-(-size // self.factor) for size in shape))
         edges = _pooled(edge_directions(view.warp(field)[: self.count]) * view.weights(field))
 
         sizes = tuple(

@@ -25,14 +25,16 @@ def plan_normalisation(surveys: Sequence[CaseSurvey], z_scores: bool, settings: 
     """Take the channels that all cases share. Pictures of which some are grey are all seen in grey."""
     kinds = [frozenset(survey.channels) for survey in surveys]
     if set(kinds) == {frozenset(COLOURS), frozenset([""])}:
-        return Normalisation(z_scores=z_scores)
+        return Normalisation(z_scores=z_scores, by_median=z_scores)
     usual = surveys[kinds.index(max(kinds, key=kinds.count))]
     for survey in surveys:
         for name in sorted(survey.channels.keys() ^ usual.channels.keys(), reverse=True):
             has, lacks = (survey, usual) if name in survey.channels else (usual, survey)
             raise InputError(f"case {lacks.id} lacks the channel {name}, which case {has.id} has")
     windows = tuple(_ct_window(surveys, name, settings) for name in usual.channels)
-    return Normalisation(windows, tuple(usual.channels) if len(windows) > 1 else (), z_scores)
+    others = [name for name, window in zip(usual.channels, windows, strict=True) if window is None]
+    by_median = z_scores and all(survey.channels[name].least >= 0 for survey in surveys for name in others)
+    return Normalisation(windows, tuple(usual.channels) if len(windows) > 1 else (), z_scores, by_median)
 
 
 def _ct_window(surveys: Sequence[CaseSurvey], name: str, settings: CtSettings) -> tuple[float, float] | None:
