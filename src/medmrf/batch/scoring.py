@@ -1,10 +1,10 @@
 """Scoring an output folder against the truth in its table."""
 
 import logging
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from medmrf.batch.inputs import origin_of
 from medmrf.batch.results.origins import digest_of_image
@@ -28,10 +28,7 @@ from medmrf.files.writing.gate import Gate
 from medmrf.files.writing.provenance import digest_of, edited_files, read_json, read_record
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
-from medmrf.runtime.threads import map_in_threads
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from medmrf.runtime.threads import map_with_progress
 
 
 def evaluate_files(
@@ -120,7 +117,9 @@ def score_rows(
     errors = {record.id: record.error for record in records if record.status == "failed"}
     if isinstance(rows[0], PairFiles):
         pairs = [pair for pair in rows if only is None or pair.id in only]
-        return Scores.of(_each(lambda pair: _score_pair(pair, out, errors), pairs, progress))
+        return Scores.of(
+            map_with_progress(lambda one: _score_pair(one, out, errors), pairs, "Scoring", progress)
+        )
     cases, notes = judged([case for case in rows if case.has_truth], progress)
     for note in notes if only is None else ():
         logging.getLogger("medmrf").warning("Note: %s", note)
@@ -190,7 +189,7 @@ def _score_outlines(
             write_truth_paths(case_folder(out, listed.id), vocabulary.translate(truth))
         return score_case(found, truth, vocabulary)
 
-    return collect(_each(score, cases, progress), vocabulary)
+    return collect(map_with_progress(score, cases, "Scoring", progress), vocabulary)
 
 
 def _score_pair(pair: PairFiles, out: Path, errors: Mapping[str, str]) -> CaseScores:
@@ -202,9 +201,3 @@ def _score_pair(pair: PairFiles, out: Path, errors: Mapping[str, str]) -> CaseSc
         return score_pair(pair, case_folder(out, pair.id))
     except InputError as error:
         return CaseScores(pair.id, failure=explain(error))
-
-
-def _each(function: Callable[[Item], Result], items: Sequence[Item], progress: Progress) -> Iterator[Result]:
-    for done, result in enumerate(map_in_threads(function, items), 1):
-        progress("Scoring", done, len(items))
-        yield result

@@ -21,7 +21,7 @@ from medmrf.registration.transform import Transform
 from medmrf.runtime.arrays import Bools
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
-from medmrf.runtime.threads import map_in_threads
+from medmrf.runtime.threads import map_in_threads, map_with_progress
 from medmrf.segmentation.checkpoints import Checkpoint
 from medmrf.segmentation.model import Model
 from medmrf.segmentation.options import TrainingOptions
@@ -126,11 +126,7 @@ def _each(
             log.warning("The unlabelled scan %s is left out: %s", scan.id, error)
             return None
 
-    results = []
-    for result in map_in_threads(attempt, scans):
-        results.append(result)
-        progress(task, len(results), len(scans))
-    return [result for result in results if result is not None]
+    return [one for one in map_with_progress(attempt, scans, task, progress) if one is not None]
 
 
 def _by_registration(

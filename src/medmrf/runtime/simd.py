@@ -64,13 +64,16 @@ def _shuffled(builder: Any, vector: Any, picks: list[int]) -> Any:
     return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_INDEX, len(picks)), picks))
 
 
+def splat(builder: Any, number: Any, lanes: int) -> Any:
+    first = builder.insert_element(ir.VectorType(number.type, lanes)(ir.Undefined), number, _INDEX(0))
+    return _shuffled(builder, first, [0] * lanes)
+
+
 def _as_vector(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
     """Copy a number to every lane; leave a vector as it is."""
     if isinstance(given, Vector):
         return value
-    number = context.cast(builder, value, given, vector.dtype)
-    first = builder.insert_element(context.get_value_type(vector)(ir.Undefined), number, _INDEX(0))
-    return _shuffled(builder, first, [0] * vector.count)
+    return splat(builder, context.cast(builder, value, given, vector.dtype), vector.count)
 
 
 def _address(context: Any, builder: Any, given: Any, arguments: Any) -> Any:
@@ -97,6 +100,19 @@ def at(typing: Any, memory: Any, index: Any) -> Any:
         return _address(context, builder, signature.args, arguments)
 
     return types.CPointer(memory.dtype)(memory, index), build
+
+
+@_intrinsic
+def prefetch(typing: Any, memory: Any, index: Any) -> Any:
+    """Begin to load an element into all levels of the cache. The index may lie outside the array."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = builder.bitcast(
+            _address(context, builder, signature.args, arguments), ir.IntType(8).as_pointer()
+        )
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *map(_INDEX, (0, 3, 1)))
+
+    return types.void(memory, index), build
 
 
 @_intrinsic
@@ -142,13 +158,12 @@ def _whole_or_masked(builder: Any, count: Any, lanes: int, whole: Kernel, masked
             found.append((whole(), builder.block))
         with otherwise:
             numbers = ir.VectorType(_INDEX, lanes)(list(range(lanes)))
-            counts = builder.insert_element(numbers, builder.trunc(count, _INDEX), _INDEX(0))
-            mask = builder.icmp_signed("<", numbers, _shuffled(builder, counts, [0] * lanes))
+            mask = builder.icmp_signed("<", numbers, splat(builder, builder.trunc(count, _INDEX), lanes))
             found.append((masked(mask), builder.block))
     return found
 
 
-def _call(builder: Any, name: str, result: Any, *operands: Any) -> Any:
+def call(builder: Any, name: str, result: Any, *operands: Any) -> Any:
     signature = ir.FunctionType(result, [operand.type for operand in operands])
     return builder.call(
         builder.module.globals.get(name) or ir.Function(builder.module, signature, name), operands
@@ -167,7 +182,7 @@ def load_some(typing: Any, memory: Any, index: Any, count: Any) -> Any:
             arguments[2],
             FLOAT_LANES,
             lambda: builder.load(address, align=4),
-            lambda mask: _call(builder, name, _FLOATS, address, _INDEX(4), mask, zeros),
+            lambda mask: call(builder, name, _FLOATS, address, _INDEX(4), mask, zeros),
         )
         joined = builder.phi(_FLOATS)
         for way in ways:
@@ -189,7 +204,7 @@ def store_some(typing: Any, memory: Any, index: Any, value: Any, count: Any) -> 
             arguments[3],
             FLOAT_LANES,
             lambda: builder.store(line, address, align=4),
-            lambda mask: _call(builder, name, ir.VoidType(), line, address, _INDEX(4), mask),
+            lambda mask: call(builder, name, ir.VoidType(), line, address, _INDEX(4), mask),
         )
 
     return types.void(memory, index, value, types.intp), build
@@ -256,7 +271,7 @@ def _lanewise(build: Kernel) -> Kernel:
 @_intrinsic
 def floor(typing: Any, vector: Any) -> Any:
     return vector(vector), _lanewise(
-        lambda builder, a: _call(builder, f"llvm.floor.v{FLOAT_LANES}f32", a.type, a)
+        lambda builder, a: call(builder, f"llvm.floor.v{FLOAT_LANES}f32", a.type, a)
     )
 
 

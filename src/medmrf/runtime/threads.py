@@ -6,7 +6,7 @@ thread pools these are safe to enter from several threads, and add nothing to co
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
@@ -14,6 +14,7 @@ from itertools import pairwise
 from typing import TypeVar
 
 from medmrf.runtime.errors import InputError
+from medmrf.runtime.progress import Progress
 from medmrf.runtime.quotas import granted_cores
 
 Item = TypeVar("Item")
@@ -82,6 +83,14 @@ def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item]) ->
     if workers == 1:
         return map(function, items)
     return _pool(workers, os.getpid()).map(function, items)
+
+
+def map_with_progress(
+    function: Callable[[Item], Result], items: Sequence[Item], task: str, progress: Progress
+) -> Iterator[Result]:
+    for done, result in enumerate(map_in_threads(function, items), 1):
+        progress(task, done, len(items))
+        yield result
 
 
 def split_range(function: Callable[..., object], count: int, *arguments: object) -> None:

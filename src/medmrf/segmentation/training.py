@@ -16,6 +16,7 @@ from medmrf.segmentation.appearance.given import GivenAppearance, GivenPredictor
 from medmrf.segmentation.appearance.learning import Learnt, TrainingTask, patient_groups
 from medmrf.segmentation.appearance.plan import each_case
 from medmrf.segmentation.appearance.planning.configurations import plan_sampling
+from medmrf.segmentation.appearance.planning.survey import Survey
 from medmrf.segmentation.appearance.samples import prepare_samples
 from medmrf.segmentation.checkpoints import Checkpoint
 from medmrf.segmentation.contours.pose_search import PoseSearch
@@ -27,9 +28,8 @@ from medmrf.segmentation.quality.assessment import Quality
 from medmrf.segmentation.quality.calibration import Calibration, Trial, true_layout
 from medmrf.segmentation.quality.layout import Layout, LayoutSettings
 from medmrf.segmentation.selection.checks import check_count, checked_survey, shared_label_values, with_ids
-from medmrf.segmentation.selection.kinds import BRANCHED, KindSettings, choose_kinds, describe_kinds
+from medmrf.segmentation.selection.kinds import KindSettings, choose_kinds, describe_kinds
 from medmrf.segmentation.selection.priors import LearntPriors, PriorLearner
-from medmrf.segmentation.selection.survey import Survey
 from medmrf.segmentation.selection.weights import WeightSelection
 from medmrf.segmentation.stages import Predictor, Query
 
@@ -80,7 +80,7 @@ def train(
     kinds = {name: kind for name, (kind, _) in chosen.items()}
     check_count(len(cases), kinds)
     regions = tuple(name for name, kind in kinds.items() if kind != "points")
-    label_values = shared_label_values(cases.ids, survey, regions)
+    label_values = shared_label_values(survey, regions)
     priors = PriorLearner(cases, survey, kinds, options, progress).learn(bool(label_values))
 
     def announce(lines: dict[str, str]) -> None:
@@ -105,7 +105,7 @@ def train(
         priors.priors,
         _first_quality(survey, priors),
         priors.rules,
-        selection.defaults(kinds, [name for name, (_, reason) in chosen.items() if reason == BRANCHED]),
+        selection.defaults(kinds),
     )
     model = _with(model, appearance.validation)
     if options.appearance != "regions":
@@ -147,7 +147,7 @@ def _learn_appearance(
     """Return the numbers of the cases that the validation appearance has not seen, and the appearances."""
     regions = [name for name, kind in kinds.items() if kind != "points"]
     free = [name for name in regions if kinds[name] == "free"]
-    plan = plan_sampling(cases, regions, free, priors.contours, priors.points, progress)
+    plan = plan_sampling(survey, regions, free, priors.contours, priors.points)
     if options.start_from is not None:
         plan = plan._replace(normalisation=plan.normalisation.ordered_as(options.start_from.normalisation))
     is_complete = (

@@ -4,6 +4,7 @@ import pytest
 from medmrf import Case, Image
 from medmrf.runtime.progress import unwatched
 from medmrf.segmentation.appearance.planning.configurations import plan_sampling
+from medmrf.segmentation.appearance.planning.survey import Survey
 from medmrf.segmentation.appearance.samples import IGNORED_CODE, prepare_samples
 
 
@@ -22,7 +23,7 @@ def test_samples_keep_values_overlaps_and_ignored_voxels(shape, sample_bytes):
         )
         for names in ("abc", "ab")
     ]
-    plan = plan_sampling(cases, "abc", "abc")._replace(sample_bytes=sample_bytes)
+    plan = plan_sampling(Survey.of(cases, unwatched), "abc", "abc")._replace(sample_bytes=sample_bytes)
     assert plan.is_streamed == bool(sample_bytes)
     (samples,) = prepare_samples(cases, plan, np.zeros(2, bool), unwatched)
     assert [sample.is_labelled.tolist() for sample in samples] == [[True] * 3, [True, True, False]]

@@ -6,8 +6,8 @@ import pytest
 import medmrf
 from medmrf import InputError, TrainingOptions
 from medmrf.runtime.progress import unwatched
+from medmrf.segmentation.appearance.planning.survey import Survey
 from medmrf.segmentation.selection.kinds import KindSettings, choose_kinds
-from medmrf.segmentation.selection.survey import Survey
 from tests.segmentation.scenes import ball, organ_with_lesions, scene
 
 
@@ -58,7 +58,7 @@ def test_lesions_join_contours_that_were_given_as_landmarks(chests):
     assert model.kinds == {"heart": "shape", "tip": "points", "nodule": "free"}
     outline = model.segment(chests[9].image)
     assert (list(outline.landmarks), list(outline.masks)) == (["heart", "tip"], ["heart", "nodule"])
-    assert "nodule (weight 0.5): no usual number of pieces" in model.plan["kind free"]
+    assert "nodule (weight 0.1): no usual number of pieces" in model.plan["kind free"]
 
 
 def test_a_kind_that_is_asked_for_overrules_the_masks():

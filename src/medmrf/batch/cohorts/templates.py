@@ -28,7 +28,7 @@ from medmrf.imaging.image import COLOURS, Image
 from medmrf.registration.options import RegistrationOptions
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
-from medmrf.runtime.threads import map_in_threads
+from medmrf.runtime.threads import map_in_threads, map_with_progress
 
 SETTINGS = GroupwiseSettings()
 PROBABILITIES = "probabilities"
@@ -132,10 +132,7 @@ def _survey(rows: Sequence[CaseFiles], progress: Progress) -> tuple[dict[int, Su
         except (InputError, OSError) as error:
             return explain(error)
 
-    found = {}
-    for number, outcome in enumerate(map_in_threads(survey, rows)):
-        found[number] = outcome
-        progress("Reading cases", len(found), len(rows))
+    found = dict(enumerate(map_with_progress(survey, rows, "Reading cases", progress)))
     summaries = {number: each for number, each in found.items() if isinstance(each, Summary)}
     failures = {number: each for number, each in found.items() if isinstance(each, str)}
     if len(summaries) < FEWEST_IMAGES:

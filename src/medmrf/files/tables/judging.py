@@ -10,7 +10,7 @@ from medmrf.files.names import distinct_names
 from medmrf.files.tables.case_files import CaseFiles
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
-from medmrf.runtime.threads import map_in_threads
+from medmrf.runtime.threads import map_with_progress
 
 
 def judged(cases: Sequence[CaseFiles], progress: Progress = unwatched) -> tuple[list[CaseFiles], list[str]]:
@@ -22,13 +22,13 @@ def judged(cases: Sequence[CaseFiles], progress: Progress = unwatched) -> tuple[
     by_key = dict(zip(distinct_names(case.id for case in cases), cases, strict=True))
     maps: dict[str, dict[str, Tally]] = {}
     masks: dict[str, dict[str, Tally]] = {}
-    for done, (key, tallies) in enumerate(zip(by_key, map_in_threads(_tallies, cases), strict=True), 1):
-        progress("Reading the truth", done, len(cases))
+    for key, tallies in zip(
+        by_key, map_with_progress(_tallies, cases, "Reading the truth", progress), strict=True
+    ):
         by_key[key] = replace(by_key[key], inverted=())
         for name, tally in tallies.items():
-            (masks.setdefault(name, {}) if name else maps.setdefault(repr(by_key[key].naming), {}))[key] = (
-                tally
-            )
+            group = masks.setdefault(name, {}) if name else maps.setdefault(repr(by_key[key].naming), {})
+            group[key] = tally
     notes = []
     for tallies in maps.values():
         legends, said = judge_label_maps(tallies, by_key[next(iter(tallies))].naming)

@@ -10,7 +10,7 @@ from medmrf.imaging.image import Grid
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.memory import free_bytes
 from medmrf.runtime.progress import Progress
-from medmrf.runtime.threads import map_in_threads, thread_count
+from medmrf.runtime.threads import map_with_progress, thread_count
 from medmrf.segmentation.normalisation import Normalisation
 from medmrf.segmentation.stages import Predictor
 
@@ -90,13 +90,10 @@ def each_case(
     work: Callable[[int, Case], Result], cases: Sequence[Case], task: str, progress: Progress
 ) -> list[Result]:
     """Work on each case with its number, and on no more at once than memory allows."""
-    room, results = threading.Semaphore(cases_at_once(cases[0].image.voxels.size)), []
+    room = threading.Semaphore(cases_at_once(cases[0].image.voxels.size))
 
     def in_turn(number: int) -> Result:
         with room:
             return work(number, cases[number])
 
-    for result in map_in_threads(in_turn, range(len(cases))):
-        results.append(result)
-        progress(task, len(results), len(cases))
-    return results
+    return list(map_with_progress(in_turn, range(len(cases)), task, progress))

@@ -6,8 +6,8 @@ from dataclasses import replace
 from medmrf.imaging.case import LazyCase, LazyCases
 from medmrf.runtime.errors import InputError, blaming
 from medmrf.runtime.progress import Progress
+from medmrf.segmentation.appearance.planning.survey import Survey
 from medmrf.segmentation.options import APPEARANCES, TrainingOptions
-from medmrf.segmentation.selection.survey import Survey
 
 FEWEST_CASES = 3  # two to have a variance, and one to hold out
 FEWEST_FREE_CASES = 2  # which need no variance
@@ -43,25 +43,23 @@ def checked_survey(cases: LazyCases, options: TrainingOptions, progress: Progres
                 raise InputError(f"that is {earlier.ndim}D")
             earlier.normalisation.matched(cases[0].image)
     survey = Survey.of(cases, progress)
-    without = [name for name, case in zip(cases.ids, survey.cases, strict=True) if not case.landmark_forms]
-    if (
-        ndim == 2
-        and without
-        and set(survey.marked) & set(survey.masked)
-        and not all(c.extents for c in survey.cases)
-    ):
+    without = [case.id for case in survey.cases if not case.landmark_forms]
+    is_mixed = set(survey.marked) & set(survey.masked) and not all(case.extents for case in survey.cases)
+    if ndim == 2 and without and is_mixed:
         raise InputError(
             f"case {without[0]} has no landmarks; give landmarks for all cases, or masks for all"
         )
     return survey
 
 
-def shared_label_values(ids: Sequence[str], survey: Survey, regions: Sequence[str]) -> dict[str, int]:
+def shared_label_values(survey: Survey, regions: Sequence[str]) -> dict[str, int]:
     """Return each region's value, if all came from label maps."""
     values: dict[str, int] = {}
-    for case, surveyed in zip(ids, survey.cases, strict=True):
-        for name, value in surveyed.label_values.items():
+    for case in survey.cases:
+        for name, value in case.label_values.items():
             if values.setdefault(name, int(value)) != value:
-                raise InputError(f"case {case}: {name} has the label {value}, but {values[name]} in others")
+                raise InputError(
+                    f"case {case.id}: {name} has the label {value}, but {values[name]} in others"
+                )
     drawn = survey.ndim == 2 and any(map(survey.has_contours, regions))
     return {name: values[name] for name in regions} if set(regions) <= set(values) and not drawn else {}

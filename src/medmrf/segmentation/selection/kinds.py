@@ -8,10 +8,8 @@ from itertools import combinations
 import numpy as np
 
 from medmrf.runtime.errors import InputError
+from medmrf.segmentation.appearance.planning.survey import Survey
 from medmrf.segmentation.options import APPEARANCES, TrainingOptions
-from medmrf.segmentation.selection.survey import Survey
-
-BRANCHED = "thin and branched"
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,7 @@ class KindSettings:
         if len(sizes) < 2:
             return "whole in fewer than two cases"
         if self._is_branched(survey, name):
-            return BRANCHED
+            return "thin and branched"
         if self.usual_piece_count(survey, name) is None:
             return "no usual number of pieces"
         fields = [c.grid.voxel_size * np.prod(c.grid.shape) for c in survey.cases if c.extents.get(name)]
@@ -132,7 +130,7 @@ def choose_kinds(
     for name in masked:
         if name in kinds or asked.get(name) == "points":
             continue
-        if not survey.extents(name) and not any(name in case.partial for case in survey.cases):
+        if not any(name in case.structures for case in survey.cases):
             raise InputError(f"no case has a mask of {name} with anything in it")
         if gives_regions and (reason := settings.reason_to_be_free(survey, name)):
             kinds[name] = "free", reason

@@ -14,6 +14,7 @@ from medmrf.imaging.resample import block_means
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.progress import Progress
 from medmrf.segmentation.appearance.plan import each_case
+from medmrf.segmentation.appearance.planning.survey import CaseSurvey, Survey
 from medmrf.segmentation.contours.annotations import annotate
 from medmrf.segmentation.contours.learning import LearntContours, learn_contours
 from medmrf.segmentation.contours.poses import check_aspect
@@ -24,7 +25,6 @@ from medmrf.segmentation.options import TrainingOptions
 from medmrf.segmentation.pieces import cropped, ends_of, widened
 from medmrf.segmentation.points.prior import learn_points
 from medmrf.segmentation.selection.kinds import KindSettings
-from medmrf.segmentation.selection.survey import CaseSurvey, Survey
 from medmrf.segmentation.stages import Prior
 from medmrf.segmentation.surfaces.correspondence import corresponding_surfaces
 from medmrf.segmentation.surfaces.learning import model_of
@@ -77,8 +77,8 @@ class PriorLearner:
         self, shapes: list[str], points: list[str], rivals: Sequence[tuple[str, str]]
     ) -> LearntContours:
         surveyed = self.survey.cases
-        for name, case in zip(self.cases.ids, surveyed, strict=True):
-            check_aspect(case.grid, f"case {name}: ")
+        for case in surveyed:
+            check_aspect(case.grid, f"case {case.id}: ")
         masked = [name for name in shapes if not self.survey.has_contours(name)]
         marked = [name for name in self.kinds if name in shapes + points and name not in masked]
         traced = None

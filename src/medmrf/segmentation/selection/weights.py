@@ -27,7 +27,7 @@ class WeightSelection:
     """Each kind's first weight is its default, and all kinds have as many. Differences are in Dice."""
 
     shape: tuple[float, ...] = (1.0, 0.3, 3.0, 10.0, 0.0)  # with the last, the appearance decides the mask
-    free: tuple[float, ...] = (0.5, 0.1, 0.0, 1.0, 2.0)  # thin ones start from the second: edges shorten them
+    free: tuple[float, ...] = (0.1, 0.5, 0.0, 1.0, 2.0)  # edges cost small and thin pieces dearly
     points: tuple[float, ...] = (0.1, 0.01, 0.03, 0.3, 1.0)
     least_gain: float = 0.001  # for which a default is given up; it must also exceed its standard error
     tolerance: float = 0.004  # that a shape prior may lose on one case, and less on more, and still be heeded
@@ -36,8 +36,8 @@ class WeightSelection:
     pieces_gain: float = 0.01  # for which a structure is freed from its usual number of pieces
     least_dice: float = 0.3  # an appearance that scores less says nothing about the prior
 
-    def defaults(self, kinds: Mapping[str, str], thin: Collection[str] = ()) -> dict[str, float]:
-        return {name: getattr(self, kind)[name in thin] for name, kind in kinds.items()}
+    def defaults(self, kinds: Mapping[str, str]) -> dict[str, float]:
+        return {name: getattr(self, kind)[0] for name, kind in kinds.items()}
 
     def scores(self, model: Model, cases: Sequence[Case], progress: Progress) -> Scores:
         found = each_case(lambda _, case: self._scores(model, case), cases, "Weighing priors", progress)
@@ -85,9 +85,7 @@ class WeightSelection:
             if n not in points and own.mean(axis=0).max() >= self.least_dice
         }
         for name in [name for name in scores if model.kinds[name] == "free"]:
-            weights[name] = self.free[
-                self._best(scores[name][:, :-2], self.least_gain, self.free.index(weights[name]))
-            ]
+            weights[name] = self.free[self._best(scores[name][:, :-2], self.least_gain)]
             freed[name] = self._piece_rule(rules[name], scores[name])
         for prior in model.priors:
             shapes = [name for name in prior.landmark_counts if name in scores]

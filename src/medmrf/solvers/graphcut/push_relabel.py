@@ -10,7 +10,7 @@ import numpy as np
 
 from medmrf.runtime.arrays import Ints
 from medmrf.runtime.kernels import borrowing_kernel, borrowing_step
-from medmrf.runtime.prefetch import prefetch
+from medmrf.runtime.simd import prefetch
 from medmrf.solvers.graphcut.network import INDEX, Graph, Network, push, residual
 
 _FAR = INDEX(2**32 - 1)

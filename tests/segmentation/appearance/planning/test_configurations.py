@@ -4,14 +4,20 @@ import numpy as np
 import pytest
 
 from medmrf import Case, Image, InputError
+from medmrf.runtime.progress import unwatched
 from medmrf.segmentation.appearance.coarse_to_fine import CoarseToFine
 from medmrf.segmentation.appearance.planning.configurations import PlanSettings, plan_sampling
+from medmrf.segmentation.appearance.planning.survey import Survey
 from medmrf.segmentation.appearance.sliding_window import SlidingWindow
 
 SMALL = PlanSettings(
     most_patch_voxels=4000, coarse_patch_voxels=2000, fine_patch_voxels=4000, voxels_across=1.5
 )
 POSITIONS = np.moveaxis(np.indices((30, 40, 44)), 0, -1)
+
+
+def planned(cases, *arguments, **named):
+    return plan_sampling(Survey.of(cases, unwatched), *arguments, **named)
 
 
 def ball(centre, radius):
@@ -28,10 +34,10 @@ LIVER, GLAND = ball((15, 20, 16), 13), ball((15, 10, 37), 2.5)
 
 
 def test_a_thick_organ_gets_one_network_and_a_thin_one_beside_it_a_fine_one_too():
-    alone = plan_sampling(volumes({"liver": LIVER}), ["liver"], settings=SMALL)
+    alone = planned(volumes({"liver": LIVER}), ["liver"], settings=SMALL)
     assert isinstance(alone.predictor, SlidingWindow)
     assert alone.configurations[0].spacing.min() > 1.5
-    both = plan_sampling(volumes({"liver": LIVER, "gland": GLAND}), ["liver", "gland"], settings=SMALL)
+    both = planned(volumes({"liver": LIVER, "gland": GLAND}), ["liver", "gland"], settings=SMALL)
     assert isinstance(both.predictor, CoarseToFine)
     assert both.configurations[1].spacing.tolist() == [1, 1, 1]
     assert [len(framing.centres) for framing in both.configurations[1].framings] == [2, 2, 2]
@@ -40,7 +46,7 @@ def test_a_thick_organ_gets_one_network_and_a_thin_one_beside_it_a_fine_one_too(
 @pytest.mark.parametrize(("spot", "is_among"), [(ball((15, 20, 16), 2), True), (GLAND, False)])
 def test_free_structures_are_sought_among_the_organs_only_if_they_lay_there(spot, is_among):
     cases = volumes({"liver": LIVER, "spot": spot})
-    predictor = plan_sampling(
+    predictor = planned(
         cases, ["liver", "spot"], ["spot"], settings=replace(SMALL, voxels_across=9)
     ).predictor
     assert (predictor.among_boxed, predictor.anywhere) == ((("spot",), ()) if is_among else ((), ("spot",)))
@@ -48,8 +54,8 @@ def test_free_structures_are_sought_among_the_organs_only_if_they_lay_there(spot
 
 def test_mirrors_follow_the_masks_own_symmetry():
     left, right = ball((14.5, 10, 8), 4), ball((14.5, 10, 35), 4)
-    as_one = plan_sampling(volumes({"both": left | right}), ["both"], ["both"])
-    apart = plan_sampling(volumes({"left": left, "right": right}), ["left", "right"], ["left", "right"])
+    as_one = planned(volumes({"both": left | right}), ["both"], ["both"])
+    apart = planned(volumes({"left": left, "right": right}), ["left", "right"], ["left", "right"])
     assert as_one.configurations[0].symmetry == ((0, 2), False)
     assert apart.configurations[0].symmetry == ((0,), False)
 
@@ -67,7 +73,7 @@ def test_mirrors_follow_the_masks_own_symmetry():
     ],
 )
 def test_a_ct_is_known_by_air_by_clipping_or_by_name(values, fields, is_ct):
-    (window,) = plan_sampling(volumes({"liver": LIVER}, values, **fields), ["liver"]).normalisation.windows
+    (window,) = planned(volumes({"liver": LIVER}, values, **fields), ["liver"]).normalisation.windows
     assert (window is not None) == is_ct
     assert not is_ct or -126 < window[0] < 60 < window[1] < 276
 
@@ -79,6 +85,6 @@ def test_a_case_with_other_channels_is_named():
         replace(case, image=Image.from_channels(dict.fromkeys(own, case.image)))
         for case, own in zip(cases, names, strict=True)
     ]
-    assert plan_sampling(cases[:2], ["liver"]).normalisation.channels == ("T1", "T2")
+    assert planned(cases[:2], ["liver"]).normalisation.channels == ("T1", "T2")
     with pytest.raises(InputError, match="case 2 lacks the channel T2"):
-        plan_sampling(cases, ["liver"])
+        planned(cases, ["liver"])

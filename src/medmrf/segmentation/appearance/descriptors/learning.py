@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from medmrf.runtime.arrays import Bools, Floats
-from medmrf.runtime.threads import map_in_threads
+from medmrf.runtime.threads import map_with_progress
 from medmrf.segmentation.appearance.descriptors.appearance import (
     TemplateAppearance,
     coarse_pixels,
@@ -39,14 +39,13 @@ class _Described(NamedTuple):
 
 
 def learn(task: TrainingTask, settings: SoftmaxSettings = SoftmaxSettings()) -> tuple[Learnt, Learnt]:
-    samples, name, described = task.samples[0], task.options.appearance, []
+    samples, name = task.samples[0], task.options.appearance
     if task.options.learner == "svm":
         assert isinstance(task.prior, ContourPrior)
         svm = SvmSettings(name, task.options.loss, task.options.svm_c, task.options.seed)
         return learn_jointly(samples, task.prior.parts, svm, task.progress)
-    for one in map_in_threads(partial(_described, name, settings.most_rivals // len(samples)), samples):
-        described.append(one)
-        task.progress("Describing", len(described), len(samples))
+    describe = partial(_described, name, settings.most_rivals // len(samples))
+    described = list(map_with_progress(describe, samples, "Describing", task.progress))
     mixing = whitening(np.concatenate([one.rivals[::16] for one in described]))
     weights, momentum, power = np.zeros((3, *described[0].truths.shape), np.float32)
     random, step, learnt = np.random.default_rng(task.options.seed), 0, []

@@ -6,17 +6,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from medmrf.imaging.case import Case
 from medmrf.imaging.image import Grid, apply_affine
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.errors import blaming
-from medmrf.runtime.progress import Progress, unwatched
 from medmrf.segmentation.appearance.coarse_to_fine import CoarseToFine
 from medmrf.segmentation.appearance.frames import Frames, usual_frames
 from medmrf.segmentation.appearance.network.architecture import plan_architecture
-from medmrf.segmentation.appearance.plan import Configuration, Framing, SamplingPlan, each_case
+from medmrf.segmentation.appearance.plan import Configuration, Framing, SamplingPlan
 from medmrf.segmentation.appearance.planning.channels import CtSettings, plan_normalisation
-from medmrf.segmentation.appearance.planning.survey import CaseSurvey, find_symmetry, survey_case
+from medmrf.segmentation.appearance.planning.survey import CaseSurvey, Survey
+from medmrf.segmentation.appearance.planning.symmetry import find_symmetry
 from medmrf.segmentation.appearance.sliding_window import SlidingWindow
 from medmrf.segmentation.contours.learning import LearntContours
 from medmrf.segmentation.contours.pose_search import PoseSearch
@@ -52,19 +51,21 @@ DEFAULTS = PlanSettings()
 
 
 def plan_sampling(
-    cases: Sequence[Case],
+    survey: Survey,
     regions: Sequence[str],
     free: Collection[str] = (),
     contours: LearntContours | None = None,
     points: Floats | None = None,
-    progress: Progress = unwatched,
     settings: PlanSettings = DEFAULTS,
 ) -> SamplingPlan:
     """Plan for `regions`, of which the `free` have no stable shape.
 
     Pictures are shown in the pose of their `contours`. Volumes may have world `points` (cases, landmarks, 3).
     """
-    surveys = each_case(lambda _, case: survey_case(case, regions), cases, "Surveying cases", progress)
+    surveys = [
+        one._replace(structures={name: one.structures[name] for name in regions if name in one.structures})
+        for one in survey.cases
+    ]
     planner = _Planner(surveys, tuple(regions), settings)
     shapes, free = [name for name in regions if name not in free], [name for name in regions if name in free]
     configurations, predictor, boxed = [], None, False
@@ -81,11 +82,7 @@ def plan_sampling(
     normalisation = plan_normalisation(surveys, configurations[-1].is_fine, settings.ct)
     voxels, channels = [math.prod(survey.grid.shape) for survey in surveys], len(normalisation.windows)
     kept = sum(
-        min(
-            size,
-            configuration.most_oversampling * math.prod(framing.finest.shape),
-            16 * math.prod(framing.finest.shape),
-        )
+        min(size, min(configuration.most_oversampling, 16) * math.prod(framing.finest.shape))
         for configuration in configurations
         for size, framing in zip(voxels, configuration.framings, strict=True)
     )
@@ -164,13 +161,8 @@ class _Planner:
         settings, surveys = self.settings, self.surveys
         native = usual_frames([survey.grid for survey in surveys], each_axis=True)
         field, ndim = self._field(native), len(native.spacing_mm)
-        size = (
-            settings.fine_patch_px
-            if ndim == 2
-            else settings.fine_patch_voxels
-            if boxed
-            else settings.free_patch_voxels
-        )
+        voxels = settings.fine_patch_voxels if boxed else settings.free_patch_voxels
+        size = settings.fine_patch_px if ndim == 2 else voxels
         extent = self._extent(native, [survey.boundary(boxed) for survey in surveys]) if boxed else field
         needed = min(
             self._thickness(boxed, 50) / settings.boxed_voxels_across,
@@ -210,22 +202,12 @@ class _Planner:
         framings: Sequence[Framing],
         most_oversampling: float = math.inf,
     ) -> Configuration:
-        pairs = list(zip(self.surveys, framings, strict=True))
-        sizes = [
-            np.median(
-                [
-                    one.structures[name].size / own.frame.voxel_size
-                    for one, own in pairs
-                    if name in one.structures
-                ]
-                or [np.inf]
-            )
-            for name in self.regions
-        ]
+        cells = [own.frame.voxel_size for own in framings]
+        found = [(one.structures, cell) for one, cell in zip(self.surveys, cells, strict=True)]
+        sizes = [[own[name].size / cell for own, cell in found if name in own] for name in self.regions]
+        usual = np.array([np.median(own or [np.inf]) for own in sizes])
         unit = "mm" if all(survey.grid.has_spacing for survey in self.surveys) else "input pixels"
-        return Configuration(
-            patch, spacing, unit, framings, np.array(sizes), most_oversampling=most_oversampling
-        )
+        return Configuration(patch, spacing, unit, framings, usual, most_oversampling=most_oversampling)
 
     def _field(self, frames: Frames) -> Floats:
         return np.median(
@@ -242,12 +224,10 @@ class _Planner:
         return np.percentile(extents or [np.ones(len(frames.spacing_mm))], 75, axis=0)
 
     def _thickness(self, names: Sequence[str], percentile: float) -> float:
-        """Return that of the thinnest of the structures."""
-        found = [
-            [one.structures[name].thickness for one in self.surveys if name in one.structures]
-            for name in names
-        ]
-        return min((float(np.percentile(own, percentile)) for own in found if own), default=math.inf)
+        """Return that of the thinnest of the structures: twice its size over its surface."""
+        found = ([own for one in self.surveys if (own := one.structures.get(name))] for name in names)
+        thicknesses = ([2 * one.size / one.surface for one in own] for own in found if own)
+        return min((float(np.percentile(own, percentile)) for own in thicknesses), default=math.inf)
 
 
 def _coarsened(spacing: Floats, extent: Floats, most_voxels: int) -> Floats:

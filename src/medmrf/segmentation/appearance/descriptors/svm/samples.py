@@ -8,7 +8,7 @@ import numpy as np
 from medmrf.imaging.descriptors import DenseDescriptors
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.progress import Progress
-from medmrf.runtime.threads import map_in_threads
+from medmrf.runtime.threads import map_with_progress
 from medmrf.segmentation.appearance.descriptors.appearance import (
     DESCRIPTORS,
     TemplateAppearance,
@@ -50,10 +50,10 @@ def svm_samples(
     pixel_bytes = DESCRIPTORS[settings.descriptor](np.zeros((1, 1), np.float32)).histograms.nbytes
     sizes = [pixel_bytes * np.prod(sample.prepared.frame.shape) for sample in samples]
     fitting = samples[: np.searchsorted(np.cumsum(sizes), settings.descriptor_bytes, "right")]
-    for number, descriptors in enumerate(map_in_threads(SvmSample.descriptors, fitting)):
-        samples[number] = replace(samples[number], kept=descriptors)
-        progress("Describing", number + 1, len(fitting))
-    return samples
+    kept = map_with_progress(
+        lambda one: replace(one, kept=one.descriptors()), fitting, "Describing", progress
+    )
+    return [*kept, *samples[len(fitting) :]]
 
 
 def _svm_sample(prepared: TrainingSample, parts: Parts, settings: SvmSettings) -> SvmSample:

@@ -15,10 +15,11 @@ import numba
 from llvmlite import binding, ir
 from numba.extending import intrinsic
 
+from medmrf.runtime import simd
 from medmrf.runtime.arrays import Array, Floats, Ints
 from medmrf.runtime.kernels import inline_kernel, kernel
 
-SIMD_WIDTH = 16  # floats in a vector; channel counts are multiples of it
+SIMD_WIDTH = simd.FLOAT_LANES  # channel counts are multiples of it
 _CONFIG = vars(numba.config)  # names a processor where code is compiled for another one
 _FEATURES = _CONFIG["CPU_FEATURES"]
 _FEATURES = binding.get_host_cpu_features().flatten() if _FEATURES is None else _FEATURES
@@ -34,7 +35,7 @@ POSITIONS_A_BLOCK = 120
 # And those that share each strip of weights while it is in the nearest cache.
 RESULTS_A_BLOCK = 24
 
-_FLOAT, _INDEX = ir.FloatType(), ir.IntType(32)
+_FLOAT = ir.FloatType()
 _VECTOR = ir.VectorType(_FLOAT, SIMD_WIDTH)
 
 
@@ -51,10 +52,7 @@ def _multiply_add(builder: Any, are_pairs: bool, left: Any, right: Any, total: A
     if are_pairs:
         name = "llvm.x86.avx512bf16.dpbf16ps.512"
         operands = [total, builder.bitcast(left, _PAIRS), builder.bitcast(right, _PAIRS)]
-    signature = ir.FunctionType(_VECTOR, [operand.type for operand in operands])
-    return builder.call(
-        builder.module.globals.get(name) or ir.Function(builder.module, signature, name), operands
-    )
+    return simd.call(builder, name, _VECTOR, *operands)
 
 
 def _repeat(
@@ -105,10 +103,6 @@ def _tile_adder(rows: int, vectors: int) -> Any:
                 pointer = at(address, *terms, (width.type(SIMD_WIDTH), column))
                 return builder.bitcast(pointer, _VECTOR.as_pointer())
 
-            def broadcast(value: Any) -> Any:
-                first = builder.insert_element(_VECTOR(None), value, _INDEX(0))
-                return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, SIMD_WIDTH)(None))
-
             def add_run(run: Any, sums: list[Any]) -> list[Any]:
                 offset = builder.load(at(runs, (run.type(1), run), kind=run.type))
 
@@ -119,7 +113,7 @@ def _tile_adder(rows: int, vectors: int) -> Any:
                         right = [builder.load(vector_at(b, n, *along_b), align=4) for n in range(vectors)]
                         for m in range(rows):
                             word = at(a, (a_run, offset), (a_row, m), (a_step, k), (a_step, chain))
-                            left = broadcast(builder.load(word))
+                            left = simd.splat(builder, builder.load(word), SIMD_WIDTH)
                             for column in right:
                                 added += [_multiply_add(builder, are_pairs, left, column, sums[len(added)])]
                     return added
@@ -130,7 +124,7 @@ def _tile_adder(rows: int, vectors: int) -> Any:
             sums = _repeat(builder, run_count, 1, sums + [_VECTOR(None)] * len(sums) * (chains - 1), add_run)
             for place, (m, n) in enumerate(places):
                 total = builder.fadd(*sums[place :: len(places)]) if chains == 2 else sums[place]
-                leaked = builder.fmul(total, broadcast(slope))
+                leaked = builder.fmul(total, simd.splat(builder, slope, SIMD_WIDTH))
                 result = builder.select(builder.fcmp_ordered(">", total, leaked), total, leaked)
                 builder.store(result, vector_at(c, n, (width, m)), align=4)
 
