@@ -109,9 +109,8 @@ class Energy:
         checked = whole_numbers(labels, name)
         if checked.shape != (self.node_count,):
             raise InputError(f"{name} have shape {checked.shape}, but there are {self.node_count} nodes")
-        outside = (checked < 0) | (checked >= self.label_counts)
-        if outside.any():
-            node = outside.argmax()
+        if checked.min() < 0 or (checked >= self.label_counts).any():
+            node = ((checked < 0) | (checked >= self.label_counts)).argmax()
             raise InputError(f"{name} do not fit: node {node} has no label {checked[node]}")
         return checked.astype(np.int32)
 

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 from numbers import Integral, Real
 from typing import ClassVar, NamedTuple
 
@@ -62,12 +63,22 @@ class Run:
         self.start_duals = start.duals if isinstance(start, Solution) else None
         self.has_start = start is not None
         self.labels: Ints = np.zeros(energy.node_count, np.int32)
-        self.best_energy, self.lower_bound = math.inf, -math.inf
+        self.lower_bound = -math.inf
         self.stop_reason: StopReason | None = None
         if start is not None:
             labels = start.labels if isinstance(start, Solution) else start
             self.labels = energy.checked_labels(labels, "the labels of start")
-            self.best_energy = energy(self.labels)
+        else:
+            self.best_energy = math.inf
+
+    @cached_property
+    def best_energy(self) -> float:
+        """The start's at first, which is priced only when that is needed."""
+        return self.energy(self.labels)
+
+    def forget_start(self) -> None:
+        """Save pricing the start, for a method whose first offer will be no worse."""
+        vars(self).setdefault("best_energy", math.inf)
 
     @property
     def seconds_spent(self) -> float:
@@ -84,9 +95,9 @@ class Run:
     def gap(self) -> float:
         return relative_gap(self.best_energy, self.lower_bound)
 
-    def offer_labels(self, labels: Ints) -> float:
-        """Keep a labelling if it is the best so far, and return its energy."""
-        value = self.energy(labels)
+    def offer_labels(self, labels: Ints, value: float | None = None) -> float:
+        """Keep a labelling if it is the best so far, and return its energy, which is `value` if given."""
+        value = self.energy(labels) if value is None else value
         if value < self.best_energy:
             self.labels, self.best_energy = labels.astype(np.int32), value
         return value

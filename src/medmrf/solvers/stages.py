@@ -42,8 +42,9 @@ class Stage(Run):
         find_entries(outer.factors, outer.offsets, labels, entries)
         return np.concatenate([labels, entries[self._is_pattern]], dtype=np.int32)
 
-    def offer_labels(self, labels: Ints) -> float:
-        value = self.parent.offer_labels(labels[: self.parent.energy.node_count])
+    def offer_labels(self, labels: Ints, value: float | None = None) -> float:
+        outer = self.parent.energy
+        value = self.parent.offer_labels(labels[: outer.node_count], value if outer is self.energy else None)
         if self.parent.best_energy < self.best_energy:
             self.labels, self.best_energy = self._extended(self.parent.labels), self.parent.best_energy
         return value

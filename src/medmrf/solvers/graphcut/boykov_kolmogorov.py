@@ -44,23 +44,27 @@ class SearchTrees(NamedTuple):
 
 def new_search(node_count: int) -> SearchTrees:
     ring = 1 << node_count.bit_length()
+    # One block is large enough for huge pages. Small ones fault at nearly every scattered first touch.
+    block = np.empty(6 * node_count + 2 * ring, INDEX)
+    parent, link, depth, seen = block[2 * node_count : 6 * node_count].reshape(4, node_count)
+    queue, orphans = block[6 * node_count :].reshape(2, ring)
     return SearchTrees(
         role=np.zeros(node_count, np.uint8),
-        parent=np.empty(node_count, INDEX),
-        link=np.empty(node_count, INDEX),
-        depth=np.empty(node_count, INDEX),
-        stamp=np.empty(node_count, np.int64),
+        parent=parent,
+        link=link,
+        depth=depth,
+        stamp=block[: 2 * node_count].view(np.int64),
         is_queued=np.zeros(node_count, np.bool_),
-        queue=np.empty(ring, INDEX),
-        orphans=np.empty(ring, INDEX),
-        seen=np.empty(node_count, INDEX),
+        queue=queue,
+        orphans=orphans,
+        seen=seen,
         counts=np.zeros(WORK + 1, np.int64),
     )
 
 
 def source_side(graph: Graph, network: Network, search: SearchTrees, nodes: Ints) -> Ints:
     """Maximise the flow among `nodes`, and return those that the sources still reach."""
-    plant_all(graph, network, search, nodes)
+    plant_all(graph, network, search, nodes, True)
     while (count := grow(graph, network, search, WORK_PER_CALL)) < 0:
         pass
     return search.seen[:count].copy()
@@ -99,9 +103,9 @@ def harvest(search: SearchTrees) -> int:
 
 
 @borrowing_kernel
-def plant_all(graph: Graph, network: Network, search: SearchTrees, nodes: Ints) -> None:
-    """Plant the sources among ascending `nodes`, once sweeps have merged the many small ones."""
-    for first in range(0, len(nodes), _SLAB):
+def plant_all(graph: Graph, network: Network, search: SearchTrees, nodes: Ints, sweeps: bool) -> None:
+    """Plant the sources among ascending `nodes`, once any sweeps have merged the many small ones."""
+    for first in range(0, len(nodes) * sweeps, _SLAB):
         slab, before = nodes[first : first + _SLAB], 2 * _SLAB
         for sweep in range(_MOST_SWEEPS):
             count = carry(graph, network, slab, sweep)

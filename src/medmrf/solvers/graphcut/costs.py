@@ -10,6 +10,7 @@ from medmrf.mrf.prices import pair_price
 from medmrf.mrf.ragged import least_labels
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.kernels import borrowing_kernel, borrowing_step
+from medmrf.runtime.simd import prefetch
 from medmrf.solvers.graphcut.network import INDEX, Graph
 from medmrf.solvers.message_passing.passing import largest_cost
 
@@ -49,7 +50,14 @@ def mend_labels(costs: MoveCosts, labels: Ints) -> bool:
 @borrowing_kernel
 def choose_locally(graph: Graph, costs: MoveCosts, labels: Ints, nodes: Ints) -> None:
     """Iterated conditional modes: give each of `nodes` in turn its best label beside its neighbours'."""
-    for node in nodes:
+    for place, node in enumerate(nodes):
+        if len(nodes) < len(labels) // 8:  # They are scattered, so what later ones need is asked for now.
+            late, soon = nodes[min(place + 8, len(nodes) - 1)], nodes[min(place + 4, len(nodes) - 1)]
+            prefetch(graph.first, late)
+            prefetch(costs.offsets, late)
+            prefetch(graph.arcs, graph.first[soon])
+            prefetch(graph.heads, graph.first[soon])
+            prefetch(costs.unary, costs.offsets[soon])
         own, least = labels[node], np.inf
         for index in range(costs.offsets[node + 1] - costs.offsets[node]):
             label = INDEX(index)

@@ -86,11 +86,15 @@ class FastPD(Method):
             previous = None
         graph = previous.graph if previous else graph_of(energy.edges.ends, energy.node_count)
         labels = (run.labels if run.has_start else _first_labels(run, graph, costs, settings)).astype(INDEX)
-        if run.lower_bound == math.inf or (run.best_energy == math.inf and not mend_labels(costs, labels)):
+        state = previous and warm_state(previous, energy, costs, labels)
+        if state and state.is_exact and run.lower_bound < math.inf:
+            run.forget_start()
+        elif run.lower_bound == math.inf or (run.best_energy == math.inf and not mend_labels(costs, labels)):
             run.offer_bound(math.inf)
             return run.solution(self.name, "infeasible")
-        if previous:
+        elif previous and run.best_energy == math.inf:
             state = warm_state(previous, energy, costs, labels)
+        if state:
             run.offer_bound(state.lower_bound)
         else:
             state = cold_state(energy, graph, costs, labels)
@@ -132,12 +136,12 @@ class FastPD(Method):
                 break
             has_moved = (work.logged[0] - reported) * self.settings.report_ratio >= len(pair.labels)
             if has_moved and number < self.passes:
-                run.offer_labels(pair.labels)
+                run.offer_labels(pair.labels, state.exact_energy())
                 reported, is_offered = work.logged[0], True
                 if run.end_iteration(CLOSED_GAP):
                     return run.stop_reason or reason
         if work.logged[0] > reported or not is_offered:
-            run.offer_labels(pair.labels)
+            run.offer_labels(pair.labels, state.exact_energy())
         return reason
 
 
@@ -188,7 +192,7 @@ def _fused(run: Run, state: PrimalDual, first: Ints) -> Ints:
 
 
 def _is_stale(state: PrimalDual, best_energy: float) -> bool:
-    if state.pair.flows.dtype == np.float32 or state.size <= STALE_RATIO * abs(best_energy):
+    if state.is_exact or state.size <= STALE_RATIO * abs(best_energy):
         return False
     # The energy may be small only because its terms cancel.
     energy, labels = state.energy, state.pair.labels

@@ -6,9 +6,8 @@ for what the other pairs exceed theirs by, or scale the balances down until they
 
 import numpy as np
 
-from medmrf.mrf.ragged import least_labels
 from medmrf.runtime.arrays import Floats, Ints
-from medmrf.runtime.kernels import borrowing_kernel
+from medmrf.runtime.kernels import borrowing_kernel, kernel
 from medmrf.solvers.graphcut.costs import MoveCosts
 from medmrf.solvers.graphcut.fastpd_duals import Pair, balance
 from medmrf.solvers.graphcut.network import INDEX, Graph
@@ -17,6 +16,7 @@ from medmrf.solvers.graphcut.network import INDEX, Graph
 _DRIFT = 2.0**-44
 # Takes back more than a division in single precision can round up.
 _ROUNDED_DOWN = 1 - 2.0**-22
+_BLOCK = 1024  # columns, whose extremes stay in the cache while all labels visit them
 
 
 def bound_from_spreads(costs: MoveCosts, pair: Pair, level_size: float, fair_gap: float) -> float | None:
@@ -28,20 +28,63 @@ def bound_from_spreads(costs: MoveCosts, pair: Pair, level_size: float, fair_gap
     if table is None or len(table) < 2 or table.diagonal().any() or min(table.min(), costs.weight.min()) < 0:
         return None
     least_cost = table[~np.eye(len(table), dtype=bool)].min()
-    spreads, rooms = np.ptp(pair.flows, axis=0), costs.weight * least_cost
-    lowest = pair.heights.min(axis=0)
-    whole = lowest.sum(dtype=float)
-    bound = whole - np.maximum(spreads - rooms, 0).sum(dtype=float)
+    whole, lowest_size = _sum_minima(pair.heights)
+    excess, scale = _sum_excesses(pair.flows, costs.weight, least_cost)
+    bound = whole - excess
     if whole - bound > fair_gap * abs(whole):
         # Scaled balances give a mix of the heights and the unary costs, whose minima bound that of the mix.
-        with np.errstate(all="ignore"):
-            scale = float(np.fmin.reduce(rooms / spreads)) * _ROUNDED_DOWN
-        cheapest = costs.unary[costs.offsets[:-1] + least_labels(costs.unary, costs.offsets)].sum()
-        bound = max(bound, scale * whole + (1 - scale) * cheapest)
+        scale *= _ROUNDED_DOWN
+        bound = max(bound, scale * whole + (1 - scale) * _sum_cheapest(costs.unary, costs.offsets))
     if pair.flows.dtype == np.float32:
         return float(bound)  # These heights are exact.
-    size = np.abs(lowest).sum() + np.abs(pair.held).sum() + table.max() * costs.weight.sum() + level_size
+    size = lowest_size + np.abs(pair.held).sum() + table.max() * costs.weight.sum() + level_size
     return float(bound - _DRIFT * size)
+
+
+@kernel
+def _sum_minima(heights: Floats) -> tuple[float, float]:
+    """Return the sum of each node's least height, and that of their sizes."""
+    lows, total, size = np.empty(_BLOCK, heights.dtype), 0.0, 0.0
+    for first in range(0, heights.shape[1], _BLOCK):
+        lows[:] = np.inf
+        for label in range(len(heights)):
+            row = heights[label, first : first + _BLOCK]
+            for i in range(len(row)):
+                lows[i] = row[i] if row[i] < lows[i] else lows[i]
+        for i in range(min(_BLOCK, heights.shape[1] - first)):
+            total, size = total + lows[i], size + abs(lows[i])
+    return total, size
+
+
+@kernel
+def _sum_excesses(flows: Floats, weights: Floats, least_cost: float) -> tuple[float, float]:
+    """Return how far the edges' spreads exceed their least costs in all, and the scale at which none does."""
+    lows, highs = np.empty(_BLOCK, flows.dtype), np.empty(_BLOCK, flows.dtype)
+    totals, scales = np.zeros(_BLOCK), np.ones(_BLOCK, flows.dtype)
+    for first in range(0, len(weights), _BLOCK):
+        own, row = weights[first : first + _BLOCK], flows[0, first:]
+        for i in range(len(own)):
+            lows[i] = highs[i] = row[i]
+        for label in range(1, len(flows)):
+            row = flows[label, first:]
+            for i in range(len(own)):
+                lows[i], highs[i] = min(lows[i], row[i]), max(highs[i], row[i])
+        for i in range(len(own)):
+            spread, room = highs[i] - lows[i], own[i] * least_cost
+            totals[i] += max(spread - room, 0)
+            scales[i] = min(scales[i], room / spread) if spread > room else scales[i]
+    return totals.sum(), float(scales.min())
+
+
+@borrowing_kernel
+def _sum_cheapest(unary: Floats, offsets: Ints) -> float:
+    total = 0.0
+    for node in range(len(offsets) - 1):
+        least = np.inf
+        for place in range(np.uint64(offsets[node]), np.uint64(offsets[node + 1])):
+            least = min(least, unary[place])
+        total += least
+    return total
 
 
 @borrowing_kernel

@@ -1,6 +1,6 @@
 """FastPD's pair of a labelling and dual variables: how it begins, and how it follows a changed energy."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -72,8 +72,11 @@ def _begin(graph: Graph, costs: MoveCosts, pair: Pair, equal_labels_cost: bool) 
 
 
 @borrowing_kernel
-def refresh(graph: Graph, costs: MoveCosts, pair: Pair, nodes: Ints) -> None:
-    """Restore the pair's rules at nodes whose label or costs have changed. The flows stay."""
+def refresh(graph: Graph, costs: MoveCosts, pair: Pair, nodes: Ints, old_unary: Any = None) -> None:
+    """Restore the pair's rules at nodes whose label or costs have changed. The flows stay.
+
+    Given the `old_unary` costs, nothing else has changed, and heights follow them without rounding.
+    """
     for node in nodes:
         first, last = graph.first[node], graph.first[node + 1]
         own = pair.labels[node]
@@ -85,6 +88,9 @@ def refresh(graph: Graph, costs: MoveCosts, pair: Pair, nodes: Ints) -> None:
         pair.levels[node] = level
         for label in range(len(pair.heights)):
             height = unary_price(costs, node, label)
+            if old_unary is not None and pair.heights[label, node] < np.inf:
+                pair.heights[label, node] += height - old_unary[costs.offsets[node] + label]
+                continue
             for slot in range(first, last):
                 height += balance(costs, pair, graph.arcs[slot], INDEX(label))
             pair.heights[label, node] = height

@@ -12,6 +12,7 @@ import numpy as np
 
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.kernels import borrowing_kernel, borrowing_step
+from medmrf.runtime.simd import prefetch
 from medmrf.solvers.graphcut.boykov_kolmogorov import (
     SEEN,
     UNSEEN,
@@ -33,6 +34,7 @@ from medmrf.solvers.graphcut.network import INDEX, Graph, Network, drain, fit_fl
 _SCAN_ALL_RATIO = 6
 # Excess travels in a line for at most so many steps, and only among nodes of up to so many edges.
 _MOST_STEPS, _GRID_DEGREE = 100, 8
+_AHEAD = 4  # entries of the log
 
 
 class Workspace(NamedTuple):
@@ -58,7 +60,8 @@ def new_workspace(
     log[: len(first)] = first
     return Workspace(
         search=new_search(node_count),
-        capacity=np.zeros(len(pair.held), pair.held.dtype),  # It stays zero on edges outside the range.
+        # It stays zero on edges outside the range. Filled at once, since scattered first touches are slow.
+        capacity=np.full_like(pair.held, 0),
         nodes=nodes,
         edges=edges,
         proposal=pair.labels.copy(),
@@ -83,7 +86,7 @@ def make_moves(graph: Graph, costs: MoveCosts, pair: Pair, work: Workspace, firs
         elif scans_all:
             for edge in range(work.edges[0], work.edges[1]):
                 _limit_edge(graph, costs, pair, network, INDEX(edge), label)
-            plant_all(graph, network, search, work.nodes)
+            plant_all(graph, network, search, work.nodes, True)
             search.counts[WORK] += work.edges[1] - work.edges[0]
         else:
             _plant_from_log(graph, costs, pair, network, label, work)
@@ -110,16 +113,37 @@ def _plant_from_log(
     search, ring = work.search, len(work.log) - 1
     for entry in range(max(work.read[label], work.unary_only), work.logged[0]):
         node = work.log[INDEX(entry & ring)]
+        if entry + _AHEAD < work.logged[0]:
+            _fetch_around(graph, costs, pair, network, work.log[INDEX((entry + _AHEAD) & ring)])
         for slot in range(graph.first[node], graph.first[node + 1]):
             _limit_edge(graph, costs, pair, network, INDEX(graph.arcs[slot] >> 1), label)
             search.counts[WORK] += 2
     for entry in range(work.read[label], work.logged[0]):
         changed = work.log[INDEX(entry & ring)]
+        if entry + _AHEAD < work.logged[0]:
+            soon = work.log[INDEX((entry + _AHEAD) & ring)]
+            if entry + _AHEAD >= work.unary_only or network.height[soon] < network.level[soon]:
+                _fetch_around(graph, costs, pair, network, soon)
         last = graph.first[changed + 1]
         for slot in range(last if entry < work.unary_only else graph.first[changed], last + 1):
             node = graph.heads[slot] if slot < last else changed
             if network.height[node] < network.level[node] and search.role[node] == UNSEEN:
                 _disperse(graph, costs, pair, network, label, search, node)
+
+
+@borrowing_step
+def _fetch_around(graph: Graph, costs: MoveCosts, pair: Pair, network: Network, node: int) -> None:
+    """Ask for what a scattered node's edges and neighbours hold, so that the waits overlap."""
+    for slot in range(graph.first[node], graph.first[node + 1]):
+        arc, other = graph.arcs[slot], graph.heads[slot]
+        prefetch(network.flow, arc >> 1)
+        prefetch(network.height, other)
+        prefetch(network.level, other)
+        prefetch(network.capacity, arc)
+        prefetch(pair.held, arc)
+        prefetch(pair.labels, other)
+        prefetch(graph.tails, arc)
+        prefetch(costs.weight, arc >> 1)
 
 
 @borrowing_step

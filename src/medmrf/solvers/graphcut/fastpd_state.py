@@ -40,6 +40,14 @@ class PrimalDual:
     lower_bound: float = -math.inf
     quick_gap: float = 0.0  # what the quick bound left open when it was last taken
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether the levels are finite and free of rounding, as with small whole costs."""
+        return self.pair.flows.dtype == np.float32 and math.isfinite(self.size)
+
+    def exact_energy(self) -> float | None:
+        return float(self.pair.levels.sum(dtype=float)) if self.is_exact else None
+
     def as_messages(self) -> Passing:
         passing = in_node_order(self.energy)
         write_messages(self.graph, self.costs, self.pair, passing.slots, passing.messages)
@@ -87,7 +95,8 @@ def warm_state(previous: PrimalDual, energy: Energy, costs: MoveCosts, labels: I
         changed, unary_only = np.r_[changed[has_stayed], changed[~has_stayed]], int(has_stayed.sum())
     pair = Pair(labels, *(duals.astype(costs.weight.dtype) for duals in previous.pair[1:]))
     # The nodes with a new label go first, so that they take up all that their edges have changed by.
-    refresh(graph, costs, pair, changed[::-1].copy())
+    is_shift = has_same_edges and pair.flows.dtype == np.float32
+    refresh(graph, costs, pair, changed[::-1].copy(), previous.costs.unary if is_shift else None)
     state = PrimalDual(energy, graph, costs, pair, max(previous.size, _size(pair)))
     state.quick_gap = previous.quick_gap
     if previous.unsettled is not None:

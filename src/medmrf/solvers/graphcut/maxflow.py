@@ -21,11 +21,14 @@ from medmrf.solvers.graphcut.boykov_kolmogorov import WORK_PER_CALL, grow, new_s
 from medmrf.solvers.graphcut.network import INDEX, Graph, Network, graph_of
 from medmrf.solvers.graphcut.push_relabel import push_relabel
 
+SAMPLING = 61  # a stride that meets all parts and directions of a grid
+
 
 @dataclass(frozen=True)
 class MaxFlowSettings:
     tree_work: float = 8.0  # looks at each arc before push-relabel takes over, if all nodes are terminals...
     least_tree_work: float = 0.1  # ...and if none is, which still lets a small change be mended locally
+    most_supply: float = 10.0  # over all edges' capacity; sweeps would then fill edges and empty no source
     discharges_a_node: float = 0.7  # between global relabellings, which then take half of the time
 
 
@@ -129,7 +132,11 @@ def _maximise(graph: Graph, network: Network, settings: MaxFlowSettings) -> Ints
     nodes, search = np.arange(count, dtype=INDEX), new_search(count)
     terminals = np.count_nonzero(network.height != network.level) / max(count, 1)
     patience = int(len(graph.arcs) * (settings.least_tree_work + settings.tree_work * terminals))
-    plant_all(graph, network, search, nodes)
+    supply, room = (
+        np.abs(network.level[::SAMPLING] - network.height[::SAMPLING]),
+        network.capacity[::SAMPLING],
+    )
+    plant_all(graph, network, search, nodes, bool(supply.sum() <= settings.most_supply * room.sum()))
     for left in range(patience, 0, -WORK_PER_CALL):
         if (reached := grow(graph, network, search, min(left, WORK_PER_CALL))) >= 0:
             return search.seen[:reached]
