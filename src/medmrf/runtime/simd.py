@@ -103,6 +103,14 @@ def at(typing: Any, memory: Any, index: Any) -> Any:
 
 
 @_intrinsic
+def pointer_at(typing: Any, address: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(types.voidptr))
+
+    return types.voidptr(types.intp), build
+
+
+@_intrinsic
 def prefetch(typing: Any, memory: Any, index: Any) -> Any:
     """Begin to load an element into all levels of the cache. The index may lie outside the array."""
 

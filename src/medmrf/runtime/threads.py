@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress
@@ -83,6 +83,18 @@ def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item]) ->
     if workers == 1:
         return map(function, items)
     return _pool(workers, os.getpid()).map(function, items)
+
+
+def run_tasks(tasks: Sequence[Callable[[], Any]]) -> list[Any]:
+    """Return each task's result. Threads take short tasks in order, and wake no other until all are done."""
+    results, waiting = [None] * len(tasks), iter(range(len(tasks)))
+
+    def work(_: int) -> None:
+        for number in waiting:
+            results[number] = tasks[number]()
+
+    list(map_in_threads(work, range(min(thread_count(), len(tasks)))))
+    return results
 
 
 def map_with_progress(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from medmrf.runtime.arrays import Floats
+from medmrf.runtime.kernels import finite_kernel
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,31 @@ class Adam:
         self, point: Floats, gradient: Floats, mean: Floats, power: Floats, rate: float, done: int
     ) -> None:
         """Update `point`, and the running `mean` and mean square `power`, after `done` earlier steps."""
-        mean += (1 - self.momentum) * (gradient - mean)
-        power += (1 - self.memory) * (gradient * gradient - power)
-        size = np.sqrt(power / (1 - self.memory ** (done + 1)))
-        size += self.epsilon + (self.relative_epsilon and self.relative_epsilon * size.mean())
-        point -= rate * mean / size
+        flat = (np.frombuffer(each, each.dtype) for each in (point, mean, power))  # Never a copy.
+        _step(
+            *flat,
+            gradient.ravel(),
+            (self.momentum, self.memory, self.epsilon, self.relative_epsilon),
+            rate,
+            1 / (1 - self.memory ** (done + 1)),
+        )
+
+
+@finite_kernel
+def _step(
+    point: Floats,
+    mean: Floats,
+    power: Floats,
+    gradient: Floats,
+    adam: tuple[float, ...],
+    rate: float,
+    gain: float,
+) -> None:
+    real, total = point.dtype.type, 0.0
+    for i in range(len(point)):
+        mean[i] += real(1 - adam[0]) * (gradient[i] - mean[i])
+        power[i] += real(1 - adam[1]) * (gradient[i] * gradient[i] - power[i])
+        total += np.sqrt(real(gain) * power[i])
+    least = real(adam[2] + adam[3] * total / len(point))
+    for i in range(len(point)):
+        point[i] -= real(rate) * mean[i] / (np.sqrt(real(gain) * power[i]) + least)

@@ -27,7 +27,7 @@ SAMPLING = 61  # a stride that meets all parts and directions of a grid
 @dataclass(frozen=True)
 class MaxFlowSettings:
     tree_work: float = 8.0  # looks at each arc before push-relabel takes over, if all nodes are terminals...
-    least_tree_work: float = 0.1  # ...and if none is, which still lets a small change be mended locally
+    least_tree_work: float = 0.1  # ...and more from a start, so that a small change is mended locally
     most_supply: float = 10.0  # over all edges' capacity; sweeps would then fill edges and empty no source
     discharges_a_node: float = 0.7  # between global relabellings, which then take half of the time
 
@@ -121,17 +121,17 @@ def max_flow(
         network.height[:] += np.bincount(ends[:, 0], network.flow, count)
         network.height[:] -= np.bincount(ends[:, 1], network.flow, count)
     graph, side = graph_of(ends, count), np.zeros(count, bool)
-    side[_maximise(graph, network, settings)] = True
+    side[_maximise(graph, network, start is not None, settings)] = True
     value = np.where(side, sink, source).sum() + _capacity_leaving(graph, network.capacity, side)
     return Cut(float(value), side, network.flow)
 
 
-def _maximise(graph: Graph, network: Network, settings: MaxFlowSettings) -> Ints:
+def _maximise(graph: Graph, network: Network, is_warm: bool, settings: MaxFlowSettings) -> Ints:
     """Return the source side. Search trees go first, and for longer the more nodes are terminals."""
     count = len(network.height)
     nodes, search = np.arange(count, dtype=INDEX), new_search(count)
     terminals = np.count_nonzero(network.height != network.level) / max(count, 1)
-    patience = int(len(graph.arcs) * (settings.least_tree_work + settings.tree_work * terminals))
+    patience = int(len(graph.arcs) * (settings.least_tree_work * is_warm + settings.tree_work * terminals))
     supply, room = (
         np.abs(network.level[::SAMPLING] - network.height[::SAMPLING]),
         network.capacity[::SAMPLING],

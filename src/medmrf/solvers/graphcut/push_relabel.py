@@ -20,29 +20,35 @@ def push_relabel(graph: Graph, network: Network, discharges_a_node: float) -> No
     """Maximise the flow. All distances are measured anew after so many discharges for each node."""
     count = len(network.height)
     distance, queue = np.empty(count, INDEX), np.empty(1 << count.bit_length(), INDEX)
-    is_done = False
+    feeders, is_done = np.empty(len(graph.arcs), INDEX), False
     while not is_done:
-        _relabel_all(graph, network, distance, queue)
+        _relabel_all(graph, network, distance, queue, feeders)
         is_done = _discharge(graph, network, distance, queue, 1 + int(discharges_a_node * count))
 
 
 @borrowing_kernel
-def _relabel_all(graph: Graph, network: Network, distance: Ints, queue: Ints) -> None:
+def _relabel_all(graph: Graph, network: Network, distance: Ints, queue: Ints, feeders: Ints) -> None:
     """Search breadth first from the sinks, against the residual arcs."""
     front = back = 0
     for node in range(len(distance)):
         is_sink = network.height[node] > network.level[node]
         distance[node], queue[INDEX(back)] = 0 if is_sink else _FAR, node
         back += is_sink
+        # The arcs are read in their order, so that the search, which jumps about, reads little.
+        for slot in range(graph.first[node], graph.first[node + 1]):
+            is_open = residual(network, INDEX(graph.arcs[slot] ^ 1)) > 0
+            feeders[slot] = graph.heads[slot] if is_open else node
     while front < back:
-        node = _next_node(graph, network, distance, queue, front, back)
+        if front + 12 < back:
+            prefetch(graph.first, queue[INDEX(front + 12)])
+            prefetch(feeders, graph.first[queue[INDEX(front + 6)]])
+        node = queue[INDEX(front)]
         front, further = front + 1, INDEX(distance[node] + 1)
         for slot in range(graph.first[node], graph.first[node + 1]):
-            # Without a branch, which could not be predicted.
-            other = graph.heads[slot]
-            is_new = (distance[other] == _FAR) & (residual(network, INDEX(graph.arcs[slot] ^ 1)) > 0)
-            distance[other], queue[INDEX(back)] = further if is_new else distance[other], other
-            back += is_new
+            other = feeders[slot]
+            if distance[other] == _FAR:
+                distance[other], queue[INDEX(back)] = further, other
+                back += 1
 
 
 @borrowing_kernel

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from medmrf.segmentation.appearance.network.architecture import plan_architecture
-from medmrf.segmentation.appearance.network.layers import sharing
+from medmrf.segmentation.appearance.network.layers import program
 from medmrf.segmentation.appearance.network.layers.layout import Layout
 from medmrf.segmentation.appearance.network.layers.matrix_multiplication import (
     HAS_FAST_BFLOAT16,
@@ -99,7 +99,7 @@ def test_gradient_matches_finite_differences(network):
 
 @pytest.mark.parametrize("network", NETWORKS)
 def test_layers_that_threads_share_give_the_same_bits(network, monkeypatch):
-    monkeypatch.setattr(sharing, "LEAST_MULTIPLICATIONS", 1)
+    monkeypatch.setattr(program, "LEAST_MULTIPLICATIONS", 1)
     probe = Probe(*network)
     np.testing.assert_equal(probe.gradient(HAS_FAST_BFLOAT16, 5), probe.gradient(HAS_FAST_BFLOAT16))
 
@@ -115,7 +115,7 @@ def test_bfloat16_gives_the_gradient_of_float32_up_to_rounding(network):
         assert np.linalg.norm(rounded[name] - exact[name]) <= 0.02 * np.linalg.norm(exact[name]), name
 
 
-@pytest.mark.parametrize("shape", [(90, 16), (16, 40)])
+@pytest.mark.parametrize("shape", [(90, 16), (16, 48)])
 def test_orthogonalising_keeps_directions_and_levels_their_sizes(shape):
     matrix = 1e-3 * np.random.default_rng(0).normal(size=shape).astype(np.float32)
     left, _, right = np.linalg.svd(matrix, full_matrices=False)

@@ -1,7 +1,7 @@
 """The U-Net's forward pass, and the gradient of its weights."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from itertools import pairwise
 
@@ -11,13 +11,19 @@ from medmrf.runtime.arrays import Array, Floats, Ints
 from medmrf.segmentation.appearance.network.architecture import Architecture
 from medmrf.segmentation.appearance.network.layers import elementwise
 from medmrf.segmentation.appearance.network.layers.layout import Layout, aligned_zeros, split_into_blocks
-from medmrf.segmentation.appearance.network.layers.precision import Operands
-from medmrf.segmentation.appearance.network.layers.sharing import add_weight_gradient, convolve
+from medmrf.segmentation.appearance.network.layers.program import (
+    CLEAR_ROWS,
+    POOL,
+    RELU_GRADIENT,
+    UNPOOL,
+    Program,
+)
 
 Weights = Mapping[str, Array]
 HEADS = ("regions", "landmarks")
 # Most voxels are background, and a network that starts by saying so wastes no steps on it.
 INITIAL_LOG_ODDS = -3.0
+PROGRAMS_KEPT = 8  # a training needs one forwards, and one backwards for each patch of a step
 _NO_BIAS = np.empty(0, np.float32)
 
 
@@ -46,7 +52,9 @@ class UNet:
     """
 
     def __init__(self, architecture: Architecture, shape: tuple[int, ...], is_bfloat16: bool = False) -> None:
-        self._architecture, self._shape, self._operands = architecture, shape, Operands(is_bfloat16)
+        self._architecture, self._shape, self._is_bfloat16 = architecture, shape, is_bfloat16
+        self._programs: dict[tuple[int, ...], tuple[Program, list[Array]]] = {}
+        self._scratch: dict[int, Array] = {}
         self._layers = architecture.convolutions()
         self.layouts = [
             Layout(tuple(np.floor_divide(shape, architecture.cell(level)).tolist()))
@@ -80,19 +88,22 @@ class UNet:
         architecture = self._architecture
         planes = channels.reshape(architecture.input_channels, -1)
         elementwise.pack(planes, self._input_slots, self.values["input"].ravel())
+        self._run(self._write_forward, threads, weights)
+
+    def _write_forward(self, program: Program, weights: Weights) -> None:
         for name, layer in self._layers.items():
             source, layout, result = self.values[layer.source], self.layouts[layer.level], self.values[name]
             if layer.source.startswith("pool"):
                 children, parents = self._families[layer.level - 1]
                 fine = self.values[f"down{layer.level - 1}"]
-                elementwise.pool(fine, children, source, parents, 1 / children.shape[1])
+                program.add(POOL, fine, children, source, parents, 1 / children.shape[1])
             elif layer.source.startswith("merge"):
                 children, parents = self._families[layer.level]
                 skip, coarse = self.values[f"down{layer.level}"], self.values[f"narrow{layer.level + 1}"]
-                elementwise.unpool(skip, children, coarse, parents, 1.0, source)
-            words, bias = self._operands.summed_over_channels(source), weights[f"{name}.bias"]
-            convolve(words, self._runs[name], weights[name], bias, self._slope(name), result, layout, threads)
-            elementwise.clear_rows(result, layout.gaps)
+                program.add(UNPOOL, skip, children, coarse, parents, 1.0, source)
+            bias = weights[f"{name}.bias"]
+            program.convolve(source, self._runs[name], weights[name], bias, self._slope(name), result, layout)
+            program.add(CLEAR_ROWS, result, layout.gaps)
 
     def maps(self) -> tuple[Floats, Floats]:
         """Return the last forward pass's log-odds (regions, *shape) and heatmaps (*cells, landmarks)."""
@@ -107,32 +118,46 @@ class UNet:
 
     def backward(self, transposed_weights: Weights, gradient: Weights, threads: int = 1) -> None:
         """Add to `gradient` that of a loss whose gradients in the heads have been set."""
+        self._run(self._write_backward, threads, transposed_weights, gradient)
+
+    def _write_backward(self, program: Program, transposed_weights: Weights, gradient: Weights) -> None:
         reached = set()
         for name, layer in reversed(self._layers.items()):
-            layout, runs, operands = self.layouts[layer.level], self._runs[name], self._operands
+            layout, runs = self.layouts[layer.level], self._runs[name]
             incoming, outgoing = self.gradients[name], self.gradients[layer.source]
-            elementwise.clear_rows(incoming, layout.gaps)
-            bias_gradient = gradient[f"{name}.bias"]
-            elementwise.leaky_relu_gradient(self.values[name], self._slope(name), incoming, bias_gradient)
-            right, last = operands.summed_over_positions(incoming, layout, 1)
-            left, _ = operands.summed_over_positions(self.values[layer.source], layout, 0)
-            add_weight_gradient(left, runs, right, gradient[name], (layout.first, last), threads)
+            program.add(CLEAR_ROWS, incoming, layout.gaps)
+            program.add(
+                RELU_GRADIENT, self.values[name], self._slope(name), incoming, gradient[f"{name}.bias"]
+            )
+            program.add_weight_gradient(self.values[layer.source], runs, incoming, gradient[name], layout)
             if layer.source == "input":
                 break
             # The first convolution to reach a source overwrites its gradient, to save clearing.
             start = _NO_BIAS if layer.source in reached else np.zeros(layer.inputs, np.float32)
-            words = operands.summed_over_channels(incoming)
-            convolve(words, runs, transposed_weights[name], start, 1.0, outgoing, layout, threads)
+            program.convolve(incoming, runs, transposed_weights[name], start, 1.0, outgoing, layout)
             reached.add(layer.source)
             if layer.source.startswith("pool"):
                 children, parents = self._families[layer.level - 1]
                 fine = self.gradients[f"down{layer.level - 1}"]
                 if layer.level <= self._architecture.output_level:
-                    fine.fill(0)  # no skip connection has written it
-                elementwise.unpool(fine, children, outgoing, parents, 1 / children.shape[1], fine)
+                    program.add(CLEAR_ROWS, fine, children.ravel())  # no skip connection has written it
+                program.add(UNPOOL, fine, children, outgoing, parents, 1 / children.shape[1], fine)
             elif layer.source.startswith("merge"):
                 children, parents = self._families[layer.level]
-                elementwise.pool(outgoing, children, self.gradients[f"narrow{layer.level + 1}"], parents, 1.0)
+                program.add(
+                    POOL, outgoing, children, self.gradients[f"narrow{layer.level + 1}"], parents, 1.0
+                )
+
+    def _run(self, write: Callable[..., None], threads: int, *given: Weights) -> None:
+        """Run the program for these very arrays, which are kept with it so that no others take their IDs."""
+        arrays = [array for each in given for array in each.values()]
+        if (key := (threads, *map(id, arrays))) not in self._programs:
+            if len(self._programs) >= PROGRAMS_KEPT:
+                self._programs.clear()
+            program = Program(self._is_bfloat16, threads, self._scratch)
+            write(program, *given)
+            self._programs[key] = program, arrays
+        self._programs[key][0].run()
 
     def _slots(self, channels: int, width: int) -> Ints:
         """Return where each voxel's first channel lies among the flat features of level 0."""

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from medmrf.runtime.threads import thread_count
 from medmrf.segmentation.appearance.network.layers.layout import Layout, aligned_zeros
 from medmrf.segmentation.appearance.network.layers.matrix_multiplication import HAS_FAST_BFLOAT16, convolve
-from medmrf.segmentation.appearance.network.layers.precision import Operands, weight_operands
+from medmrf.segmentation.appearance.network.layers.precision import weight_operands
 from medmrf.segmentation.appearance.network.training.plan import TrainingPlan
 
 # A step takes this many times the multiplications of its forward passes, at the speed of one layer: three
@@ -41,8 +41,8 @@ def training_bytes(plans: Sequence[TrainingPlan]) -> int:
 
 def _multiplications_a_second() -> float:
     layout, width, seconds = Layout((32, 32)), 64, []
-    source = Operands(HAS_FAST_BFLOAT16).summed_over_channels(aligned_zeros(layout.size, width))
     weights, _ = weight_operands(aligned_zeros(3, 3 * width, width), width, HAS_FAST_BFLOAT16)
+    source = aligned_zeros(layout.size, weights.shape[1] // 3).view(weights.dtype)
     arguments = layout.runs((3, 3)), weights, aligned_zeros(width), 1.0, aligned_zeros(layout.size, width)
     for _ in range(10):
         start = time.perf_counter()

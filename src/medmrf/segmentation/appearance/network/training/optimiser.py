@@ -10,6 +10,7 @@ import numpy as np
 
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.kernels import kernel
+from medmrf.segmentation.appearance.network.layers.matrix_multiplication import add_weight_gradient, convolve
 
 MOMENTUM = 0.9
 # A quintic whose repetition pushes all singular values in (0, 1] to about 1.
@@ -28,43 +29,56 @@ class OptimiserSettings:
         return min((step + 1) / (self.warm_up_share * steps + 1), 1 - step / steps)
 
 
+@kernel
 def orthogonalised(matrix: Floats) -> Floats:
-    """Return a matrix with the same singular vectors, and singular values near 1."""
-    if matrix.shape[0] < matrix.shape[1]:
-        return orthogonalised(matrix.T).T
+    """Return a matrix with the same singular vectors, and singular values near 1. Its sides are a layer's."""
     # The iteration runs on the small Gram matrix, so the tall one is multiplied only twice.
-    gram = matrix.T @ matrix
-    size = np.linalg.norm(gram) or np.float32(1)
-    gram /= size
-    identity = np.eye(len(gram), dtype=np.float32)
-    mixing = identity / np.sqrt(size)
-    linear, cubic, quintic = NEWTON_SCHULZ
-    for _ in range(NEWTON_SCHULZ_STEPS):
-        factor = linear * identity + cubic * gram + quintic * (gram @ gram)
-        mixing, gram = mixing @ factor, factor @ gram @ factor
-    return matrix @ mixing
-
-
-def muon_step(weights: Floats, gradients: Floats, momentum: Floats, rate: float, decay: float) -> None:
-    """Step along the sum of `gradients`, which has one for each patch, and clear them."""
-    ahead = np.empty((weights.size // weights.shape[-1], weights.shape[-1]), np.float32)
-    _nesterov(gradients.reshape(len(gradients), -1), momentum.reshape(-1), ahead.reshape(-1))
-    _descend(weights.reshape(-1), orthogonalised(ahead).ravel(), 1 - rate * decay, rate)
+    width, (linear, cubic, quintic) = matrix.shape[1], NEWTON_SCHULZ
+    stack = np.zeros((1, width, width), np.float32)
+    add_weight_gradient(matrix, np.zeros(1, np.intp), matrix, stack, 0, len(matrix))
+    gram, size = stack[0], 1e-60
+    for value in gram.ravel():
+        size += float(value) ** 2
+    scale = size**-0.5
+    _combine(gram, scale, gram, 0.0, 0.0)
+    mixing = gram
+    for step in range(NEWTON_SCHULZ_STEPS):
+        factor = _product(gram, gram)
+        _combine(factor, quintic, gram, cubic, linear)
+        mixing = _product(mixing, factor) if step else factor
+        if step < NEWTON_SCHULZ_STEPS - 1:
+            gram = _product(_product(factor, gram), factor)
+    _combine(mixing, scale**0.5, mixing, 0.0, 0.0)
+    return _product(matrix, mixing)
 
 
 @kernel
-def _nesterov(gradients: Floats, momentum: Floats, ahead: Floats) -> None:
-    ahead[:] = 0
-    for gradient in gradients:
+def _product(left: Floats, right: Floats) -> Floats:
+    result, width = np.empty((len(left), right.shape[1]), np.float32), right.shape[1]
+    weights = right.reshape((1, len(right), width))
+    convolve(left, np.zeros(1, np.intp), weights, np.zeros(width, np.float32), 1.0, result, 0, len(left))
+    return result
+
+
+@kernel
+def _combine(matrix: Floats, own: float, other: Floats, of_other: float, of_identity: float) -> None:
+    for row in range(len(matrix)):
+        for i in range(matrix.shape[1]):
+            matrix[row, i] = np.float32(own) * matrix[row, i] + np.float32(of_other) * other[row, i]
+        matrix[row, row] += of_identity
+
+
+@kernel
+def muon_step(weights: Floats, gradients: Floats, momentum: Floats, rate: float, decay: float) -> None:
+    """Step along the sum of `gradients`, which has one for each patch, and clear them."""
+    ahead, flat, past = np.zeros(weights.size, np.float32), weights.ravel(), momentum.ravel()
+    for gradient in gradients.reshape(len(gradients), -1):
         for i in range(len(ahead)):
             ahead[i] += gradient[i]
             gradient[i] = 0
     for i in range(len(ahead)):
-        momentum[i] = np.float32(MOMENTUM) * momentum[i] + ahead[i]
-        ahead[i] += np.float32(MOMENTUM) * momentum[i]
-
-
-@kernel
-def _descend(weights: Floats, direction: Floats, kept: float, rate: float) -> None:
-    for i in range(len(weights)):
-        weights[i] = np.float32(kept) * weights[i] - np.float32(rate) * direction[i]
+        past[i] = np.float32(MOMENTUM) * past[i] + ahead[i]
+        ahead[i] += np.float32(MOMENTUM) * past[i]
+    direction = orthogonalised(ahead.reshape(-1, weights.shape[-1])).ravel()
+    for i in range(len(flat)):
+        flat[i] = np.float32(1 - rate * decay) * flat[i] - np.float32(rate) * direction[i]

@@ -8,7 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from medmrf.imaging.image import Grid, apply_affine
-from medmrf.imaging.interpolation import blend, cell_at
+from medmrf.imaging.interpolation import cell_at
+from medmrf.imaging.sampling import Field
+from medmrf.imaging.sampling import sample as sample_rows
+from medmrf.imaging.separable import Band, band_of
 from medmrf.imaging.splines import cubic_basis
 from medmrf.runtime.arrays import Array, Bools, Floats, Ints
 from medmrf.runtime.kernels import finite_kernel, inline_kernel
@@ -51,6 +54,16 @@ def _spline_basis(size: int) -> Floats:
     return _basis_at(np.arange(size, dtype=float), size).astype(np.float32)
 
 
+@cache
+def _spline_band(size: int) -> Band:
+    return band_of(_spline_basis(size))
+
+
+@cache
+def _knot_places(shape: tuple[int, ...]) -> Floats:
+    return (np.moveaxis(np.indices((KNOTS,) * len(shape)), 0, -1) - 1) / (KNOTS - 3) * np.subtract(shape, 1)
+
+
 def _basis_at(positions: Floats, size: int) -> Floats:
     return cubic_basis(1 + np.clip(positions / max(size - 1, 1), 0, 1) * (KNOTS - 3), KNOTS)
 
@@ -73,16 +86,18 @@ class Warp(NamedTuple):
 
     def voxels(self) -> Floats:
         """Return the values, (channels, *shape)."""
-        source, grid = self.sample.voxels(), self.sample.grid
-        voxels = np.empty((len(source), math.prod(self.shape)), np.float32)
-        _warp_values(source.reshape(-1), _as_volume(grid), self._indices_in(grid), voxels)
-        return voxels.reshape(-1, *self.shape)
+        ndim, bands = len(self.shape), [_spline_band(size) for size in self.shape]
+        field = Field.of_spline(self._knots_in(self.sample.grid), bands)
+        voxels = sample_rows(self.sample.voxels(), np.eye(ndim, 2 * ndim + 1, ndim), field)
+        return np.multiply(voxels, VALUE_STEP, out=voxels)
 
     def add_coverage(self, slots: Ints, targets: Array) -> None:
         """Add to flat `targets` each region's share of each voxel, whose regions start at its slot."""
         sample, grid = self.sample, self.sample.label_grid
         labels = sample.labels().reshape(-1), _as_volume(grid), sample.owners, len(sample.is_labelled)
-        _warp_labels(*labels, self._indices_in(grid), slots, targets)
+        _warp_labels(
+            *labels, smooth_field(self._knots_in(grid), self.shape).reshape(grid.ndim, -1), slots, targets
+        )
 
     def landmarks(self) -> Floats:
         """Return their indices, by an iteration that converges because the bends are gentle."""
@@ -95,13 +110,10 @@ class Warp(NamedTuple):
             points = targets - weights @ self.bends.reshape(-1, len(self.shape))
         return points
 
-    def _indices_in(self, grid: Grid) -> Floats:
-        ndim = len(self.shape)
-        knots = (
-            (np.moveaxis(np.indices((KNOTS,) * ndim), 0, -1) - 1) / (KNOTS - 3) * np.subtract(self.shape, 1)
-        )
-        sources = grid.to_index(apply_affine(self.to_world, knots + self.bends))
-        return smooth_field(np.moveaxis(sources, -1, 0), self.shape).reshape(ndim, -1)
+    def _knots_in(self, grid: Grid) -> Floats:
+        """Return the spline's coefficients (D, *knots), as indices of a grid."""
+        to_index = np.linalg.inv(grid.affine) @ self.to_world
+        return np.moveaxis(apply_affine(to_index, _knot_places(self.shape) + self.bends), -1, 0)
 
 
 def random_warp(
@@ -161,15 +173,6 @@ def _cell_of(shape: tuple[int, int, int], indices: Floats, i: int) -> tuple:
     z, nearest = indices[0, i], np.rint(indices[0, i])
     z = nearest if abs(z - nearest) < np.float32(1e-3) else z
     return cell_at(shape, z, indices[len(indices) - 2, i], indices[len(indices) - 1, i], 1)
-
-
-@finite_kernel
-def _warp_values(source: Array, shape: tuple[int, int, int], indices: Floats, voxels: Floats) -> None:
-    size = shape[0] * shape[1] * shape[2]
-    for i in range(indices.shape[1]):
-        cell = _cell_of(shape, indices, i)
-        for channel in range(len(voxels)):
-            voxels[channel, i] = blend(source, channel * size, cell) * VALUE_STEP
 
 
 @finite_kernel

@@ -4,17 +4,20 @@ Every patch has its own seed and gradients are summed in a fixed order, so the r
 on the number of threads nor on where a run was interrupted.
 """
 
+import math
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
 from medmrf.runtime.arrays import Array, Floats
-from medmrf.runtime.threads import map_in_threads, thread_count
+from medmrf.runtime.threads import run_tasks, thread_count
 from medmrf.segmentation.appearance.network.appearance import input_channels, thread_network
 from medmrf.segmentation.appearance.network.layers.layout import aligned_zeros
 from medmrf.segmentation.appearance.network.layers.matrix_multiplication import HAS_FAST_BFLOAT16
-from medmrf.segmentation.appearance.network.layers.precision import weight_operands
+from medmrf.segmentation.appearance.network.layers.precision import weight_operands, write_operands
 from medmrf.segmentation.appearance.network.training.intensity_augmentation import (
     augment_intensities,
     random_focus,
@@ -28,6 +31,14 @@ from medmrf.segmentation.appearance.samples import TrainingSample
 from medmrf.solvers.adam import Adam
 
 Arrays = dict[str, Floats]
+_NONE = np.empty(0)
+
+
+class Patch(NamedTuple):
+    inputs: Floats
+    targets: Array  # laid out as the head of the regions
+    weights: Floats  # of each region's loss
+    landmarks: Floats
 
 
 class Trainer:
@@ -50,9 +61,15 @@ class Trainer:
         }
         self._forward: dict[str, Array] = dict(self.weights)
         self._backward: dict[str, Array] = {}
+        for name, layer in self._layers.items():
+            self._forward[name], self._backward[name] = weight_operands(
+                self.weights[name], layer.inputs, is_bfloat16
+            )
+        self._slots = [
+            {name: own[slot] for name, own in self._gradients.items()} for slot in range(plan.patches_a_step)
+        ]
         self._largest_first = sorted(self._layers, key=lambda name: -weights[name].size)
-        for name in self._layers:
-            self._make_operands(name)
+        self._ready: tuple[int, Sequence[TrainingSample], Sequence[Patch]] = -1, (), ()
         patch_voxels, loss = np.prod(plan.patch_shape), plan.loss
         sizes = plan.configuration.region_voxels
         self._smoothing = np.minimum(loss.dice_smoothing * patch_voxels, loss.most_dice_smoothing * sizes)
@@ -62,34 +79,45 @@ class Trainer:
 
     def take_step(self, step: int, samples: Sequence[TrainingSample]) -> bool:
         """Return whether all weights are still finite."""
-        list(map_in_threads(partial(self._learn_from_patch, step, samples), range(self._plan.patches_a_step)))
-        return all(list(map_in_threads(partial(self._update_layer, step), self._largest_first)))
+        slots, (ready_step, drawn_from, patches) = range(self._plan.patches_a_step), self._ready
+        if ready_step != step or drawn_from is not samples:
+            patches = run_tasks([partial(self._patch, step, samples, slot) for slot in slots])
+        run_tasks([partial(self._learn_from, *pair) for pair in zip(patches, self._slots, strict=True)])
+        # Drawing a patch needs the interpreter and updating does not, so the two are dealt out in turn.
+        tasks = [partial(self._patch, step + 1, samples, slot) for slot in slots]
+        updates = [
+            partial(self._update_layers, step, self._largest_first[slot :: len(slots)]) for slot in slots
+        ]
+        results = run_tasks(list(chain(*zip(tasks, updates, strict=True))))
+        self._ready = step + 1, samples, results[::2]
+        return all(results[1::2])
 
-    def _learn_from_patch(self, step: int, samples: Sequence[TrainingSample], slot: int) -> None:
+    def _patch(self, step: int, samples: Sequence[TrainingSample], slot: int) -> Patch:
         plan, architecture, spacing = self._plan, self._plan.architecture, self._plan.configuration.spacing
         random = np.random.default_rng([plan.seed, step, slot])
         sample = samples[int(random.integers(len(samples)))]
         warp = random_warp(sample, plan.patch_shape, spacing, plan.spatial, random)
         voxels = augment_intensities(warp.voxels(), spacing, plan.intensity, random)
-        network = thread_network(architecture, plan.patch_shape, self._is_bfloat16)
-        focus = random_focus(plan.patch_shape, random)
-        network.forward(self._forward, input_channels(voxels, focus, spacing, plan.prediction), self._threads)
+        inputs = input_channels(voxels, random_focus(plan.patch_shape, random), spacing, plan.prediction)
+        targets, landmarks = np.empty(0, np.uint8), warp.landmarks() if architecture.landmark_count else _NONE
         if architecture.region_count:
+            network = thread_network(architecture, plan.patch_shape, self._is_bfloat16)
             targets = self._empty_targets(network)
             warp.add_coverage(network.region_slots, targets)
-            members, weights = (
-                int(np.prod(architecture.blocks[0])),
-                sample.is_labelled / len(sample.is_labelled),
-            )
-            terms = members, weights, self._smoothing, self._entropy_weight
-            region_gradient(network.values["regions"], targets, *terms, network.gradients["regions"])
+        return Patch(inputs, targets, sample.is_labelled / max(len(sample.is_labelled), 1), landmarks)
+
+    def _learn_from(self, patch: Patch, gradient: Arrays) -> None:
+        plan, architecture = self._plan, self._plan.architecture
+        network = thread_network(architecture, plan.patch_shape, self._is_bfloat16)
+        network.forward(self._forward, patch.inputs, self._threads)
+        if architecture.region_count:
+            terms = math.prod(architecture.blocks[0]), patch.weights, self._smoothing, self._entropy_weight
+            region_gradient(network.values["regions"], patch.targets, *terms, network.gradients["regions"])
         if architecture.landmark_count:
             level = architecture.landmark_level
-            place = network.layouts[level], warp.landmarks(), np.array(architecture.cell(level))
+            place = network.layouts[level], patch.landmarks, np.array(architecture.cell(level))
             landmark_gradient(network.values["landmarks"], *place, plan.loss, network.gradients["landmarks"])
-        network.backward(
-            self._backward, {name: slots[slot] for name, slots in self._gradients.items()}, self._threads
-        )
+        network.backward(self._backward, gradient, self._threads)
 
     def _empty_targets(self, network: UNet) -> Array:
         if self._no_targets is None:
@@ -99,24 +127,22 @@ class Trainer:
             self._no_targets = targets
         return self._no_targets.copy()
 
-    def _update_layer(self, step: int, layer: str) -> bool:
-        optimiser = self._plan.optimiser
+    def _update_layers(self, step: int, layers: Sequence[str]) -> bool:
+        optimiser, total = self._plan.optimiser, 0.0
         share = optimiser.schedule(step, self._plan.steps)
-        for name in (layer, f"{layer}.bias"):
-            weights, slots, momentum = self.weights[name], self._gradients[name], self.momentum[name]
-            if _is_hidden(name):
-                muon_step(weights, slots, momentum, share * optimiser.muon_rate, optimiser.weight_decay)
-            else:
-                Adam().step(
-                    weights, slots.sum(axis=0), momentum, self.power[name], share * optimiser.adam_rate, step
-                )
-                slots.fill(0)
-        self._make_operands(layer)
-        return bool(np.isfinite(np.vdot(self.weights[layer], self.weights[layer])))
-
-    def _make_operands(self, layer: str) -> None:
-        operands = weight_operands(self.weights[layer], self._layers[layer].inputs, self._is_bfloat16)
-        self._forward[layer], self._backward[layer] = operands
+        for layer in layers:
+            for name in (layer, f"{layer}.bias"):
+                weights, slots, momentum = self.weights[name], self._gradients[name], self.momentum[name]
+                if _is_hidden(name):
+                    muon_step(weights, slots, momentum, share * optimiser.muon_rate, optimiser.weight_decay)
+                else:
+                    rate = share * optimiser.adam_rate
+                    Adam().step(weights, slots.sum(axis=0), momentum, self.power[name], rate, step)
+                    slots.fill(0)
+            write_operands(self.weights[layer], self._forward[layer], self._backward[layer])
+            # Muon mixes all of a layer's gradient into each weight, so one row tells.
+            total += self.weights[layer][0, 0].sum() + weights.sum()
+        return math.isfinite(total)
 
 
 def _is_hidden(name: str) -> bool:

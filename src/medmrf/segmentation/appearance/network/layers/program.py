@@ -1,0 +1,182 @@
+"""A pass through the network as a table of kernel calls, which one kernel makes.
+
+Called one by one from Python, they would keep threads waiting for the interpreter's lock. On computers with
+more cores than a step has patches, large calls are split. Each part writes results of its own, in whole
+blocks, so the sums are those of one thread.
+"""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, cached_property, partial
+from itertools import pairwise
+from typing import Any
+
+import numba
+import numpy as np
+
+from medmrf.runtime.arrays import Array, Floats, Ints
+from medmrf.runtime.kernels import kernel
+from medmrf.runtime.simd import pointer_at
+from medmrf.segmentation.appearance.network.layers import elementwise, precision
+from medmrf.segmentation.appearance.network.layers import matrix_multiplication as products
+from medmrf.segmentation.appearance.network.layers.layout import Layout, aligned_zeros
+
+CONVOLVE, ROUND, CLEAR_ROWS, POOL, UNPOOL, RELU_GRADIENT, PAIR, WEIGHT_GRADIENT = range(8)
+MOST_ARGUMENTS = 8
+# A smaller part of a layer takes little longer than waking a thread for it.
+LEAST_MULTIPLICATIONS = 30_000_000
+MOST_HELPERS = 256
+
+
+@cache
+def _helpers(process_id: int) -> ThreadPoolExecutor:
+    # A pool of their own, since the callers are the workers of the usual one.
+    return ThreadPoolExecutor(MOST_HELPERS, "medmrf-layer")
+
+
+class Program:
+    """Records calls, with the addresses of their arrays, and then makes them as often as it is `run`.
+
+    Operands lie in `scratch`, which programs of one thread may share.
+    """
+
+    def __init__(self, is_bfloat16: bool, threads: int, scratch: dict[int, Array]) -> None:
+        self._word, self._threads, self._scratch = np.uint32 if is_bfloat16 else np.float32, threads, scratch
+        self._stages: list[list[list[tuple]]] = [[[]]]  # each with its parts, which run side by side
+
+    def add(self, *call: Any) -> None:
+        self._stages[-1][0].append(call)
+
+    def convolve(
+        self,
+        source: Floats,
+        runs: Ints,
+        weights: Array,
+        bias: Floats,
+        slope: float,
+        result: Floats,
+        layout: Layout,
+    ) -> None:
+        words: Array = source
+        if self._word is np.uint32:
+            words = self._words(0, len(source), source.shape[1] // 2)
+            self.add(ROUND, source.ravel(), words.view(np.uint16).ravel())
+        starts = [*range(layout.first, layout.last, products.RESULTS_A_BLOCK), layout.last]
+        spans = self._spans(len(starts) - 1, weights.size * len(result))
+        self._add_parts(
+            [(CONVOLVE, words, runs, weights, bias, slope, result, starts[a], starts[b]) for a, b in spans]
+        )
+
+    def add_weight_gradient(
+        self, source: Floats, runs: Ints, result_gradient: Floats, gradient: Floats, layout: Layout
+    ) -> None:
+        operands, last = [source, result_gradient], layout.last
+        if self._word is np.uint32:
+            # A position is paired with the one half the list further on, so that neighbours stay neighbours.
+            half = (layout.last - layout.first) // 2
+            for slot, features in enumerate(operands):
+                operands[slot] = self._words(slot, layout.size - half, features.shape[1])
+                self.add(PAIR, features[:-half].ravel(), features[half:].ravel(), operands[slot].ravel())
+            last -= half
+        (left, right), spans = operands, self._spans(len(runs), gradient.size * len(source))
+        self._add_parts(
+            [(WEIGHT_GRADIENT, left, runs[a:b], right, gradient[a:b], layout.first, last) for a, b in spans]
+        )
+
+    def run(self) -> None:
+        for own, *others in self._tables:
+            pending = [_helpers(os.getpid()).submit(self._make, table) for table in others]
+            self._make(own)
+            for one in pending:
+                one.result()
+
+    @cached_property
+    def _make(self) -> Any:
+        """Predicting compiles none of the gradients' kernels."""
+        last = max(call[0] for stage in self._stages for part in stage for call in part)
+        return partial(_run_forwards if last < RELU_GRADIENT else _run_backwards, np.empty(0, self._word))
+
+    @cached_property
+    def _tables(self) -> list[list[Floats]]:
+        return [[_table_of(part) for part in stage] for stage in self._stages]
+
+    def _spans(self, count: int, multiplications: int) -> list[tuple[int, int]]:
+        parts = min(self._threads, count, multiplications // LEAST_MULTIPLICATIONS + 1)
+        return list(pairwise(count * part // parts for part in range(parts + 1)))
+
+    def _add_parts(self, calls: Sequence[tuple]) -> None:
+        if len(calls) == 1:
+            self.add(*calls[0])
+        else:
+            self._stages += [[[call] for call in calls], [[]]]
+
+    def _words(self, slot: int, rows: int, columns: int) -> Array:
+        if len(self._scratch.get(slot, ())) < rows * columns:
+            self._scratch[slot] = aligned_zeros(rows * columns).view(np.uint32)
+        return self._scratch[slot][: rows * columns].reshape(rows, columns)
+
+
+def _table_of(calls: Sequence[tuple]) -> Floats:
+    """Write each argument as a number, or as an address and a shape. A float64 holds any address exactly."""
+    table = np.zeros((len(calls), 1 + MOST_ARGUMENTS, 4))
+    for row, call in zip(table, calls, strict=True):
+        for entry, argument in zip(row, call, strict=False):
+            if isinstance(argument, np.ndarray):
+                assert argument.flags.c_contiguous and argument.dtype != np.float64
+                entry[: 1 + argument.ndim] = argument.ctypes.data, *argument.shape
+            else:
+                entry[0] = argument
+    return table
+
+
+@kernel
+def _vector(entry: Floats, dtype: Any) -> Array:
+    return numba.carray(pointer_at(int(entry[0])), int(entry[1]), dtype)
+
+
+@kernel
+def _matrix(entry: Floats, dtype: Any) -> Array:
+    return numba.carray(pointer_at(int(entry[0])), (int(entry[1]), int(entry[2])), dtype)
+
+
+@kernel
+def _stack(entry: Floats, dtype: Any) -> Array:
+    return numba.carray(pointer_at(int(entry[0])), (int(entry[1]), int(entry[2]), int(entry[3])), dtype)
+
+
+@kernel
+def _run_forwards(like: Array, table: Floats) -> None:
+    """`like` has the type of the operands' words."""
+    word, real, index = like.dtype, np.float32, np.intp
+    for call in table:
+        name, a, b, c, d, e, f = int(call[0, 0]), call[1], call[2], call[3], call[4], call[5], call[6]
+        if name == CONVOLVE:
+            operands, span = (_matrix(a, word), _vector(b, index), _stack(c, word)), call[7:, 0]
+            products.convolve(*operands, _vector(d, real), e[0], _matrix(f, real), int(span[0]), int(span[1]))
+        elif name == ROUND:
+            precision.round_to_halves(_vector(a, np.uint32), _vector(b, np.uint16))
+        elif name == CLEAR_ROWS:
+            elementwise.clear_rows(_matrix(a, real), _vector(b, index))
+        else:
+            family = _matrix(a, real), _matrix(b, index), _matrix(c, real), _vector(d, index), e[0]
+            if name == POOL:
+                elementwise.pool(*family)
+            else:
+                elementwise.unpool(*family, _matrix(f, real))
+
+
+@kernel
+def _run_backwards(like: Array, table: Floats) -> None:
+    word, real = like.dtype, np.float32
+    for number, call in enumerate(table):
+        name, a, b, c, d, e, f = int(call[0, 0]), call[1], call[2], call[3], call[4], call[5], call[6]
+        if name == WEIGHT_GRADIENT:
+            operands = _matrix(a, word), _vector(b, np.intp), _matrix(c, word)
+            products.add_weight_gradient(*operands, _stack(d, real), int(e[0]), int(f[0]))
+        elif name == PAIR:
+            precision.pair(_vector(a, np.uint32), _vector(b, np.uint32), _vector(c, np.uint32))
+        elif name == RELU_GRADIENT:
+            elementwise.leaky_relu_gradient(_matrix(a, real), b[0], _matrix(c, real), _vector(d, real))
+        else:
+            _run_forwards(like, table[number : number + 1])
