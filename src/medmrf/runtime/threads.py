@@ -6,10 +6,11 @@ thread pools these are safe to enter from several threads, and add nothing to co
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -86,14 +87,25 @@ def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item]) ->
 
 
 def run_tasks(tasks: Sequence[Callable[[], Any]]) -> list[Any]:
-    """Return each task's result. Threads take short tasks in order, and wake no other until all are done."""
-    results, waiting = [None] * len(tasks), iter(range(len(tasks)))
+    """Return each short task's result. The caller takes its turns too, since waking a thread is slow."""
+    results, waiting, workers = [None] * len(tasks), iter(range(len(tasks))), thread_count()
 
-    def work(_: int) -> None:
+    def work() -> None:
         for number in waiting:
             results[number] = tasks[number]()
 
-    list(map_in_threads(work, range(min(thread_count(), len(tasks)))))
+    helpers = [_pool(workers, os.getpid()).submit(work) for _ in range(min(workers, len(tasks)) - 1)]
+    outer = getattr(_limit, "count", None)
+    work_alone()
+    try:
+        work()
+    finally:
+        _limit.count = outer
+        # A helper that has not begun is not waited for, and none goes on after a failure.
+        deque(waiting, maxlen=0)
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
     return results
 
 
@@ -115,7 +127,7 @@ def split_range(function: Callable[..., object], count: int, *arguments: object)
         function(0, count, *arguments)
         return
     bounds = pairwise(count * part // parts for part in range(parts + 1))
-    list(map_in_threads(lambda span: function(*span, *arguments), bounds))
+    run_tasks([partial(function, *span, *arguments) for span in bounds])
 
 
 def share(function: Callable[..., object], count: int, size: int, *arguments: object) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from medmrf.runtime.arrays import Array, Floats, Ints
-from medmrf.runtime.kernels import finite_kernel, inline_kernel
+from medmrf.runtime.kernels import finite_kernel, inline_kernel, kernel
 from medmrf.segmentation.appearance.network.layers.layout import POSITION_MULTIPLE, Layout
 
 # A target is a byte: how much of a voxel a region covers, out of this, or else that nobody knows.
@@ -54,14 +54,14 @@ def region_gradient(
 
 
 @inline_kernel
-def _sigmoid(log_odds: np.float32) -> np.float32:
-    """Good to 1e-5. A Taylor series and repeated squaring are vectorised, which `exp` is not."""
-    x = min(max(log_odds, np.float32(-SUREST_LOG_ODDS)), np.float32(SUREST_LOG_ODDS)) * np.float32(-1 / 32)
+def _exponential(exponent: np.float32) -> np.float32:
+    """Good to 1e-5 where it matters. A Taylor series and repeated squaring are vectorised; `exp` is not."""
+    x = min(max(exponent, np.float32(-SUREST_LOG_ODDS)), np.float32(SUREST_LOG_ODDS)) * np.float32(1 / 32)
     one = np.float32(1)
     power = one + x * (one + x * (np.float32(1 / 2) + x * (np.float32(1 / 6) + x * np.float32(1 / 24))))
     for _ in range(5):
         power *= power
-    return one / (one + power)
+    return power
 
 
 @inline_kernel
@@ -73,7 +73,7 @@ def _coverage(target: np.uint8) -> np.float32:
 def _chances_and_sums(odds: Floats, targets: Array, chances: Floats, overlap: Floats, total: Floats) -> None:
     for row in range(len(odds)):
         for i in range(len(total)):
-            chances[row, i] = chance = _sigmoid(odds[row, i])
+            chances[row, i] = chance = np.float32(1) / (np.float32(1) + _exponential(-odds[row, i]))
             is_known, truth = np.float32(targets[row, i] != UNKNOWN), _coverage(targets[row, i])
             overlap[i] += is_known * truth * chance
             total[i] += is_known * (truth + chance)
@@ -94,23 +94,50 @@ def landmark_gradient(
     scores: Floats, layout: Layout, landmarks: Floats, cell: Ints, settings: LossSettings, gradient: Floats
 ) -> None:
     """Set `gradient` for the mean cross-entropy of the landmarks' softmax and a Gaussian at the truth."""
-    centres, shape, outputs = (landmarks - (cell - 1) / 2) / cell, np.array(layout.shape), scores.shape[1]
-    seen = np.flatnonzero(((centres > -0.5) & (centres < shape - 0.5)).all(axis=1))
-    weights, span = np.zeros(outputs, np.float32), slice(layout.first, layout.last)
-    weights[seen] = settings.landmark_weight / len(landmarks)
-    scores[layout.gaps] = -np.inf
-    source, rows = (one[span].reshape(-1, POSITION_MULTIPLE * outputs) for one in (scores, gradient))
-    np.subtract(
-        source, np.tile(source.max(axis=0).reshape(-1, outputs).max(axis=0), POSITION_MULTIPLE), out=rows
-    )
-    np.exp(np.maximum(rows, -SUREST_LOG_ODDS, out=rows), out=rows)
-    rows *= np.tile(weights / rows.sum(axis=0).reshape(-1, outputs).sum(axis=0), POSITION_MULTIPLE)
-    scores[layout.gaps] = 0
-    reach = round(HEATMAP_REACH_SIGMAS * settings.heatmap_sigma_cells)
-    offsets = np.indices((2 * reach + 1,) * len(shape)).reshape(len(shape), -1).T - reach
-    near = np.rint(centres[seen]).astype(int)[:, None] + offsets
-    is_inside = ((near >= 0) & (near < shape)).all(axis=-1)
-    squares = ((near - centres[seen, None]) ** 2).sum(axis=-1) / settings.heatmap_sigma_cells**2
-    target = is_inside * np.exp(-squares / 2)
-    target *= weights[seen, None] / target.sum(axis=1, keepdims=True)
-    gradient[layout.cells[*near[is_inside].T], seen[np.nonzero(is_inside)[0]]] -= target[is_inside]
+    centres, shape = (landmarks - (cell - 1) / 2) / cell, np.array(layout.shape)
+    is_seen = ((centres > -0.5) & (centres < shape - 0.5)).all(axis=1)
+    weights, cells = np.zeros(scores.shape[1], np.float32), layout.cells.ravel()
+    weights[: len(landmarks)] = is_seen * (settings.landmark_weight / len(landmarks))
+    _softmax(scores, cells, weights, gradient)
+    _subtract_gaussians(centres, shape, cells, weights, settings.heatmap_sigma_cells, gradient)
+
+
+@finite_kernel
+def _softmax(scores: Floats, cells: Ints, weights: Floats, result: Floats) -> None:
+    peaks, totals = scores[cells[0]].copy(), np.zeros_like(weights)
+    for cell in cells:
+        own = scores[cell]
+        for i in range(len(own)):
+            peaks[i] = max(peaks[i], own[i])
+    for cell in cells:
+        own, chances = scores[cell], result[cell]
+        for i in range(len(own)):
+            chances[i] = _exponential(own[i] - peaks[i])
+            totals[i] += chances[i]
+    for i in range(len(totals)):
+        totals[i] = weights[i] / totals[i]
+    for cell in cells:
+        chances = result[cell]
+        for i in range(len(chances)):
+            chances[i] *= totals[i]
+
+
+@kernel
+def _subtract_gaussians(
+    centres: Floats, shape: Ints, cells: Ints, weights: Floats, sigma: float, result: Floats
+) -> None:
+    side = 2 * round(HEATMAP_REACH_SIGMAS * sigma) + 1
+    places, shares = np.empty(side ** len(shape), np.intp), np.empty(side ** len(shape))
+    for point in range(len(centres)):
+        count, total = 0, 0.0
+        for offsets in range(len(places) if weights[point] else 0):
+            rest, place, square = offsets, 0, 0.0
+            for axis in range(len(shape)):
+                index = round(centres[point, axis]) + rest % side - side // 2
+                rest, place = rest // side, place * shape[axis] + index
+                square += (index - centres[point, axis]) ** 2 if 0 <= index < shape[axis] else np.inf
+            if square < np.inf:
+                places[count], shares[count] = place, np.exp(-square / sigma**2 / 2)
+                count, total = count + 1, total + shares[count]
+        for near in range(count):
+            result[cells[places[near]], point] -= weights[point] * shares[near] / total

@@ -49,7 +49,7 @@ class TrainingPlan:
     intensity: tuple[IntensityAugmentation, ...]  # by channel
     loss: LossSettings = field(default_factory=LossSettings)
     optimiser: OptimiserSettings = field(default_factory=OptimiserSettings)
-    patches_a_step: int = 4
+    patches_a_step: int = 4  # a multiple of four
     steps_between_saves: int = 250
     # The held-out cases join after the first share of the steps, or after the second where they are many.
     validation_shares: tuple[float, float] = (0.75, 0.4)

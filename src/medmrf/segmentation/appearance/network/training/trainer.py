@@ -5,10 +5,10 @@ on the number of threads nor on where a run was interrupted.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,7 @@ from medmrf.segmentation.appearance.samples import TrainingSample
 from medmrf.solvers.adam import Adam
 
 Arrays = dict[str, Floats]
+Task = Callable[[], Any]
 _NONE = np.empty(0)
 
 
@@ -82,15 +83,15 @@ class Trainer:
         slots, (ready_step, drawn_from, patches) = range(self._plan.patches_a_step), self._ready
         if ready_step != step or drawn_from is not samples:
             patches = run_tasks([partial(self._patch, step, samples, slot) for slot in slots])
-        run_tasks([partial(self._learn_from, *pair) for pair in zip(patches, self._slots, strict=True)])
-        # Drawing a patch needs the interpreter and updating does not, so the two are dealt out in turn.
-        tasks = [partial(self._patch, step + 1, samples, slot) for slot in slots]
+        learning = [partial(self._learn_from, *pair) for pair in zip(patches, self._slots, strict=True)]
         updates = [
             partial(self._update_layers, step, self._largest_first[slot :: len(slots)]) for slot in slots
         ]
-        results = run_tasks(list(chain(*zip(tasks, updates, strict=True))))
-        self._ready = step + 1, samples, results[::2]
-        return all(results[1::2])
+        drawing = [partial(self._patch, step + 1, samples, slot) for slot in slots]
+        early, _ = _side_by_side(drawing[::2], learning)
+        late, are_finite = _side_by_side(drawing[1::2], updates)
+        self._ready = step + 1, samples, list(chain(*zip(early, late, strict=True)))
+        return all(are_finite)
 
     def _patch(self, step: int, samples: Sequence[TrainingSample], slot: int) -> Patch:
         plan, architecture, spacing = self._plan, self._plan.architecture, self._plan.configuration.spacing
@@ -143,6 +144,12 @@ class Trainer:
             # Muon mixes all of a layer's gradient into each weight, so one row tells.
             total += self.weights[layer][0, 0].sum() + weights.sum()
         return math.isfinite(total)
+
+
+def _side_by_side(drawing: Sequence[Task], others: Sequence[Task]) -> tuple[list[Any], list[Any]]:
+    """Drawing a patch needs the interpreter and the other tasks do not, so each goes before two of those."""
+    results = run_tasks(list(chain(*zip(drawing, others[::2], others[1::2], strict=True))))
+    return results[::3], results[1::3] + results[2::3]
 
 
 def _is_hidden(name: str) -> bool:
