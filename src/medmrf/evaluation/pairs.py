@@ -4,9 +4,11 @@ import numpy as np
 
 from medmrf.runtime.arrays import Array, Floats
 from medmrf.runtime.errors import InputError
+from medmrf.runtime.threads import map_in_threads
 
 # What a folded voxel counts as, since it has no logarithm.
 LEAST_DETERMINANT = 1e-9
+PIECE_VOXELS = 2**18  # which stay in the cache
 
 
 def landmark_scores(fixed: Floats, carried: Floats, moving: Floats) -> dict[str, float]:
@@ -46,12 +48,19 @@ def jacobian_scores(determinants: Floats) -> dict[str, float]:
 
     `log_sd` is the standard deviation of its logarithm, Learn2Reg's SDlogJ: 0 for an affine map.
     """
-    logs = np.maximum(determinants, LEAST_DETERMINANT)
-    np.log(logs, out=logs)
-    logs -= logs.mean(dtype=float)
+    flat = determinants.ravel()
+
+    def measure(first: int) -> tuple[float, ...]:
+        own = flat[first : first + PIECE_VOXELS]
+        logs = np.log(np.maximum(own, LEAST_DETERMINANT))
+        return own.min(), own.max(), np.count_nonzero(own <= 0), len(own), logs.mean(), logs.var()
+
+    pieces = map_in_threads(measure, range(0, len(flat), PIECE_VOXELS))
+    lows, highs, folded, sizes, means, variances = np.array(list(pieces), float).T
+    variances += (means - np.average(means, weights=sizes)) ** 2
     return {
-        "min": float(determinants.min()),
-        "max": float(determinants.max()),
-        "folded_share": np.count_nonzero(determinants <= 0) / determinants.size,
-        "log_sd": float(np.sqrt(np.square(logs, out=logs).mean(dtype=float))),
+        "min": float(lows.min()),
+        "max": float(highs.max()),
+        "folded_share": float(folded.sum() / flat.size),
+        "log_sd": float(np.sqrt(np.average(variances, weights=sizes))),
     }

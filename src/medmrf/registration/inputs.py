@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -21,6 +22,7 @@ from medmrf.registration.options import RegistrationOptions
 from medmrf.registration.transform import Transform, checked_affine
 from medmrf.runtime.arrays import Bools, Floats
 from medmrf.runtime.errors import InputError
+from medmrf.runtime.threads import run_tasks
 
 Mask: TypeAlias = Image | ArrayLike | None
 # A descriptor and a window span about this many voxels, so fewer along every axis show no structure.
@@ -85,8 +87,9 @@ def working_pair(
     grids = working_grids(fixed.grid, moving.grid, options.resolution_mm, sizes)
     labels, centres = label_channels((one.labels, other.labels), [fixed.grid, moving.grid], grids)
     images = [_in_order(image, fixed.channel_count != moving.channel_count) for image in (fixed, moving)]
+    given = zip(images, (one.mask, other.mask), grids, NAMES, strict=True)
     channels, masks, wholes, reasons = zip(
-        *map(_resampled, images, (one.mask, other.mask), grids, NAMES), strict=True
+        *run_tasks([partial(_resampled, *own) for own in given]), strict=True
     )
     modalities = [image.modalities[0] for image in images]
     views, echoes = fields_of_view(wholes, modalities, masking)
@@ -176,7 +179,7 @@ def _resampled(
     if not np.isfinite(channels).all():
         raise InputError(f"the {name} image has values past the range of 32-bit floats")
     if is_used is None:
-        return channels, None, channels.sum(axis=0), reasons
+        return channels, None, channels.sum(axis=0) if len(channels) > 1 else channels[0], reasons
     weights = on_grid(Image(is_used, image.grid), grid)[0]
     whole = on_grid(Image(np.nan_to_num(voxels.sum(axis=0), posinf=0, neginf=0), image.grid), grid)[0]
     return inpainted(channels, weights), weights, whole, reasons

@@ -19,7 +19,14 @@ from medmrf.mrf.checks import as_numbers
 from medmrf.registration.discrete.lattice import LevelRecord
 from medmrf.registration.fields.conversion import field_through, pulled
 from medmrf.registration.fields.jacobian import jacobian_determinants
-from medmrf.registration.fields.mapping import Residual, go_backwards, go_forwards, residual_of
+from medmrf.registration.fields.mapping import (
+    ROUGH_VOXELS,
+    TOLERANCE_VOXELS,
+    Residual,
+    go_backwards,
+    go_forwards,
+    residual_of,
+)
 from medmrf.registration.levels.grids import field_grid
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.errors import InputError
@@ -183,8 +190,12 @@ class Transform:
         if math.prod(grid.shape) > INVERSE_VOXELS:
             grid = field_grid(grid, (size / INVERSE_VOXELS) ** (1 / grid.ndim))
         # Where interpolating between the points would fold, each voxel is solved for.
-        for step in (size / INVERSE_POINTS) ** (1 / grid.ndim), grid.spacing.min():
-            back = field_through(partial(self._through, False), affine, grid, step)
+        attempts = (
+            ((size / INVERSE_POINTS) ** (1 / grid.ndim), ROUGH_VOXELS),
+            (grid.spacing.min(), TOLERANCE_VOXELS),
+        )
+        for step, tolerance in attempts:
+            back = field_through(partial(self._through, False, tolerance=tolerance), affine, grid, step)
             if jacobian_determinants(back, grid.affine[:-1, :-1]).min() > 0:
                 break
         return Transform(self.moving_grid, self.fixed_grid, affine, grid, back)
@@ -222,11 +233,14 @@ class Transform:
     def _residual(self) -> Residual:
         return residual_of(self.field, self.field_grid.affine, self.affine)
 
-    def _through(self, is_forwards: bool, points: Floats) -> Floats:
+    def _through(self, is_forwards: bool, points: Floats, tolerance: float = TOLERANCE_VOXELS) -> Floats:
         fixed, moving = self.field_grid.affine, self.affine @ self.field_grid.affine
-        source, go, target = (fixed, go_forwards, moving) if is_forwards else (moving, go_backwards, fixed)
+        source, target = (fixed, moving) if is_forwards else (moving, fixed)
         indices = moved_points(np.linalg.inv(source), points)
-        go(self._residual, indices)
+        if is_forwards:
+            go_forwards(self._residual, indices)
+        else:
+            go_backwards(self._residual, indices, tolerance)
         return moved_points(target, indices)
 
     def _carry(self, points: ArrayLike, is_forwards: bool) -> Floats:

@@ -126,10 +126,15 @@ def _ingredients(value: Any, seen: set[FunctionType]) -> Iterator[str]:
         if function not in seen and not _is_library(function.__module__):
             seen.add(function)
             if options is None:  # An intrinsic, whose code generator may be anywhere in its file.
-                yield hashlib.sha256(Path(inspect.getfile(function)).read_bytes()).hexdigest()
+                yield _digest_of_file(inspect.getfile(function))
             yield from _ingredients(_inputs(function), seen)
     else:
         yield f"{value!r} {getattr(value, '_fields', '')}"
+
+
+@cache
+def _digest_of_file(path: str) -> str:
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest()
 
 
 def _inputs(function: FunctionType) -> tuple:

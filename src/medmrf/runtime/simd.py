@@ -235,7 +235,7 @@ def flat_indices(typing: Any, z: Any, y: Any, x: Any, height: Any, width: Any) -
 
 @_intrinsic
 def pairs_at(typing: Any, memory: Any, indices: Any) -> Any:
-    """Return, as float32, the float32 or uint16 elements at a line of uint32 indices, and the next ones.
+    """Return, as float32, the float32 or 16-bit elements at a line of uint32 indices, and the next ones.
 
     Two neighbours come in one load, which beats the processors' own gathers.
     """
@@ -254,7 +254,9 @@ def pairs_at(typing: Any, memory: Any, indices: Any) -> Any:
         singles = builder.bitcast(pairs, ir.VectorType(context.get_value_type(memory.dtype), 2 * FLOAT_LANES))
         halves = [_shuffled(builder, singles, list(range(side, 2 * FLOAT_LANES, 2))) for side in (0, 1)]
         if isinstance(memory.dtype, types.Integer):
-            halves = [builder.uitofp(each, _FLOATS) for each in halves]
+            halves = [
+                (builder.sitofp if memory.dtype.signed else builder.uitofp)(one, _FLOATS) for one in halves
+            ]
         return context.make_tuple(builder, result, halves)
 
     return result(memory, indices), build

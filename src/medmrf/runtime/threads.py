@@ -22,7 +22,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Handing work to another thread takes about as long as filtering this many values.
-FEWEST_VALUES_TO_SHARE = 200_000
+FEWEST_VALUES_TO_SHARE = 400_000
 
 _limit = threading.local()
 _granted_cores = cache(granted_cores)

@@ -17,14 +17,14 @@ from medmrf.imaging.background import background
 from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import resample
 from medmrf.registration.transform import Transform
-from medmrf.runtime.threads import map_in_threads
+from medmrf.runtime.threads import run_tasks
 
 MAPS = ("warped.nii.gz", "warped.png", "jacobian.nii.gz", "uncertainty.nii.gz", "before_after.png")
 REGISTRATION_FILES = (*TRANSFORM_FILES, *MAPS)
 # Pictures are drawn from copies of at most about this many voxels.
 PICTURED_VOXELS = 4_000_000
-# Maps keep this many bits of each value: a relative error under 0.02%, in files half the size.
-KEPT_BITS = 12
+# Maps keep this many bits of each value: relative errors under 0.02% and 0.4%, in far smaller files.
+JACOBIAN_BITS, UNCERTAINTY_BITS = 12, 7
 
 
 def write_registration(
@@ -48,14 +48,10 @@ def write_registration(
     elif suffix == ".png":
         suffix = ".nii.gz"  # A PNG holds neither fractions nor negative values.
     jacobian, uncertainty = transform.jacobian(), transform.uncertainty()
-    figures = {
-        "jacobian": jacobian_scores(jacobian.voxels),
-        "uncertainty": {"mean": uncertainty.voxels.mean(dtype=float), "max": uncertainty.voxels.max()},
-    }
-    for values in jacobian.voxels, uncertainty.voxels:
-        bits = values.view(np.uint32)
-        bits += 1 << (22 - KEPT_BITS)
-        bits &= 2**32 - 2 ** (23 - KEPT_BITS)
+    scores = jacobian_scores(jacobian.voxels)
+    run_tasks([partial(_shorten, uncertainty, UNCERTAINTY_BITS), partial(_shorten, jacobian, JACOBIAN_BITS)])
+    doubts = run_tasks([partial(uncertainty.voxels.mean, dtype=float), uncertainty.voxels.max])
+    figures = {"jacobian": scores, "uncertainty": dict(zip(("mean", "max"), doubts, strict=True))}
 
     def draw() -> None:
         shown = list(map(without_burnt_text, (fixed, moving), sources)) or [fixed, moving]
@@ -68,13 +64,19 @@ def write_registration(
         write_registration_pictures(folder, still, before, after, growth, doubt)
 
     maps = {f"warped{suffix}": warped, "jacobian.nii.gz": jacobian, "uncertainty.nii.gz": uncertainty}
-    tasks: list[Callable[[], None]] = [
-        draw,
+    tasks: list[Callable[[], Any]] = [
+        partial(save_transform, transform, folder, figures | dict(more or {})),
         partial(save_inverse, transform, folder),
+        draw,
         *(partial(write_image, folder / name, image) for name, image in maps.items()),
     ]
-    list(map_in_threads(lambda task: task(), tasks))
-    return save_transform(transform, folder, figures | dict(more or {}))
+    return run_tasks(tasks)[0]
+
+
+def _shorten(image: Image, kept_bits: int) -> None:
+    for bits in np.array_split(image.voxels.view(np.uint32), 1 + image.voxels.size // 2**18):
+        bits += 1 << (22 - kept_bits)
+        bits &= 2**32 - 2 ** (23 - kept_bits)
 
 
 def _thinned(image: Image) -> Image:

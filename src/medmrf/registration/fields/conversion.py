@@ -11,12 +11,13 @@ from medmrf.imaging.sampling import Field, sample
 from medmrf.imaging.separable import apply_bands, band_of
 from medmrf.registration.fields.folding import ROUNDS_A_WIDTH, smoothed_near, unfolded
 from medmrf.registration.fields.jacobian import jacobian_determinants
-from medmrf.registration.fields.mapping import go_backwards, residual_of
+from medmrf.registration.fields.mapping import ROUGH_VOXELS, go_backwards, residual_of
 from medmrf.registration.fields.spline import Spline, basis, by_node
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.threads import map_in_threads
 
 PIECE_POINTS = 16_384
+LARGE_VOXELS = 2**24
 # The map is solved for at points this many working voxels apart: at every voxel, Dice gains 0.1 points.
 STEP_VOXELS = 2
 # Damped steps towards the pair of points that meets at a control point.
@@ -50,7 +51,7 @@ class Halfway:
         """Return where points lie in the halfway space, as indices."""
         indices = moved_points(self._inwards, points)
         if self._residual:
-            go_backwards(self._residual, indices)
+            go_backwards(self._residual, indices, ROUGH_VOXELS)
         return indices
 
     def __call__(self, points: Floats) -> Floats:
@@ -112,7 +113,12 @@ def field_through(through: Callable[[Floats], Floats], affine: Floats, grid: Gri
 def pulled(image: Image, field: Floats, grid: Grid, fills: list[float]) -> Floats:
     """Warp an image's channels onto a field's own grid, where no displacement needs interpolating."""
     to_index = np.linalg.inv(image.grid.affine)
-    channels, steps = np.ascontiguousarray(image.stacked, np.float32), (to_index @ grid.affine)[:-1]
+    # A large CT is not copied. For a small one that would not repay compiling the sampler for another type.
+    is_kept = image.voxels.dtype in (np.int16, np.uint16) and image.voxels.size > LARGE_VOXELS
+    channels, steps = (
+        np.ascontiguousarray(image.stacked, None if is_kept else np.float32),
+        (to_index @ grid.affine)[:-1],
+    )
     result, rows = (
         np.empty((len(channels), *grid.shape), np.float32),
         max(1, 16 * PIECE_POINTS // field[0].size),

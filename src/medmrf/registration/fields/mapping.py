@@ -19,6 +19,8 @@ from medmrf.runtime.kernels import borrowing_step, finite_kernel
 FADE_LENGTHS = 3.0
 # The inverse is sought to this many voxels, somewhat above the rounding of a float32 field.
 TOLERANCE_VOXELS = 1e-4
+# This will do for points that a field is interpolated between: a last, unchecked step leaves a seventh of it.
+ROUGH_VOXELS = 0.02
 MOST_NEWTON_STEPS = 60
 MOST_HALVINGS = 8
 SERVING_SHARE = 0.02  # of the squared miss, that a step with an old Jacobian may leave
@@ -62,7 +64,7 @@ def go_forwards(residual: Residual, points: Floats) -> None:
 
 
 @finite_kernel
-def go_backwards(residual: Residual, points: Floats) -> None:
+def go_backwards(residual: Residual, points: Floats, tolerance: float = TOLERANCE_VOXELS) -> None:
     """Replace each point q by the p with g(p) = q, by Newton's method with a line search."""
     for i in range(len(points)):
         goal = point = _point(points, i)
@@ -74,13 +76,14 @@ def go_backwards(residual: Residual, points: Floats) -> None:
             if miss < least:
                 least = miss
                 _store(points, i, point)
-            if miss < TOLERANCE_VOXELS**2:
+            if miss < tolerance**2:
+                _store(points, i, added(point, 1.0 - is_stale, _times(inverse, lack)))
                 break
             if is_stale or done == 1:
                 # Far from the answer, slopes over a long baseline see past the field's fine detail.
                 reach = min(max(math.sqrt(miss) / 2, 0.01), 2.0)
                 inverse = _inverse_slopes(residual, point, added(goal, -1.0, lack), reach)
-            step, share = (dot(inverse[0], lack), dot(inverse[1], lack), dot(inverse[2], lack)), 1.0
+            step, share = _times(inverse, lack), 1.0
             for _ in range(MOST_HALVINGS):
                 left = added(goal, -1.0, _image(residual, added(point, share, step)))
                 if dot(left, left) < miss:
@@ -91,6 +94,11 @@ def go_backwards(residual: Residual, points: Floats) -> None:
                 step, share = lack, 1.0 * is_stale
                 left = added(goal, -1.0, _image(residual, added(point, share, step)))
             point, lack, is_stale = added(point, share, step), left, dot(left, left) > SERVING_SHARE * miss
+
+
+@borrowing_step
+def _times(rows: tuple[Vector, ...], vector: Vector) -> Vector:
+    return dot(rows[0], vector), dot(rows[1], vector), dot(rows[2], vector)
 
 
 @borrowing_step

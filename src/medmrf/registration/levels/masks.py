@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from medmrf.imaging.filters import smooth
 from medmrf.imaging.resample import interpolate_affine
 from medmrf.registration.levels.pyramid import Pyramid
 from medmrf.runtime.arrays import Bools, Floats
+from medmrf.runtime.threads import run_tasks
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def fields_of_view(
     A constant ground may be air, whose edge is the body's outline, or else the empty part of the box. It
     is air if the other image shows a body of about that size on a ground too.
     """
-    empties, views, are_ultrasound = [_empty_part(voxels) for voxels in pair], [], []
+    empties, views, are_ultrasound = run_tasks([partial(_empty_part, voxels) for voxels in pair]), [], []
     one, other = empties
     is_same_frame = (
         one is not None
