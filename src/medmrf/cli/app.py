@@ -1,8 +1,5 @@
 """The `medmrf` command: its subcommands, and how each way of failing ends."""
 
-import atexit
-import ctypes
-import gc
 import io
 import sys
 from collections import Counter
@@ -30,6 +27,7 @@ from medmrf.cli import (
 )
 from medmrf.cli.conventions import EXIT_BAD_INPUT, say
 from medmrf.runtime.errors import InputError
+from medmrf.runtime.process import tune_process
 
 COMMANDS = (
     demo.demo,
@@ -45,8 +43,6 @@ COMMANDS = (
     solve.solve,
     info.info,
 )
-# M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, in bytes, and M_ARENA_MAX.
-MALLOC_OPTIONS = {-1: 2**28, -3: 2**25, -8: 1}
 
 
 class _Command(TyperCommand):
@@ -82,21 +78,9 @@ def _program(version: Annotated[bool, typer.Option("--version", help="Print the 
         raise typer.Exit
 
 
-def _keep_freed_memory() -> None:
-    """Have glibc reuse the arrays that a command frees, since each fresh page costs a fault."""
-    library = ctypes.CDLL(None)
-    for option, value in MALLOC_OPTIONS.items() if hasattr(library, "mallopt") else ():
-        library.mallopt(option, value)
-
-
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit: 0 when done, 1 if cases failed, 2 for bad input, 130 on Ctrl-C."""
-    # Python would otherwise walk all of Numba's objects on the way out, for a fifth of a short run.
-    atexit.register(gc.freeze)
-    # And several times while they are imported, in full collections that find nothing.
-    gc.set_threshold(20_000, 10, 100)
-    if sys.platform == "linux":
-        _keep_freed_memory()
+    tune_process()
     # A Windows console or pipe may know few letters. An escape for the others beats a crash after the work.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

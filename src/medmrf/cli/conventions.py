@@ -12,19 +12,11 @@ from typing import Annotated, Any
 import typer
 
 import medmrf
+from medmrf.runtime.process import THREAD_VARIABLES
 from medmrf.runtime.progress import Progress
 
 EXIT_FAILED_CASES = 1
 EXIT_BAD_INPUT = 2
-
-# Libraries read these as they load, which is after a command has started.
-THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-    "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS",
-)
 
 Threads = Annotated[
     int | None,

@@ -12,8 +12,11 @@ from medmrf.cohort.survey import check_channels
 from medmrf.cohort.votes import FusionSettings, Votes, joint_votes
 from medmrf.imaging.case import Case, LazyCases
 from medmrf.imaging.image import Image, LabelMap
+from medmrf.registration.discrete.lattice import DiscreteSettings
 from medmrf.registration.options import RegistrationOptions
 from medmrf.registration.register import register
+from medmrf.registration.settings import Settings
+from medmrf.registration.transform import Transform
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
@@ -78,7 +81,7 @@ class Atlases:
             first.image.channels if first.image.channel_count > 1 else (),
         )
         self.landmark_counts = {name: len(points) for name, points in first.landmarks.items()}
-        self._shown = _shown(first)
+        self._shown, self._links = _shown(first), {0: np.eye(self.ndim + 1)}
         for number, case in enumerate(cases):
             self._check(case, *(f"the atlas {self._cases.ids[each] or each + 1}" for each in (number, 0)))
             counts = {name: len(points) for name, points in case.landmarks.items()}
@@ -111,7 +114,10 @@ class Atlases:
         check_channels(image.channels, "the image", self.channels, "each atlas")
         starts, codebook, carried = self._most_similar(image, progress), Codebook(), {}
         for number, start in starts.items():
-            carried[number] = self._carried(self._cases[number], image, start, codebook)
+            case = self._cases[number]
+            carried[number] = self._carried(
+                case, self._registered(image, case, self._options, start), codebook
+            )
             progress("Registering atlases", len(carried), len(starts))
         left_out = outliers(carried, GroupwiseSettings())
         voters = [each for number, each in carried.items() if number not in left_out]
@@ -158,18 +164,45 @@ class Atlases:
         check_channels(case.image.channels, name, self.channels, first)
 
     def _most_similar(self, image: Image, progress: Progress) -> dict[int, Floats | None]:
-        """Choose among many atlases by a quick affine registration, which then starts the full one."""
-        if len(self._cases) <= self._settings.most_atlases:
-            return dict.fromkeys(range(len(self._cases)))
-        options, found = cheapened(self._options, "affine", 2, image.grid, GroupwiseSettings()), []
+        """Return the atlases to use, each with a start. Among many, a quick affine registration chooses."""
+        options, numbers = (
+            cheapened(self._options, "affine", 2, image.grid, GroupwiseSettings()),
+            range(len(self._cases)),
+        )
+        # The search over all poses is made once, since the atlases' poses are known relative to the first.
+        first = register(image, self._cases[0].image, options)
+        starts = {n: None if Fit.of(first).review_reasons else self._link(n) @ first.affine for n in numbers}
+        if len(starts) <= self._settings.most_atlases:
+            return starts
+        found = []
         for number, case in enumerate(self._cases):
-            transform = register(image, case.image, options)
+            transform = self._registered(image, case, options, starts[number])
             found.append((-Fit.of(transform).similarity, number, transform.affine))
             progress("Choosing atlases", len(found), len(self._cases))
         return {number: affine for _, number, affine in sorted(found)[: self._settings.most_atlases]}
 
-    def _carried(self, case: Case, image: Image, start: Floats | None, codebook: Codebook) -> _Carried:
-        transform, grid = register(image, case.image, self._options, start=start), case.image.grid
+    def _link(self, number: int) -> Floats:
+        """Return the affine map from the first atlas to another."""
+        if number not in self._links:
+            first, other = self._cases[0].image, self._cases[number].image
+            options = cheapened(self._options, "affine", 2, first.grid, GroupwiseSettings())
+            self._links[number] = register(first, other, options).affine
+        return self._links[number]
+
+    def _registered(
+        self, image: Image, case: Case, options: RegistrationOptions, start: Floats | None
+    ) -> Transform:
+        settings = Settings(
+            discrete=DiscreteSettings(dense_levels=self._settings.dense_levels[image.ndim - 2])
+        )
+        found = register(image, case.image, options, start=start, settings=settings)
+        if start is None or not Fit.of(found).review_reasons:
+            return found
+        searched = register(image, case.image, options, settings=settings)
+        return max(found, searched, key=lambda transform: Fit.of(transform).similarity)
+
+    def _carried(self, case: Case, transform: Transform, codebook: Codebook) -> _Carried:
+        grid = case.image.grid
         codes = transform.to_fixed(LabelMap(codebook.encoded(case.masks, grid.shape), grid)).voxels
         landmarks = {
             name: transform.to_fixed(grid.to_world(case.landmarks[name])) for name in self.landmark_counts

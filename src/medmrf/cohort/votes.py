@@ -31,6 +31,7 @@ class FusionSettings:
     candidates: int = 3  # labels that a voxel chooses from; a fourth almost never wins
     smoothness: float = 0.2  # what two labels side by side cost, in nats
     least_confidence: float = 0.55  # flagged below this expected Dice; a well-fused cortex expects 0.65
+    dense_levels: tuple[int, int] = (2, 1)  # of registration, in 2D and 3D, where a second gains nothing
     most_atlases: int = 15  # more take time and memory, and the least similar add little
 
 

@@ -8,11 +8,10 @@ import numpy as np
 
 from medmrf.imaging.filters import smooth
 from medmrf.imaging.image import Grid, Image, LabelMap
-from medmrf.imaging.interpolation import blend, cell_at
 from medmrf.imaging.sampling import Field, sample
 from medmrf.runtime.arrays import Array, Floats
 from medmrf.runtime.errors import InputError
-from medmrf.runtime.kernels import finite_kernel, kernel
+from medmrf.runtime.kernels import finite_kernel
 from medmrf.runtime.threads import map_in_threads
 
 Interpolator: TypeAlias = Callable[[Array, Floats, float | None], Array]
@@ -22,6 +21,7 @@ Interpolator: TypeAlias = Callable[[Array, Floats, float | None], Array]
 NATURAL_SIGMA = 0.4
 # Work goes in pieces of about this many voxels, which fit the cache.
 PIECE_VOXELS = 32_768
+ROW_POINTS = 128
 
 
 def resample(
@@ -125,11 +125,17 @@ def _sampled(
 
 def interpolate(voxels: Array, indices: Floats, fill: float | None = None) -> Floats:
     """Interpolate at finite array indices, whose coordinates run along the last axis."""
-    points = np.ascontiguousarray(indices, np.float32).reshape(-1, voxels.ndim)
-    values = np.empty(len(points), np.float32)
-    outside = np.float32(np.nan if fill is None else fill)
-    _interpolate_points(_as_volume(voxels), points, outside, fill is None, values)
-    return values.reshape(indices.shape[:-1])
+    ndim, count = voxels.ndim, indices.size // voxels.ndim
+    # The points are the displacements of a lattice that shows nothing else.
+    rows = np.zeros((ndim, -(-count // ROW_POINTS) * ROW_POINTS), np.float32)
+    rows[:, :count] = indices.reshape(-1, ndim).T
+    field = Field.of_voxels(rows.reshape(ndim, *[1] * (ndim - 2), count and -1, ROW_POINTS))
+    channels, fills = np.asarray(voxels, np.float32)[None], None if fill is None else [fill]
+    return (
+        sample(channels, np.eye(ndim, 2 * ndim + 1, ndim), field, fills)
+        .ravel()[:count]
+        .reshape(indices.shape[:-1])
+    )
 
 
 def nearest(voxels: Array, indices: Floats, fill: float | None = None) -> Array:
@@ -171,18 +177,3 @@ def _lattice_points(affine: Floats, first: int, shape: Array, points: Floats) ->
             for i in range(len(line)):
                 line[i, axis] = start + step * (x + i)
         done += len(line)
-
-
-def _as_volume(voxels: Array) -> Floats:
-    return np.ascontiguousarray(voxels, np.float32).reshape((1,) * (3 - voxels.ndim) + voxels.shape)
-
-
-@kernel
-def _interpolate_points(
-    volume: Floats, points: Floats, fill: float, repeats_edge: bool, values: Floats
-) -> None:
-    ndim, flat, (depth, height, width) = points.shape[1], volume.ravel(), volume.shape
-    for i in range(len(points)):
-        z, y, x = points[i, 0] if ndim == 3 else np.float32(0), points[i, ndim - 2], points[i, ndim - 1]
-        is_inside = -0.5 <= z <= depth - 0.5 and -0.5 <= y <= height - 0.5 and -0.5 <= x <= width - 0.5
-        values[i] = blend(flat, 0, cell_at(volume.shape, z, y, x, 1)) if repeats_edge or is_inside else fill

@@ -104,7 +104,11 @@ def _first_crossing(segments: Floats) -> tuple[int, int, float]:
     for first in range(len(segments)):
         row, column = segments[first, 0, 0], segments[first, 0, 1]
         down, across = segments[first, 1, 0] - row, segments[first, 1, 1] - column
+        top, bottom = min(row, row + down), max(row, row + down)
         for second in range(first + 1, len(segments)):
+            ends = segments[second, 0, 0], segments[second, 1, 0]
+            if max(ends) < top or min(ends) > bottom:
+                continue
             other_down = segments[second, 1, 0] - segments[second, 0, 0]
             other_across = segments[second, 1, 1] - segments[second, 0, 1]
             turn = down * other_across - across * other_down

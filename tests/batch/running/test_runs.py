@@ -1,9 +1,11 @@
+import os
 import signal
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from unittest import mock
 
 import distributed
+import psutil
 import pytest
 
 from medmrf.batch.results.records import read_run
@@ -139,3 +141,43 @@ def test_a_case_that_kills_workers_fails_alone(tmp_path, monkeypatch):
     jobs = [NoteJob(id=name, diary=tmp_path / "diary") for name in ("a", "killer", "b")]
     records = run_jobs(Run(tmp_path, "segment", Gate()), jobs, scheduler="stand-in")
     assert [record.status for record in records] == ["done", "failed", "done"]
+
+
+def many_notes(folder, **fields):
+    jobs = [NoteJob(id=f"case{number}", diary=folder / "diary", **fields) for number in range(32)]
+    with limit_threads(2), locked(folder / "out"):
+        return run_jobs(Run(folder / "out", "segment", Gate()), jobs)
+
+
+def test_a_large_batch_runs_in_processes_that_end_with_it(tmp_path):
+    assert {record.status for record in many_notes(tmp_path)} == {"done"}
+    processes = {int(process) for _, process in starts_in(tmp_path / "diary")}
+    assert len(processes - {os.getpid()}) == 2
+    assert len(starts_in(tmp_path / "diary")) == 32
+    assert not any(map(psutil.pid_exists, processes))
+    assert {record.status for record in many_notes(tmp_path)} == {"reused"}
+
+
+def test_a_job_that_cannot_be_sent_to_a_process_is_done_here(tmp_path, monkeypatch):
+    monkeypatch.setattr(NoteJob, "__getstate__", lambda job: lambda: None, raising=False)
+    assert {record.status for record in many_notes(tmp_path)} == {"done"}
+    assert {int(process) for _, process in starts_in(tmp_path / "diary")} == {os.getpid()}
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+def test_worker_processes_stop_with_their_batch(tmp_path, stop):
+    script = (
+        "import pathlib, sys, tests.batch.running.test_runs as t; folder = pathlib.Path(sys.argv[1]); "
+        "t.many_notes(folder, gate=folder / 'gate')"
+    )
+    with python("-c", script, tmp_path) as process:
+        wait_until(lambda: len(starts_in(tmp_path / "diary")) == 2)
+        workers = [psutil.Process(int(number)) for _, number in starts_in(tmp_path / "diary")]
+        assert {worker.ppid() for worker in workers} == {process.pid}
+        process.send_signal(stop)
+        process.wait(60)
+    wait_until(lambda: not any(one.is_running() and one.status() != psutil.STATUS_ZOMBIE for one in workers))
+    assert len(starts_in(tmp_path / "diary")) == 2
+    assert bool(list(tmp_path.glob("out/.partial*"))) == (stop == signal.SIGKILL)
+    (tmp_path / "gate").touch()
+    assert {record.status for record in many_notes(tmp_path)} == {"done"}

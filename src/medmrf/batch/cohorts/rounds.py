@@ -80,6 +80,9 @@ class FitJob(Job):
     def settings(self) -> tuple[object, ...]:
         return self.key, self.options, None if self.start is None else self.start.tolist()
 
+    def fewest_for_processes(self) -> int:
+        return (6 if self.is_realignment else 1) * super().fewest_for_processes()
+
     def memory_bytes(self) -> int:
         return memory_bytes(*self.grids, self.options)
 

@@ -48,6 +48,10 @@ class Job:
         """Name any corrections in an earlier result, other than edited files, that this job lacks."""
         return ()
 
+    def fewest_for_processes(self) -> int:
+        """Return how many such jobs repay starting worker processes, which takes most of a second."""
+        return 32
+
     def memory_bytes(self) -> int:
         """Estimate the memory that the work takes, without doing it."""
         raise NotImplementedError

@@ -3,18 +3,23 @@
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext, suppress
+from functools import partial
 from itertools import islice
 from queue import SimpleQueue
 
 from medmrf.batch.results.records import Record
 from medmrf.batch.running.jobs import Job, Run
+from medmrf.batch.running.workers import Worker
 from medmrf.runtime.memory import free_bytes
 from medmrf.runtime.progress import Progress
 from medmrf.runtime.threads import limit_threads, thread_count, work_alone
 
 # The share of the free memory that jobs running side by side may plan to take.
 MEMORY_SHARE = 0.7
+JOBS_A_PROCESS = 4
+# A process takes this much memory, and all of them at most this share of what is free.
+PROCESS_BYTES, PROCESS_SHARE = 2**28, 0.25
 
 
 def on_this_computer(run: Run, jobs: Sequence[Job], progress: Progress) -> Generator[Record, None, None]:
@@ -24,16 +29,56 @@ def on_this_computer(run: Run, jobs: Sequence[Job], progress: Progress) -> Gener
     if workers <= 1:
         yield from (run.attempt(job, progress) for job in jobs)
         return
-    room = Room(cores, workers, free_bytes())
-    with limit_threads(1), ThreadPoolExecutor(workers, "medmrf-case", work_alone) as pool:
+    free = free_bytes()
+    is_large = len(jobs) >= max(jobs[0].fewest_for_processes(), JOBS_A_PROCESS * workers)
+    processes = min(workers, int(PROCESS_SHARE * free / PROCESS_BYTES)) * is_large
+    room = Room(cores, workers, free - processes * PROCESS_BYTES)
+    crew = Crew(run, room, processes)
+    with limit_threads(1), closing(crew), ThreadPoolExecutor(workers, "medmrf-case", work_alone) as pool:
         try:
-            settling = as_finished(
-                lambda job: pool.submit(run.attempt, job, room.stop_if_closed, room.admit), jobs, 2 * workers
-            )
+            settling = as_finished(partial(pool.submit, crew.attempt), jobs, 2 * workers)
             yield from (future.result() for _, future in settling)
         finally:
             room.is_closed = True
+            crew.stop()
             pool.shutdown(cancel_futures=True)
+
+
+class Crew:
+    """Lets up to so many threads hand their jobs to a process each."""
+
+    def __init__(self, run: Run, room: "Room", processes: int) -> None:
+        self._run, self._room, self._processes = run, room, processes
+        self._workers: dict[int, Worker] = {}
+        self._lock = threading.Lock()
+
+    def attempt(self, job: Job) -> Record:
+        run, room = self._run, self._room
+        # A result that is there is soon checked. What fails in a worker is tried here, where the program's
+        # own formats and functions are known, and where its error is recorded.
+        if self._processes and (run.gate.overwrite or not run.folder_of(job).exists()):
+            with suppress(Exception):
+                if worker := self._own_worker():
+                    with room.admit(job) as fills_cores:
+                        if fills_cores and (record := worker.attempt(run, job)):
+                            return record
+        return run.attempt(job, room.stop_if_closed, room.admit)
+
+    def stop(self) -> None:
+        with self._lock:
+            self._processes = 0
+            for worker in self._workers.values():
+                worker.kill()
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            worker.close()
+
+    def _own_worker(self) -> Worker | None:
+        with self._lock:
+            if threading.get_ident() not in self._workers and len(self._workers) < self._processes:
+                self._workers[threading.get_ident()] = Worker()
+            return self._workers.get(threading.get_ident())
 
 
 def as_finished(
@@ -68,8 +113,8 @@ class Room:
             raise KeyboardInterrupt
 
     @contextmanager
-    def admit(self, job: Job) -> Iterator[None]:
-        """Wait until the job fits. One that needs more than there is runs alone."""
+    def admit(self, job: Job) -> Iterator[bool]:
+        """Wait until the job fits, and tell if one thread will do. One that needs too much runs alone."""
         need = min(job.memory_bytes(), self._budget)
         with self._changed:
             self._changed.wait_for(lambda: need <= self._unclaimed)
@@ -79,7 +124,7 @@ class Room:
         try:
             self.stop_if_closed()
             with nullcontext() if fills_cores else limit_threads(self._cores):
-                yield
+                yield fills_cores
         finally:
             with self._changed:
                 self._unclaimed += need

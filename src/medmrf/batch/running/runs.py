@@ -44,9 +44,10 @@ def run_jobs(
             for record in finishing:
                 records[record.id] = record
                 progress(task, len(records), len(jobs))
-        # A worker that died has left its half-written folder behind.
-        recover(run.out)
     finally:
+        # A worker that died has left its half-written folder behind. A cluster's may still be at work.
+        if scheduler is None or len(records) == len(jobs):
+            recover(run.out)
         if records:
             write_run(run.out, run.kind, (records[job.id] for job in jobs if job.id in records))
     follow_edits(run.out, records.values())

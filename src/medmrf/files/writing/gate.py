@@ -34,6 +34,10 @@ class NotOurs(InputError):
         self.names = tuple(names)
 
 
+def _never(path: Path) -> bool:
+    return False
+
+
 class Gate:
     """What one run may write.
 
@@ -46,7 +50,7 @@ class Gate:
         inputs: Iterable[str | Path | None] = (),
         *,
         overwrite: bool = False,
-        recognises: Callable[[Path], bool] = lambda path: False,
+        recognises: Callable[[Path], bool] = _never,
     ) -> None:
         self.inputs = [Path(path) for path in inputs if path is not None]
         self.overwrite, self._recognises = overwrite, recognises

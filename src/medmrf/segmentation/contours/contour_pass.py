@@ -105,12 +105,12 @@ class ContourPass:
         surest = self.surest_log_odds
         strips = np.clip(interpolate(log_odds, places, -surest), -surest, surest)
         # Past the middle of a thin structure there is nothing left to give up: its sides would only cross.
-        own = fill(Mesh.polygon(contour.points), log_odds.shape)
+        own = fill(Mesh.polygon(contour.points), log_odds.shape).astype(np.float32)
         twice_as_far = 2 * places - contour.points[:, None]
-        is_past_middle = interpolate(own, twice_as_far, 0) == 0
+        inwards = strips[:, : np.count_nonzero(between < 0)]
+        is_past_middle = interpolate(own, twice_as_far[:, : inwards.shape[1]], 0) == 0
         has_inside = interpolate(own, contour.points - normals, 0) > 0
-        is_thin = (between < 0) & is_past_middle & has_inside[:, None]
-        strips[is_thin] = np.maximum(strips[is_thin], 0)
+        np.maximum(inwards, 0, out=inwards, where=is_past_middle & has_inside[:, None])
         # Nor is anything gained past halfway to another of its contours, or a thin wall would be leapt.
         for sibling in siblings:
             inside = fill(sibling, log_odds.shape)

@@ -15,7 +15,7 @@ from medmrf.segmentation.appearance.network.unet import UNet, aligned_copy
 from medmrf.segmentation.costs import Costs, View
 from medmrf.segmentation.preprocessing import Box
 
-NETWORKS_KEPT = 3  # by each thread: a picture is seen in a few shapes, and fresh memory is slow
+NETWORKS_KEPT = {2: 8, 3: 3}  # by each thread and dimension: images are seen in a few shapes
 
 _recent = threading.local()
 
@@ -58,9 +58,9 @@ def input_channels(voxels: Floats, focus: Box, spacing: Floats, settings: Predic
 
 def thread_network(architecture: Architecture, shape: tuple[int, ...], is_bfloat16: bool = False) -> UNet:
     """Return buffers of the calling thread's own, reusing its last ones where they fit."""
-    if not hasattr(_recent, "network"):
-        _recent.network = lru_cache(NETWORKS_KEPT)(UNet)
-    return _recent.network(architecture, shape, is_bfloat16)
+    if not hasattr(_recent, "networks"):
+        _recent.networks = {ndim: lru_cache(count)(UNet) for ndim, count in NETWORKS_KEPT.items()}
+    return _recent.networks[len(shape)](architecture, shape, is_bfloat16)
 
 
 @dataclass(frozen=True, eq=False)
