@@ -1,6 +1,7 @@
 """Segmentation with no training: register labelled images, let them vote, and decide with an MRF."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -195,7 +196,15 @@ class Atlases:
         settings = Settings(
             discrete=DiscreteSettings(dense_levels=self._settings.dense_levels[image.ndim - 2])
         )
-        found = register(image, case.image, options, start=start, settings=settings)
+        # A deformation mends what a start lacks.
+        is_placed = start is not None and options.kind == "deformable"
+        found = register(
+            image,
+            case.image,
+            replace(options, align=False) if is_placed else options,
+            start=start,
+            settings=settings,
+        )
         if start is None or not Fit.of(found).review_reasons:
             return found
         searched = register(image, case.image, options, settings=settings)

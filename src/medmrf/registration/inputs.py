@@ -95,7 +95,7 @@ def working_pair(
     views, echoes = fields_of_view(wholes, modalities, masking)
     keeps_values = metric_of(options.metric).compares_values
     is_ultrasound = echoes[0] != echoes[1] and len(channels[0]) == 1 and not keeps_values
-    sides = []
+    sides, is_one_scale = [], all(voxels.min() < 0 for voxels in channels)
     for grid, voxels, mask, view, codes, is_echo in zip(
         grids, channels, masks, views, labels, echoes, strict=True
     ):
@@ -125,7 +125,17 @@ def working_pair(
     thickest = max(
         float(image.grid.spacing.max() / grid.spacing[0]) for image, grid in zip(images, grids, strict=True)
     )
-    pair = Pair(first, last, first is not sides[0], is_ultrasound, len(labels[0]), points, centres, thickest)
+    pair = Pair(
+        first,
+        last,
+        first is not sides[0],
+        is_ultrasound,
+        len(labels[0]),
+        points,
+        centres,
+        thickest,
+        is_one_scale,
+    )
     return pair, [*reasons[0], *reasons[1]]
 
 

@@ -1,6 +1,7 @@
 """The data term as a function of a spline's coefficients, with its gradient."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import cycle
 
 import numpy as np
@@ -9,7 +10,7 @@ from medmrf.imaging.filters import smooth
 from medmrf.imaging.sampling import Field, used_spans
 from medmrf.imaging.separable import Band, apply_bands, band_of, block_sums
 from medmrf.registration.continuous.terms import Term, TermSettings
-from medmrf.registration.fields.spline import Spline, by_node
+from medmrf.registration.fields.spline import Spline, basis, by_node, cell_centres
 from medmrf.registration.levels.pyramid import Level
 from medmrf.runtime import simd
 from medmrf.runtime.arrays import Floats, Ints
@@ -46,18 +47,15 @@ class Dissimilarity:
         self.spans = used_spans(weights > 0)
         self.values = np.stack([fixed, moving])
         self.gradients = np.empty((2, len(fixed), weights.ndim, *level.shape), np.float32)
-        self.samplings = cycle([self._sampling(spline, each[-weights.ndim :]) for each in offsets])
+        axes = list(zip(level.shape, spline.counts, strict=True))
+        self.samplings = cycle(
+            [
+                _sampling(*axis, level.factor, spline.spacing, offset)
+                for axis, offset in zip(axes, each[-len(axes) :], strict=True)
+            ]
+            for each in offsets
+        )
         self.guides = level.guides and (*spline.weights_at(level.guides[0]), level.guides[1])
-
-    def _sampling(self, spline: Spline, offsets: Sequence[float]) -> list[tuple[float, Band, Band]]:
-        places = [
-            along + offset * self.level.factor
-            for along, offset in zip(self.level.places, offsets, strict=True)
-        ]
-        return [
-            (offset, band_of(each), band_of(each.T))
-            for offset, each in zip(offsets, spline.bases(places), strict=True)
-        ]
 
     def __call__(self, displacements: Floats) -> tuple[float, Floats]:
         offsets, spreading, gathering = zip(*next(self.samplings), strict=True)
@@ -82,6 +80,13 @@ class Dissimilarity:
             np.add.at(by_node(gradient), nodes, weights[..., None] * pulls[:, None])
             total += self.point_weight * lengths.sum()
         return total, gradient
+
+
+@lru_cache(maxsize=1024)
+def _sampling(size: int, nodes: int, factor: int, spacing: int, offset: float) -> tuple[float, Band, Band]:
+    """Along one axis, return the bands from the control points to a level's shifted voxels, and back."""
+    matrix = basis(cell_centres(size, factor) + offset * factor, nodes, spacing)
+    return offset, band_of(matrix), band_of(matrix.T)
 
 
 def signal_shares(channels: Sequence[Floats], weights: Floats, noise: float) -> Floats:

@@ -38,8 +38,8 @@ class RefinementSettings:
     still_strain: float = 0.08  # where less has been found so far, the spline stiffens by the ratio squared
     most_stiffening: float = 3  # up to this factor
     strain_sigma: float = 4  # working voxels over which that strain is averaged
-    evaluations: tuple[int, int] = (40, 16)  # at coarse levels, and at the last
-    first_steps: tuple[float, float] = (1.0, 0.7)  # likewise, in voxels of the level
+    evaluations: tuple[int, int, int] = (40, 16, 8)  # at coarse levels, the last, and that with thick slices
+    first_steps: tuple[float, float] = (1.0, 0.7)  # at coarse levels and the last, in voxels of the level
     further: float = 0.5  # the share by which two bodies get more and longer steps at coarse levels
     least_volume: float = 0.3  # a cell that keeps less on the way to either image pays for the lack
 
@@ -69,13 +69,15 @@ def refine(
         for each in (settings.stretch, settings.bend)
     )
     stiffness = Stiffness(stretch, bend, *settings.knees, settings.least_volume)
-    if pair.slice_voxels > data.thick_slices:
+    if is_thick := pair.slice_voxels > data.thick_slices:
         stiffness = Stiffness(*np.multiply(stiffness, settings.between_slices).tolist())
     stiffness = stiffness if penalty.is_robust else stiffness.quadratic()
     # At any one offset, interpolation averages noise more for some displacements, and so would pull to them.
     halves = np.outer(np.arange(1, max(settings.evaluations) // 2 + 1), EVEN_STEPS) % 1 * 2 - 1
     offsets = np.stack([halves, -halves], axis=1).reshape(-1, 3).tolist()
-    further = terms.far * settings.further
+    further = 1 + terms.far * settings.further
+    coarse = 2 * round(further * settings.evaluations[0] / 2), further * settings.first_steps[0]
+    last = settings.evaluations[1 + is_thick], settings.first_steps[1]
     for factor in fixed.factors()[fixed.coarsest > 1 :]:
         level, spline = (
             Level(pair, factor, spline.affine),
@@ -84,7 +86,7 @@ def refine(
         data_term = Dissimilarity(
             level, spline, terms.coarse if factor > 1 else terms.measures, data, offsets
         )
-        spline = _descend(data_term, spline, stiffness, 1 + further * (factor > 1), settings)
+        spline = _descend(data_term, spline, stiffness, coarse if factor > 1 else last, settings)
     return spline
 
 
@@ -92,7 +94,7 @@ def _descend(
     data_term: Dissimilarity,
     spline: Spline,
     stiffness: Stiffness,
-    effort: float,
+    steps: tuple[int, float],
     settings: RefinementSettings,
 ) -> Spline:
     factor = data_term.level.factor
@@ -107,11 +109,4 @@ def _descend(
             + roughness(displacements, spline.spacing, factor, stiffness, local)[1]
         )
 
-    return spline.moved(
-        adam(
-            gradient_at,
-            spline.displacements,
-            2 * round(effort * settings.evaluations[factor == 1] / 2),
-            effort * settings.first_steps[factor == 1] * factor / np.sqrt(local),
-        )
-    )
+    return spline.moved(adam(gradient_at, spline.displacements, steps[0], steps[1] * factor / np.sqrt(local)))

@@ -68,8 +68,9 @@ def terms_for(
             narrow = wide = partial(LocalCorrelation, sign=int(sign), overlap=overlap, noise=settings.epsilon)
             if is_signed and not pair.is_ultrasound:
                 wide = partial(narrow, overlap=settings.wide_overlap, noise=settings.wide_epsilon)
-            if far:
-                coarse.append(Term(channel, StandardisedDifference, far * settings.value_weight / count))
+            # Misaligned CTs may look like two modalities, but their values tell better.
+            if weight := far * settings.value_weight * (1 if pair.is_one_scale else 1 - mixes[-1]):
+                coarse.append(Term(channel, StandardisedDifference, weight / count))
         is_thick = pair.slice_voxels > settings.thick_slices
         measures.append(Term(channel, wide if is_thick else narrow, 1 / count))
         coarse.append(Term(channel, wide, 1 / count))

@@ -73,6 +73,7 @@ class Pair:
     points: Floats | None = None  # guiding points (2, n, D), as indices of the working grids
     label_centres: Floats | None = None  # likewise
     slice_voxels: float = 1.0  # the longest step of either image, in working voxels
+    is_one_scale: bool = False  # whether both images' values are signed, as Hounsfield units are
 
     @property
     def image_channels(self) -> int:
