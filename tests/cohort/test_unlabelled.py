@@ -49,7 +49,7 @@ def test_a_labelled_case_is_bent_into_an_unlabelled_ones_shape_with_exact_truth(
     entries = unlabelled.LazyCases.of([replace(source, patient="p"), scan]).entries
     bent = unlabelled._bent(*entries)
     case = bent.load()
-    assert bent.is_derived and bent.patient == "p"
+    assert bent.is_derived and bent.patient != "p"
     assert overlap(case.masks["heart"], scan.masks["heart"]) > overlap(
         source.masks["heart"], scan.masks["heart"]
     )

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
@@ -33,3 +34,8 @@ def test_shrinking_keeps_a_ramp_in_place_and_removes_stripes():
     expected = np.add.outer(40 + 11 * np.arange(20), 2 * (40 + 11 * np.arange(30)))
     np.testing.assert_allclose(ramp, expected, atol=0.01)
     assert np.abs(resample(Image.from_array((-1.0) ** columns), coarse).voxels).max() < 0.03
+
+
+@pytest.mark.parametrize("ndim", [2, 3])
+def test_no_points_give_no_values(ndim):
+    assert interpolate(np.ones((3,) * ndim), np.empty((0, ndim))).shape == (0,)

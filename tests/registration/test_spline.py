@@ -74,7 +74,7 @@ def test_folds_are_smoothed_away_and_the_rest_is_left(shape):
 def test_roughness_and_its_gradient(shape, is_robust):
     random, ndim = np.random.default_rng(0), len(shape)
     displacements = random.normal(size=(ndim, *shape)).astype(np.float32)
-    stiffness = regularisation.Stiffness(0.3, 0.7, 0.03, 0.02, 0.9)
+    stiffness = regularisation.Stiffness(0.3, 0.7, 0.03, 0.02, 0.9, (1.3,))
     stiffness = stiffness if is_robust else stiffness.quadratic()
     local = random.uniform(1, 3, shape).astype(np.float32)
 

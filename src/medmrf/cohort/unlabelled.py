@@ -23,6 +23,7 @@ from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
 from medmrf.runtime.threads import map_in_threads, map_with_progress
 from medmrf.segmentation.checkpoints import Checkpoint
+from medmrf.segmentation.contours.annotations import is_far_outside
 from medmrf.segmentation.model import Model
 from medmrf.segmentation.options import TrainingOptions
 from medmrf.segmentation.outline import Outline
@@ -32,16 +33,19 @@ from medmrf.segmentation.training import train
 Result = TypeVar("Result")
 log = logging.getLogger("medmrf")
 
-FIELD_SIDE = 64  # voxels of a kept field, so that forty of them take little memory
+FIELD_SIDE = 64  # voxels of a kept field, so that all of them take little memory
 
 
 @dataclass(frozen=True)
 class SelfTrainingSettings:
     ample_cases: int = 12  # with this many labelled ones, a network has nothing to learn from registration
-    most_registered: int = 40  # unlabelled scans; more show few new shapes
+    most_registered: tuple[int, int] = (120, 40)  # unlabelled pictures, and volumes, which take far longer
     most_outlined: int = 200  # and more of these change a model little
     atlases: int = 3  # that vote on each scan
     trusted_dice: float = 0.8  # that fusion must reach on each structure of the labelled cases, to teach
+    # A model of so few cases is too sure that what it has not seen is background, and draws too little. This
+    # many log-odds, over the number of labelled cases, are added for its outlines to teach.
+    generosity: float = 6.0
     kept_share: float = 0.7  # of the model's outlines, the surest
 
 
@@ -86,18 +90,17 @@ def train_with_unlabelled(
     if not isinstance(unlabelled, LazyCases):
         unlabelled = [each if isinstance(each, Case) else Case(each) for each in unlabelled]
     scans = _spread(LazyCases.of(unlabelled).entries, settings.most_outlined)
-    # A case shares a patient with the pairs made from it, so that they are held out together.
-    known = [one._replace(patient=one.patient or f"labelled {n}") for n, one in enumerate(real.entries)]
-    carried: list[LazyCase] = []
-    if len(known) < settings.ample_cases:
-        carried = _by_registration(known, _spread(scans, settings.most_registered), settings, progress)
+    known, labelled, carried = list(real.entries), real[0], list[LazyCase]()
+    if are_few := len(known) < settings.ample_cases:
+        most = settings.most_registered[labelled.image.ndim - 2]
+        carried = _by_registration(known, _spread(scans, most), settings, progress)
     first = train(
         LazyCases([*known, *carried]), options, progress=progress, checkpoint=checkpoints[0], on_plan=on_plan
     )
 
-    labelled = real[0]
+    teach = partial(_generous_outline, first, are_few * settings.generosity / len(known))
     found = _each(
-        lambda scan: _outlined(scan, first.segment, labelled), scans, "Outlining unlabelled scans", progress
+        lambda scan: _outlined(scan, teach, labelled), scans, "Outlining unlabelled scans", progress
     )
     surest = [
         case
@@ -105,11 +108,19 @@ def train_with_unlabelled(
     ]
     if not surest:
         return first
-    steps = options.steps and max(options.steps // 4, 1)
-    again = replace(options, start_from=first, kinds=first.kinds | dict(options.kinds), steps=steps)
+    again = replace(options, kinds=first.kinds | dict(options.kinds))
+    # A network that starts anew does not keep what the first had learnt by heart from a few cases.
+    if not are_few:
+        again = replace(again, start_from=first, steps=options.steps and max(options.steps // 4, 1))
     model = train(LazyCases([*known, *surest]), again, progress=progress, checkpoint=checkpoints[1])
     used = f"{len(carried)} of {len(unlabelled)} through registration, then {len(surest)} by their outlines"
     return replace(model, plan=model.plan | {"unlabelled scans": used})
+
+
+def _generous_outline(model: Model, added: float, image: Image) -> Outline:
+    look = model.look(image)
+    log_odds = {name: own.with_voxels(own.voxels + added) for name, own in look.prediction.log_odds.items()}
+    return replace(look, prediction=replace(look.prediction, log_odds=log_odds)).outline()
 
 
 def _spread(entries: Sequence[LazyCase], most: int) -> list[LazyCase]:
@@ -171,6 +182,8 @@ def _outlined(scan: LazyCase, segment: Callable[[Image], Outline], like: Case) -
         raise InputError("it is blank, or holds NaN")
     outline = segment(image)
     landmarks = {name: points for name, points in outline.landmarks.items() if name in like.landmarks}
+    if any(is_far_outside(points, image.grid) for points in landmarks.values()):
+        raise InputError("its landmarks were found far outside it")
     packed = {
         name: zlib.compress(np.packbits(mask).data, 1) for name, mask in outline.masks.items() if like.masks
     }
@@ -192,13 +205,15 @@ def _unpacked(packed: bytes, shape: tuple[int, ...]) -> Bools:
 
 def _bent(source: LazyCase, scan: LazyCase) -> LazyCase | None:
     """Make a new training pair: a labelled case in the shape of an unlabelled one. Its truth stays exact."""
-    image = scan.load().image
+    image, case = scan.load().image, source.load()
     spacing = float(np.max(image.grid.spacing * image.grid.shape)) / FIELD_SIDE
-    transform = register(image, source.load().image, RegistrationOptions(field_spacing_mm=spacing))
-    if transform.findings is None or transform.findings.needs_review:
+    transform = register(image, case.image, RegistrationOptions(field_spacing_mm=spacing))
+    marks = (transform.to_fixed(case.image.grid.to_world(points)) for points in case.landmarks.values())
+    is_cut_off = any(is_far_outside(image.grid.to_index(points), image.grid) for points in marks)
+    if transform.findings is None or transform.findings.needs_review or is_cut_off:
         return None
     name = f"{source.id} shaped as {scan.id}"
-    return LazyCase(name, source.patient, partial(_warped, source, transform, name), is_derived=True)
+    return LazyCase(name, scan.patient, partial(_warped, source, transform, name), is_derived=True)
 
 
 def _warped(source: LazyCase, transform: Transform, name: str) -> Case:

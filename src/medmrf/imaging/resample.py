@@ -127,9 +127,9 @@ def interpolate(voxels: Array, indices: Floats, fill: float | None = None) -> Fl
     """Interpolate at finite array indices, whose coordinates run along the last axis."""
     ndim, count = voxels.ndim, indices.size // voxels.ndim
     # The points are the displacements of a lattice that shows nothing else.
-    rows = np.zeros((ndim, -(-count // ROW_POINTS) * ROW_POINTS), np.float32)
+    rows = np.zeros((ndim, (count // ROW_POINTS + 1) * ROW_POINTS), np.float32)
     rows[:, :count] = indices.reshape(-1, ndim).T
-    field = Field.of_voxels(rows.reshape(ndim, *[1] * (ndim - 2), count and -1, ROW_POINTS))
+    field = Field.of_voxels(rows.reshape(ndim, *[1] * (ndim - 2), -1, ROW_POINTS))
     channels, fills = np.asarray(voxels, np.float32)[None], None if fill is None else [fill]
     return (
         sample(channels, np.eye(ndim, 2 * ndim + 1, ndim), field, fills)

@@ -122,9 +122,10 @@ def working_pair(
         for at in (points, centres)
     )
     first, last = sides[order]
-    thickest = max(
-        float(image.grid.spacing.max() / grid.spacing[0]) for image, grid in zip(images, grids, strict=True)
-    )
+    steps = [
+        np.abs(np.linalg.inv(a.affine) @ b.grid.affine)[:-1, :-1] for a, b in zip(grids, images, strict=True)
+    ]
+    thickest = tuple(np.max(steps, axis=(0, 2)).tolist())
     pair = Pair(
         first,
         last,

@@ -34,7 +34,8 @@ class RefinementSettings:
     # Penalties are quadratic up to these strains and linear beyond, so that organs can slide past each other.
     knees: tuple[float, float] = (0.03, 0.02)
     # Factors for a `Stiffness`. Thick slices show no sliding, and jumps between them are seldom real.
-    between_slices: tuple[float, ...] = (0.4, 20, 1, 15, 1)
+    between_slices: tuple[float, ...] = (0.4, 20, 1, 15)
+    across_slices: float = 1.2  # the factor by which motion across them counts more, since it is seen least
     still_strain: float = 0.08  # where less has been found so far, the spline stiffens by the ratio squared
     most_stiffening: float = 3  # up to this factor
     strain_sigma: float = 4  # working voxels over which that strain is averaged
@@ -68,9 +69,15 @@ def refine(
         weight * float(np.exp(np.interp(firmness, range(3), np.log(each))))
         for each in (settings.stretch, settings.bend)
     )
-    stiffness = Stiffness(stretch, bend, *settings.knees, settings.least_volume)
-    if is_thick := pair.slice_voxels > data.thick_slices:
-        stiffness = Stiffness(*np.multiply(stiffness, settings.between_slices).tolist())
+    stiffness, are_thick = (
+        Stiffness(stretch, bend, *settings.knees, settings.least_volume),
+        np.greater(pair.slice_voxels, data.thick_slices),
+    )
+    if is_thick := bool(are_thick.any()):
+        across = tuple(np.where(are_thick, settings.across_slices, 1.0).tolist())
+        stiffness = Stiffness(
+            *np.multiply(stiffness[:4], settings.between_slices).tolist(), settings.least_volume, across
+        )
     stiffness = stiffness if penalty.is_robust else stiffness.quadratic()
     # At any one offset, interpolation averages noise more for some displacements, and so would pull to them.
     halves = np.outer(np.arange(1, max(settings.evaluations) // 2 + 1), EVEN_STEPS) % 1 * 2 - 1

@@ -23,10 +23,12 @@ class Stiffness(NamedTuple):
     stretch_knee: float
     bend_knee: float
     least_volume: float  # a cell that keeps less on the way to either image pays for the square of the lack
+    scales: tuple[float, ...] = (1.0,)  # of each component's strains
 
     def quadratic(self) -> "Stiffness":
-        stretch, bend = (FAR_KNEE / EQUAL_COST_KNEES * self[order] / self[order + 2] for order in range(2))
-        return Stiffness(stretch, bend, FAR_KNEE, FAR_KNEE, self.least_volume)
+        gain = FAR_KNEE / EQUAL_COST_KNEES
+        stretch, bend = gain * self.stretch / self.stretch_knee, gain * self.bend / self.bend_knee
+        return self._replace(stretch=stretch, bend=bend, stretch_knee=FAR_KNEE, bend_knee=FAR_KNEE)
 
 
 def roughness(
@@ -35,21 +37,29 @@ def roughness(
     """Return the sum of the control points' penalties, each times its `local` weight, and its gradient."""
     strains = displacements / np.float32(spacing)
     gradient = np.zeros_like(strains)
-    flat, flat_gradient = strains.reshape(len(strains), -1), gradient.reshape(len(strains), -1)
-    shape, width = np.array(strains.shape[1:]), spacing / factor
-    total = 0.0
+    shape, width, scales = (
+        np.array(strains.shape[1:]),
+        spacing / factor,
+        np.array(stiffness.scales, np.float32)[:, None],
+    )
+    flat, flat_gradient, total = (
+        strains.reshape(len(strains), -1) * scales,
+        gradient.reshape(len(strains), -1),
+        0.0,
+    )
+    terms = (
+        (1, stiffness.stretch, stiffness.stretch_knee),
+        (2, stiffness.bend / width, stiffness.bend_knee * width),
+    )
+    for order, weight, knee in terms:
+        total += _robust_differences(flat, shape, order, weight, knee, local.ravel(), flat_gradient)
+    flat_gradient *= scales
     for half in np.float32(-0.5), np.float32(0.5):
         pulls = np.zeros_like(strains)
         total += _squeezing(
             as_volume(half * strains, 1), SQUEEZE, stiffness.least_volume, as_volume(pulls, 1)
         )
         gradient += half * pulls
-    terms = [
-        (1, stiffness.stretch, stiffness.stretch_knee),
-        (2, stiffness.bend / width, stiffness.bend_knee * width),
-    ]
-    for order, weight, knee in terms:
-        total += _robust_differences(flat, shape, order, weight, knee, local.ravel(), flat_gradient)
     return total, gradient / np.float32(spacing)
 
 

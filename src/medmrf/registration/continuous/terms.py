@@ -71,7 +71,7 @@ def terms_for(
             # Misaligned CTs may look like two modalities, but their values tell better.
             if weight := far * settings.value_weight * (1 if pair.is_one_scale else 1 - mixes[-1]):
                 coarse.append(Term(channel, StandardisedDifference, weight / count))
-        is_thick = pair.slice_voxels > settings.thick_slices
+        is_thick = max(pair.slice_voxels) > settings.thick_slices
         measures.append(Term(channel, wide if is_thick else narrow, 1 / count))
         coarse.append(Term(channel, wide, 1 / count))
     labels = [

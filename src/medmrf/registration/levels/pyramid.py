@@ -72,7 +72,7 @@ class Pair:
     label_channels: int = 0  # the last channels hold guiding labels
     points: Floats | None = None  # guiding points (2, n, D), as indices of the working grids
     label_centres: Floats | None = None  # likewise
-    slice_voxels: float = 1.0  # the longest step of either image, in working voxels
+    slice_voxels: tuple[float, ...] = (1.0,)  # the longer of the images' steps along each working axis
     is_one_scale: bool = False  # whether both images' values are signed, as Hounsfield units are
 
     @property

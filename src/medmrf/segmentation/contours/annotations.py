@@ -65,8 +65,12 @@ def _check_points(case: _Marks, name: str, size: int) -> None:
     points = case.landmarks[name]
     if len(points) != size:
         raise InputError(f"case {case.id}: {name} has {len(points)} landmarks, but {size} in other cases")
-    if (np.abs(points / case.grid.shape - 0.5) > 0.5 + FARTHEST_OUTSIDE).any():
+    if is_far_outside(points, case.grid):
         raise InputError(f"case {case.id}: landmarks of {name} lie far outside the image")
+
+
+def is_far_outside(points: Floats, grid: Grid) -> bool:
+    return bool((np.abs(points / grid.shape - 0.5) > 0.5 + FARTHEST_OUTSIDE).any())
 
 
 def is_no_contour(points: Floats) -> bool:
