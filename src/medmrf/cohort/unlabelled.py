@@ -44,8 +44,8 @@ class SelfTrainingSettings:
     atlases: int = 3  # that vote on each scan
     trusted_dice: float = 0.8  # that fusion must reach on each structure of the labelled cases, to teach
     # A model of so few cases is too sure that what it has not seen is background, and draws too little. This
-    # many log-odds, over the number of labelled cases, are added for its outlines to teach.
-    generosity: float = 6.0
+    # many log-odds, over the number of labelled cases, are added for its outlines to teach: in 2D, and in 3D.
+    generosity: tuple[float, float] = (6.0, 3.0)
     kept_share: float = 0.7  # of the model's outlines, the surest
 
 
@@ -98,7 +98,7 @@ def train_with_unlabelled(
         LazyCases([*known, *carried]), options, progress=progress, checkpoint=checkpoints[0], on_plan=on_plan
     )
 
-    teach = partial(_generous_outline, first, are_few * settings.generosity / len(known))
+    teach = partial(_generous_outline, first, are_few * settings.generosity[first.ndim - 2] / len(known))
     found = _each(
         lambda scan: _outlined(scan, teach, labelled), scans, "Outlining unlabelled scans", progress
     )

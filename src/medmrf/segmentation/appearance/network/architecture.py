@@ -16,6 +16,7 @@ from medmrf.segmentation.appearance.network.layers.matrix_multiplication import 
 # Channels at each level. A level with an eighth of the cells can afford more than one with a quarter.
 WIDTHS = (16, 32, 64, 96, 128)
 WIDTHS_OF_DETAIL = (32, 48, 64, 96)  # for cubes, and for thin structures
+WIDTHS_OF_SMALL_PICTURES, SMALL_PATCH_PX = (32, 48, 64, 96, 128), 30_000  # which leave effort to spare
 # An axis joins in pooling and convolving once its step is within this factor of the finest.
 COMPARABLE_STEPS = 2.0
 FEWEST_CELLS_TO_POOL = 6
@@ -126,7 +127,8 @@ def plan_architecture(
     """Pool each axis while its cells are comparable with the finest, and enough of them are left."""
     cell, blocks, kernel_shapes = np.ones(len(patch_shape), int), [], []
     is_cubic = len(spacing) == 3 and spacing.max() < COMPARABLE_STEPS * spacing.min()
-    widths = WIDTHS_OF_DETAIL if is_cubic or is_fine else WIDTHS
+    is_small = len(spacing) == 2 and math.prod(patch_shape) <= SMALL_PATCH_PX
+    widths = WIDTHS_OF_DETAIL if is_cubic or is_fine else WIDTHS_OF_SMALL_PICTURES if is_small else WIDTHS
     # Points with no contour to refine them need finer maps, and a volume's cells hold more voxels.
     landmark_level = 1 if len(spacing) == 3 or not region_count else 2
     finest = spacing.argmin()

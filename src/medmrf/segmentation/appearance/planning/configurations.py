@@ -11,7 +11,7 @@ from medmrf.runtime.arrays import Floats
 from medmrf.runtime.errors import blaming
 from medmrf.segmentation.appearance.coarse_to_fine import CoarseToFine
 from medmrf.segmentation.appearance.frames import Frames, usual_frames
-from medmrf.segmentation.appearance.network.architecture import plan_architecture
+from medmrf.segmentation.appearance.network.architecture import SMALL_PATCH_PX, plan_architecture
 from medmrf.segmentation.appearance.plan import Configuration, Framing, SamplingPlan
 from medmrf.segmentation.appearance.planning.channels import CtSettings, plan_normalisation
 from medmrf.segmentation.appearance.planning.survey import CaseSurvey, Survey
@@ -44,6 +44,14 @@ class PlanSettings:
     most_oversampling: float = 3.0
     symmetry_tolerance: float = 0.15  # the share of the masks' likeness that a mirror may cost
     point_scales: tuple[float, ...] = (1.08, 0.92, 1.16, 0.85)  # test-time augmentation of plain landmarks
+    # And, as turns and scales, that of small patches, whose views cost little.
+    small_views: tuple[tuple[float, float], ...] = (
+        (0.0, 1.0),
+        (0.12, 1.1),
+        (-0.12, 0.9),
+        (0.12, 0.9),
+        (-0.12, 1.1),
+    )
     ct: CtSettings = CtSettings()
 
 
@@ -115,6 +123,8 @@ class _Planner:
         if contours.prior.parts.regions:
             shape = plan_architecture(patch, np.ones(2), 1, 0).fitting_shape(patch)
             predictor = replace(predictor, patch_shape=shape, whole_weight=self.settings.whole_weight)
+            if math.prod(patch) <= SMALL_PATCH_PX:
+                predictor = replace(predictor, augmentations=self.settings.small_views)
         else:
             predictor = replace(
                 predictor, augmentations=tuple((0.0, one) for one in self.settings.point_scales)

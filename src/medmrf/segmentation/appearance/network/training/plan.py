@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from medmrf.segmentation.appearance.network.appearance import PredictionSettings
+from medmrf.segmentation.appearance.network.appearance import NetworkAppearance, PredictionSettings
 from medmrf.segmentation.appearance.network.architecture import Architecture, plan_architecture
 from medmrf.segmentation.appearance.network.training.intensity_augmentation import (
     OF_ABSOLUTE_VALUES,
@@ -89,6 +89,10 @@ def _plan(
     prediction = PredictionSettings(is_absolute, has_contrast=len(least) == 2 or is_absolute == (False,))
     counts = len(sampling.regions), len(configuration.framings[0].landmarks), prediction.input_count
     architecture = plan_architecture(least, configuration.spacing, *counts, is_fine=is_fine)
+    if isinstance(earlier := getattr(options.start_from, "appearance", None), NetworkAppearance):
+        # Layers of other widths could take none of its weights.
+        kept = ((is_fine and earlier.fine) or earlier).architecture.widths[: len(architecture.widths)]
+        architecture = replace(architecture, widths=kept + architecture.widths[len(kept) :])
     patch_shape, share = architecture.fitting_shape(least), EFFORTS[options.effort]
     symmetry, spatial = configuration.symmetry, SpatialAugmentation()
     if is_fine:
