@@ -1,7 +1,7 @@
 """The network as an appearance."""
 
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import ClassVar
 
@@ -74,10 +74,12 @@ class NetworkAppearance:
     weights: dict[str, Floats]
     settings: PredictionSettings = PredictionSettings()
     fine: "NetworkAppearance | None" = None
+    twin_weights: dict[str, Floats] = field(default_factory=dict)  # of any second network to average with
 
     def __post_init__(self) -> None:
-        self.architecture.check(self.weights, self.settings.input_count)
-        object.__setattr__(self, "weights", aligned_copy(self.weights))
+        for name in ("weights", "twin_weights")[: 1 + bool(self.twin_weights)]:
+            self.architecture.check(getattr(self, name), self.settings.input_count)
+            object.__setattr__(self, name, aligned_copy(getattr(self, name)))
 
     def fits(self, landmark_count: int, region_count: int) -> bool:
         architecture = self.architecture
@@ -93,8 +95,11 @@ class NetworkAppearance:
         padded_shape = architecture.fitting_shape(shape)
         voxels = np.pad(view.image.stacked, [(0, n) for n in (0, *np.subtract(padded_shape, shape))], "edge")
         network = thread_network(architecture, padded_shape)
-        network.forward(self.weights, input_channels(voxels, view.focus, self.spacing, settings))
+        network.forward(self.weights, inputs := input_channels(voxels, view.focus, self.spacing, settings))
         regions, scores = network.maps()
+        if self.twin_weights:
+            network.forward(self.twin_weights, inputs)
+            regions, scores = ((a + b) / 2 for a, b in zip((regions, scores), network.maps(), strict=True))
         heatmaps = None
         if architecture.landmark_count:
             cell = np.array(architecture.cell(architecture.landmark_level))

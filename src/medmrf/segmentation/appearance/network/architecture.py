@@ -116,6 +116,10 @@ class Architecture:
         )
 
 
+def is_small_picture(patch_shape: tuple[int, ...]) -> bool:
+    return len(patch_shape) == 2 and math.prod(patch_shape) <= SMALL_PATCH_PX
+
+
 def plan_architecture(
     patch_shape: tuple[int, ...],
     spacing: Floats,
@@ -127,8 +131,8 @@ def plan_architecture(
     """Pool each axis while its cells are comparable with the finest, and enough of them are left."""
     cell, blocks, kernel_shapes = np.ones(len(patch_shape), int), [], []
     is_cubic = len(spacing) == 3 and spacing.max() < COMPARABLE_STEPS * spacing.min()
-    is_small = len(spacing) == 2 and math.prod(patch_shape) <= SMALL_PATCH_PX
-    widths = WIDTHS_OF_DETAIL if is_cubic or is_fine else WIDTHS_OF_SMALL_PICTURES if is_small else WIDTHS
+    usual = WIDTHS_OF_SMALL_PICTURES if is_small_picture(patch_shape) else WIDTHS
+    widths = WIDTHS_OF_DETAIL if is_cubic or is_fine else usual
     # Points with no contour to refine them need finer maps, and a volume's cells hold more voxels.
     landmark_level = 1 if len(spacing) == 3 or not region_count else 2
     finest = spacing.argmin()

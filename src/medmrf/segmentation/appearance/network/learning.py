@@ -25,7 +25,8 @@ from medmrf.segmentation.options import TrainingOptions
 
 def describe(sampling: SamplingPlan, options: TrainingOptions) -> tuple[dict[str, str], dict[str, str]]:
     plans = plan_training(sampling, options)
-    names = ["network"] if len(plans) == 1 else ["coarse network", "fine network"]
+    names = ["network"] if len(sampling.configurations) == 1 else ["coarse network", "fine network"]
+    names += ["second network, averaged with the first"] * plans[-1].is_twin
     minutes, memory = training_seconds(plans) / 60, (training_bytes(plans) + sampling.memory_bytes) / 1e9
     costs = {"time": f"about {math.ceil(minutes)} min of learning", "memory": f"about {memory:.1f} GB"}
     if sampling.is_streamed:
@@ -54,7 +55,7 @@ def learn(task: TrainingTask, plans: Sequence[TrainingPlan] = ()) -> tuple[Learn
 def _trained(task: TrainingTask, plans: Sequence[TrainingPlan], state: TrainingState) -> TrainingState:
     """Train the next network to its end."""
     number = len(state.learnt)
-    plan, samples = plans[number], task.samples[number]
+    plan, samples = plans[number], task.samples[0 if plans[number].is_twin else number]
     weights = state.weights or _first_weights(task, plans, state)
     plan.architecture.check(weights, plan.prediction.input_count)
     trainer = Trainer(plan, weights, state.momentum, state.power)
@@ -86,7 +87,7 @@ def _first_weights(task: TrainingTask, plans: Sequence[TrainingPlan], state: Tra
         earlier = model.appearance
         assert isinstance(earlier, NetworkAppearance)
         earlier, known = (plan.configuration.is_fine and earlier.fine) or earlier, model.regions
-    elif state.learnt:
+    elif state.learnt and not plan.is_twin:
         earlier, known = _appearance(plans[:1], state.learnt[0]), regions  # which has seen no held-out case
     else:
         return initial_weights(plan.architecture, np.random.default_rng(plan.seed))
@@ -94,13 +95,17 @@ def _first_weights(task: TrainingTask, plans: Sequence[TrainingPlan], state: Tra
 
 
 def _appearance(plans: Sequence[TrainingPlan], weights: Sequence[Arrays]) -> NetworkAppearance:
-    plan, fine = plans[0], _appearance(plans[1:], weights[1:]) if plans[1:] else None
-    return NetworkAppearance(plan.architecture, plan.configuration.spacing, weights[0], plan.prediction, fine)
+    first, *others = (
+        NetworkAppearance(plan.architecture, plan.configuration.spacing, own, plan.prediction)
+        for plan, own in zip(plans, weights, strict=False)
+    )
+    twin = others.pop().weights if plans[-1].is_twin else {}
+    return replace(first, fine=others[0] if others else None, twin_weights=twin)
 
 
 def _fingerprint(samples: Sequence[Sequence[TrainingSample]], plans: Sequence[TrainingPlan]) -> str:
     digest = hashlib.sha256()
-    for own, plan in zip(samples, plans, strict=True):
+    for own, plan in zip(samples, plans, strict=False):
         digest.update(
             repr((plan.architecture, plan.patch_shape, plan.steps, plan.seed, plan.optimiser)).encode()
         )

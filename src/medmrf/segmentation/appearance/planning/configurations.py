@@ -11,7 +11,7 @@ from medmrf.runtime.arrays import Floats
 from medmrf.runtime.errors import blaming
 from medmrf.segmentation.appearance.coarse_to_fine import CoarseToFine
 from medmrf.segmentation.appearance.frames import Frames, usual_frames
-from medmrf.segmentation.appearance.network.architecture import SMALL_PATCH_PX, plan_architecture
+from medmrf.segmentation.appearance.network.architecture import is_small_picture, plan_architecture
 from medmrf.segmentation.appearance.plan import Configuration, Framing, SamplingPlan
 from medmrf.segmentation.appearance.planning.channels import CtSettings, plan_normalisation
 from medmrf.segmentation.appearance.planning.survey import CaseSurvey, Survey
@@ -123,7 +123,7 @@ class _Planner:
         if contours.prior.parts.regions:
             shape = plan_architecture(patch, np.ones(2), 1, 0).fitting_shape(patch)
             predictor = replace(predictor, patch_shape=shape, whole_weight=self.settings.whole_weight)
-            if math.prod(patch) <= SMALL_PATCH_PX:
+            if is_small_picture(patch):
                 predictor = replace(predictor, augmentations=self.settings.small_views)
         else:
             predictor = replace(

@@ -6,7 +6,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from medmrf.segmentation.appearance.network.appearance import NetworkAppearance, PredictionSettings
-from medmrf.segmentation.appearance.network.architecture import Architecture, plan_architecture
+from medmrf.segmentation.appearance.network.architecture import (
+    Architecture,
+    is_small_picture,
+    plan_architecture,
+)
 from medmrf.segmentation.appearance.network.training.intensity_augmentation import (
     OF_ABSOLUTE_VALUES,
     IntensityAugmentation,
@@ -30,6 +34,9 @@ class EffortSettings:
     coarse_share: float = 0.4  # of the effort, for a network that has only to find boxes
     share_a_region: float = 0.22  # that each further region adds to a fine network's effort,
     most_shares: float = 4.0  # up to this many in all
+    # A small picture's network gains nothing from so many steps. Two are then averaged, each with this share.
+    twinning_steps: int = 2400
+    twin_share: float = 0.7
     # From an earlier model: shares of the effort if it knows all the regions and if not, and of the rates.
     fine_tuning_shares: tuple[float, float] = (0.15, 0.5)
     fine_tuning_rates: tuple[float, float] = (0.25, 0.7)
@@ -49,6 +56,7 @@ class TrainingPlan:
     intensity: tuple[IntensityAugmentation, ...]  # by channel
     loss: LossSettings = field(default_factory=LossSettings)
     optimiser: OptimiserSettings = field(default_factory=OptimiserSettings)
+    is_twin: bool = False  # of the first network
     patches_a_step: int = 4  # a multiple of four
     steps_between_saves: int = 250
     # The held-out cases join after the first share of the steps, or after the second where they are many.
@@ -75,10 +83,21 @@ class TrainingPlan:
 def plan_training(
     sampling: SamplingPlan, options: TrainingOptions, effort: EffortSettings | None = None
 ) -> list[TrainingPlan]:
-    """Return a plan for each configuration. `options.steps` are those of the last."""
-    plans = [_plan(sampling, one, options, effort or EffortSettings()) for one in sampling.configurations]
+    """Return a plan for each configuration, and last any twin's. `options.steps` are the finest one's."""
+    effort = effort or EffortSettings()
+    plans = [_plan(sampling, one, options, effort) for one in sampling.configurations]
     scale = options.steps / plans[-1].steps if options.steps else 1
-    return [replace(plan, steps=max(round(scale * plan.steps), 1)) for plan in plans]
+    first, *others = (replace(plan, steps=max(round(scale * plan.steps), 1)) for plan in plans)
+    configuration = first.configuration
+    is_small = is_small_picture(configuration.least_patch_shape) and not configuration.is_fine
+    if (
+        options.steps
+        or not (is_small and first.architecture.region_count)
+        or first.steps < effort.twinning_steps
+    ):
+        return [first, *others]
+    first = replace(first, steps=round(effort.twin_share * first.steps))
+    return [first, *others, replace(first, seed=first.seed + 2**32, is_twin=True)]
 
 
 def _plan(
