@@ -1,5 +1,6 @@
 import dataclasses
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import get_args, get_type_hints
 
 import numpy as np
@@ -51,7 +52,7 @@ def schema_keys(kind, path, seen):
     """Yield the path of every key that a model can hold. A record is not followed into itself."""
     yield path
     if kind in models._slots():
-        for one in models._slots()[kind]:
+        for one in map(resolve_name, models._slots()[kind]):
             yield from schema_keys(one, f"{path}[{one.stored_as}]", seen)
     elif not dataclasses.is_dataclass(kind):
         for inner in get_args(kind):

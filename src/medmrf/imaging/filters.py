@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from medmrf.imaging.separable import Band, apply_bands, weighted_sum
 from medmrf.runtime import simd
-from medmrf.runtime.arrays import Array, Floats
+from medmrf.runtime.arrays import Array, Bools, Floats
 from medmrf.runtime.kernels import kernel
 from medmrf.runtime.simd import FLOAT_LANES
 from medmrf.runtime.threads import share
@@ -32,6 +32,14 @@ def smooth(values: Array, sigmas: ArrayLike) -> Floats:
         if sigma >= NARROWEST_SIGMA:
             blurred = filter_axis(blurred, gaussian_taps(sigma), axis)
     return blurred
+
+
+def dilated(mask: Bools, reach: ArrayLike) -> Bools:
+    """Return the voxels that have one of the mask in a box that reaches so far along each axis."""
+    counts: Array = mask
+    for axis, voxels in enumerate(np.broadcast_to(reach, mask.ndim) * bool(mask.size)):
+        counts = filter_axis(counts, np.ones(2 * voxels + 1), axis) if voxels else counts
+    return counts > 0
 
 
 def filter_axis(values: Array, taps: ArrayLike, axis: int) -> Floats:

@@ -16,7 +16,10 @@ class Plugin(NamedTuple):
     gives_regions: bool = True
 
 
-_NETWORK = Plugin("medmrf.segmentation.appearance.network.learning", "NetworkAppearance")
+_NETWORK = Plugin(
+    "medmrf.segmentation.appearance.network.learning",
+    "medmrf.segmentation.appearance.network.appearance:NetworkAppearance",
+)
 _DESCRIPTORS = Plugin(
     "medmrf.segmentation.appearance.descriptors.learning", "TemplateAppearance", (2,), False
 )

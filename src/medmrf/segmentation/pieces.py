@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from medmrf.imaging.components import label_components
 from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import resample
 from medmrf.runtime.arrays import Array, Bools, Floats, Ints, bounding_box
@@ -71,18 +72,13 @@ def positive_part(log_odds: Image, grid: Grid) -> tuple[Box, Floats]:
 
 def ranked_pieces(mask: Bools, by_corners: bool = False) -> tuple[Ints, Ints]:
     """Return each voxel's piece, and the pieces from largest to smallest. Only faces touch, by default."""
-    from scipy import ndimage
-
-    pieces, count = ndimage.label(mask, np.ones((3,) * mask.ndim) if by_corners else None)
-    sizes = np.bincount(pieces[mask], minlength=count + 1)[1:] if count > 1 else np.ones(count)
+    pieces, sizes = label_components(mask, by_corners)
     return pieces, np.argsort(-sizes, kind="stable") + 1
 
 
 def piece_sizes(mask: Bools) -> Ints:
     """Count the voxels of each piece, largest first. Voxels that share a corner are of one piece."""
-    mask = mask[tight_box(mask)]
-    pieces, by_size = ranked_pieces(mask, by_corners=True)
-    return np.bincount(pieces[mask])[by_size]
+    return -np.sort(-label_components(mask[tight_box(mask)], by_corners=True)[1])
 
 
 def largest_pieces(mask: Bools, count: int = 1) -> Bools:

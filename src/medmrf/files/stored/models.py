@@ -5,8 +5,8 @@ model. Its keys are those of `schema.py`: renaming a stored field needs a migrat
 """
 
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from medmrf.files.reading import reading
@@ -15,30 +15,37 @@ from medmrf.files.stored.migration import from_format_1
 from medmrf.files.stored.schema import decoded, encoded
 from medmrf.runtime.arrays import Array
 from medmrf.runtime.errors import InputError
-from medmrf.segmentation.appearance.coarse_to_fine import CoarseToFine
-from medmrf.segmentation.appearance.given import GivenPredictor
-from medmrf.segmentation.appearance.sliding_window import SlidingWindow
 from medmrf.segmentation.checkpoints import TrainingState
-from medmrf.segmentation.contours.pose_search import PoseSearch
-from medmrf.segmentation.contours.prior import ContourPrior
 from medmrf.segmentation.costs import Appearance
 from medmrf.segmentation.model import Model
 from medmrf.segmentation.options import APPEARANCES
-from medmrf.segmentation.points.prior import PointPrior
 from medmrf.segmentation.stages import Predictor, Prior
-from medmrf.segmentation.surfaces.prior import SurfacePrior
-from medmrf.segmentation.voxels.prior import VoxelPrior
 
 FORMAT_VERSION = 2
 MODEL_FORMAT, STATE_FORMAT = "medmrf model", "medmrf training state"
+PREDICTORS = (
+    "contours.pose_search:PoseSearch",
+    "appearance.sliding_window:SlidingWindow",
+    "appearance.coarse_to_fine:CoarseToFine",
+    "appearance.given:GivenPredictor",
+)
+PRIORS = (
+    "contours.prior:ContourPrior",
+    "surfaces.prior:SurfacePrior",
+    "voxels.prior:VoxelPrior",
+    "points.prior:PointPrior",
+)
 
 
-def _slots() -> dict[Any, list[Any]]:
-    """Return the only classes that a file can choose between."""
+def _slots() -> dict[Any, list[str]]:
+    """Name the only classes that a file can choose between. Each is imported when its turn comes."""
     return {
-        Predictor: [PoseSearch, SlidingWindow, CoarseToFine, GivenPredictor],
-        Appearance: [getattr(import_module(one.module), one.stored_class) for one in APPEARANCES.values()],
-        Prior: [ContourPrior, SurfacePrior, VoxelPrior, PointPrior],
+        Predictor: [f"medmrf.segmentation.{name}" for name in PREDICTORS],
+        Appearance: [
+            one.stored_class if ":" in one.stored_class else f"{one.module}:{one.stored_class}"
+            for one in APPEARANCES.values()
+        ],
+        Prior: [f"medmrf.segmentation.{name}" for name in PRIORS],
     }
 
 
@@ -52,7 +59,7 @@ def save_model(model: Model, path: str | Path) -> None:
     path
         The file, whose name usually ends in `.medmrf`.
     """
-    if type(model.appearance) not in _slots()[Appearance]:
+    if type(model.appearance) not in map(resolve_name, _slots()[Appearance]):
         raise InputError("a model can be saved only with one of the registered appearances")
     _save(model, Path(path), MODEL_FORMAT)
 

@@ -7,6 +7,7 @@ record, the key "type" tells which. A key that a file lacks was added later, and
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
+from pkgutil import resolve_name
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
@@ -33,14 +34,13 @@ def encoded(value: Any, arrays: dict[str, Array]) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def decoded(data: Any, kind: Any, arrays: Mapping[str, Array], slots: Mapping[Any, Sequence[Any]]) -> Any:
-    """Build a value of the type `kind`, or raise. `slots` gives the classes that each open slot takes."""
+def decoded(data: Any, kind: Any, arrays: Mapping[str, Array], slots: Mapping[Any, Sequence[str]]) -> Any:
+    """Build a value of the type `kind`, or raise. `slots` names the classes that each open slot takes."""
     origin, arguments = get_origin(kind), get_args(kind)
     if kind in slots:
-        known = {one.stored_as: one for one in slots[kind]}
-        if (name := data["type"]) not in known:
+        name = data["type"]
+        if not (kind := next((one for one in map(resolve_name, slots[kind]) if one.stored_as == name), None)):
             raise InputError(f"it holds a part of the type {name}, which this medmrf does not know")
-        kind = known[name]
     elif origin is UnionType and arguments[1] is NoneType:
         return None if data is None else decoded(data, arguments[0], arrays, slots)
     if kind in ARRAY_KINDS:

@@ -8,6 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from medmrf.imaging.components import label_components
 from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import reduce_for, resample
 from medmrf.runtime.arrays import Floats, Ints
@@ -102,10 +103,8 @@ class CoarseToFine:
 
     def _box(self, log_odds: Image, usual: tuple[float, ...], frame: Grid) -> Ints:
         """Return the first and the past-the-last index. Even a faint trace gets a box of the usual size."""
-        from scipy import ndimage
-
         chances = probability(log_odds.voxels)
-        pieces = ndimage.label(chances >= self.found_share * chances.max())[0]
+        pieces = label_components(chances >= self.found_share * chances.max())[0]
         weights = np.bincount(pieces.ravel(), chances.ravel())
         weights[0] = -1
         found = np.argwhere((weights >= self.least_piece_share * weights.max())[pieces])

@@ -6,6 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
+from medmrf.imaging.filters import dilated
 from medmrf.imaging.image import Grid
 from medmrf.imaging.resample import interpolate
 from medmrf.runtime.arrays import Bools, Ints
@@ -74,8 +75,6 @@ class MaskRules:
         favoured: set[str] | frozenset[str] = frozenset(),
     ) -> dict[str, StructureFit]:
         """Give to the likelier of a pair what both claim, and cracks that are probably in one of them."""
-        from scipy.ndimage import maximum_filter
-
         grid, found = prediction.image.grid, dict(found)
         pairs = [
             pair
@@ -100,9 +99,7 @@ class MaskRules:
             near = tight_box(one, reach)
             near = _within(near, tight_box(other[near], reach)) if near[0].stop else near
             one, other = one[near], other[near]
-            is_open = (
-                maximum_filter(one, 2 * reach + 1) & maximum_filter(other, 2 * reach + 1) & (one == other)
-            )
+            is_open = dilated(one, reach) & dilated(other, reach) & (one == other)
             indices = np.argwhere(is_open) + first + ends_of(near)[0]
             world = grid.to_world(indices)
             mine, theirs = (

@@ -11,7 +11,7 @@ from medmrf.runtime.arrays import Bools, Ints
 from medmrf.runtime.threads import map_in_threads
 from medmrf.segmentation.costs import probability
 from medmrf.segmentation.outline import Stage
-from medmrf.segmentation.pieces import ends_of, expected_dice, only, positive_part, ranked_pieces
+from medmrf.segmentation.pieces import ends_of, expected_dice, only, positive_part, ranked_pieces, tight_box
 from medmrf.segmentation.preprocessing import Box
 from medmrf.segmentation.stages import Fit, Prediction, StructureFit
 
@@ -26,8 +26,6 @@ class PieceRule:
 
     def kept(self, mask: Bools, box: Box, shape: tuple[int, ...]) -> tuple[Bools, Bools | None]:
         """Return the pieces to keep of a mask that fills `box`, and any among them that the edge cut off."""
-        from scipy import ndimage
-
         if self.count is None or not mask.size:
             return mask, None
         pieces, by_size = ranked_pieces(mask, self.by_corners)
@@ -40,8 +38,8 @@ class PieceRule:
             if np.isin(kept, present := np.unique(face[face > 0])).any():
                 cut.update(present[sizes[present] >= self.least_cut_share * sizes[by_size[0]]].tolist())
         if cut := cut - set(kept.tolist()):
-            extents = ndimage.find_objects(pieces)
-            cut = {piece for piece in cut if _are_near(extents[by_size[0] - 1], extents[piece - 1])}
+            largest = tight_box(pieces == by_size[0])
+            cut = {piece for piece in cut if _are_near(largest, tight_box(pieces == piece))}
         return only(pieces, np.array([*kept, *cut])), only(pieces, np.array([*cut])) if cut else None
 
 

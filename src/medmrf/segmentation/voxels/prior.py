@@ -10,6 +10,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from medmrf.imaging.filters import dilated
 from medmrf.imaging.image import Image
 from medmrf.imaging.resample import resample
 from medmrf.mrf.grids import Lattice
@@ -50,8 +51,6 @@ class VoxelPrior:
 
     def smoothed(self, log_odds: Image, image: Image, weight: float) -> tuple[Image, Stage]:
         """Return log-odds whose signs are the minimum of the energy, and that energy."""
-        from scipy.ndimage import maximum_filter
-
         # A voxel that is surer than all its edges together keeps its side, so only the others are nodes.
         is_unsure = np.abs(log_odds.voxels) < 2 * log_odds.ndim * weight
         covers = "every labelling of the voxels that are not decided by their own log-odds"
@@ -59,7 +58,7 @@ class VoxelPrior:
             return log_odds, Stage("voxels", 0.0, 0.0, covers)
         box = tight_box(is_unsure, 1)
         part, is_unsure = cropped(log_odds, box), is_unsure[box]
-        lattice = Lattice(part.grid.shape, maximum_filter(is_unsure, 3), spacing=part.grid.spacing)
+        lattice = Lattice(part.grid.shape, dilated(is_unsure, 1), spacing=part.grid.spacing)
         near = cropped(Image(image.voxels, image.grid, image.channels), box_on(image.grid, part.grid))
         seen = resample(near, part.grid, antialias=False).stacked
         seen = np.moveaxis(seen, 0, -1) / (seen[:, lattice.mask].std(axis=1) + np.float32(1e-12))
