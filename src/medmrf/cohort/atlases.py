@@ -82,7 +82,8 @@ class Atlases:
             first.image.channels if first.image.channel_count > 1 else (),
         )
         self.landmark_counts = {name: len(points) for name, points in first.landmarks.items()}
-        self._shown, self._links = _shown(first), {0: np.eye(self.ndim + 1)}
+        self._shown = _shown(first)
+        self._links: dict[int, Floats] = {0: np.eye(self.ndim + 1)}
         for number, case in enumerate(cases):
             self._check(case, *(f"the atlas {self._cases.ids[each] or each + 1}" for each in (number, 0)))
             counts = {name: len(points) for name, points in case.landmarks.items()}
@@ -164,7 +165,7 @@ class Atlases:
                 raise InputError(f"{structure} has the value {value} in {name}, but {wanted} in {first}")
         check_channels(case.image.channels, name, self.channels, first)
 
-    def _most_similar(self, image: Image, progress: Progress) -> dict[int, Floats | None]:
+    def _most_similar(self, image: Image, progress: Progress) -> Mapping[int, Floats | None]:
         """Return the atlases to use, each with a start. Among many, a quick affine registration chooses."""
         options, numbers = (
             cheapened(self._options, "affine", 2, image.grid, GroupwiseSettings()),

@@ -1,5 +1,7 @@
 """Scoring one registered pair: by landmarks, by label overlap and by folding."""
 
+from typing import Any
+
 import numpy as np
 
 from medmrf.runtime.arrays import Array, Floats
@@ -50,7 +52,7 @@ def jacobian_scores(determinants: Floats) -> dict[str, float]:
     """
     flat = determinants.ravel()
 
-    def measure(first: int) -> tuple[float, ...]:
+    def measure(first: int) -> tuple[Any, ...]:
         own = flat[first : first + PIECE_VOXELS]
         logs = np.log(np.maximum(own, LEAST_DETERMINANT))
         return own.min(), own.max(), np.count_nonzero(own <= 0), len(own), logs.mean(), logs.var()

@@ -242,10 +242,7 @@ def pairs_at(typing: Any, memory: Any, indices: Any) -> Any:
     result = types.UniTuple(Vector(types.float32), 2)
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first, pair = (
-            arguments[0],
-            ir.IntType(2 * memory.dtype.bitwidth),
-        )
+        first, pair = arguments[0], ir.IntType(2 * memory.dtype.bitwidth)
         pairs = ir.VectorType(pair, FLOAT_LANES)(None)
         for lane in map(_INDEX, range(FLOAT_LANES)):
             index = builder.zext(builder.load(builder.gep(arguments[1], [lane])), ir.IntType(64))
@@ -254,9 +251,8 @@ def pairs_at(typing: Any, memory: Any, indices: Any) -> Any:
         singles = builder.bitcast(pairs, ir.VectorType(context.get_value_type(memory.dtype), 2 * FLOAT_LANES))
         halves = [_shuffled(builder, singles, list(range(side, 2 * FLOAT_LANES, 2))) for side in (0, 1)]
         if isinstance(memory.dtype, types.Integer):
-            halves = [
-                (builder.sitofp if memory.dtype.signed else builder.uitofp)(one, _FLOATS) for one in halves
-            ]
+            to_floats = builder.uitofp if memory.dtype in types.unsigned_domain else builder.sitofp
+            halves = [to_floats(one, _FLOATS) for one in halves]
         return context.make_tuple(builder, result, halves)
 
     return result(memory, indices), build

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, nullcontext, suppress
-from functools import partial
 from itertools import islice
 from queue import SimpleQueue
 
@@ -36,7 +35,7 @@ def on_this_computer(run: Run, jobs: Sequence[Job], progress: Progress) -> Gener
     crew = Crew(run, room, processes)
     with limit_threads(1), closing(crew), ThreadPoolExecutor(workers, "medmrf-case", work_alone) as pool:
         try:
-            settling = as_finished(partial(pool.submit, crew.attempt), jobs, 2 * workers)
+            settling = as_finished(lambda job: pool.submit(crew.attempt, job), jobs, 2 * workers)
             yield from (future.result() for _, future in settling)
         finally:
             room.is_closed = True

@@ -75,9 +75,8 @@ def refine(
     )
     if is_thick := bool(are_thick.any()):
         across = tuple(np.where(are_thick, settings.across_slices, 1.0).tolist())
-        stiffness = Stiffness(
-            *np.multiply(stiffness[:4], settings.between_slices).tolist(), settings.least_volume, across
-        )
+        scaled = np.multiply(stiffness[:4], settings.between_slices).tolist()
+        stiffness = Stiffness._make([*scaled, settings.least_volume, across])
     stiffness = stiffness if penalty.is_robust else stiffness.quadratic()
     # At any one offset, interpolation averages noise more for some displacements, and so would pull to them.
     halves = np.outer(np.arange(1, max(settings.evaluations) // 2 + 1), EVEN_STEPS) % 1 * 2 - 1

@@ -30,12 +30,12 @@ class _Polishing(Stage):
         # Springs have too many labels to try one by one.
         self._can_cut = self.energy.domain is None
 
-    def offer_labels(self, labels: Ints) -> float:
+    def offer_labels(self, labels: Ints, value: float | None = None) -> float:
         self._unpolished, self._offers = labels, self._offers + 1
         is_late = self.seconds_left < self.seconds_spent / 3
         if self._offers % self._settings.polish_every == 1 or is_late:
             self.polish()
-        return super().offer_labels(labels)
+        return super().offer_labels(labels, value)
 
     def end_iteration(self, gap: float = 0.0) -> bool:
         bounds, settings = self._bounds, self._settings
