@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from medmrf.cli import bars
+from medmrf.cli.app import app
 from medmrf.cli.conventions import print_json
 from tests.cli.running import run
 
@@ -91,3 +92,7 @@ def test_a_terminal_gets_a_bar(monkeypatch, capsys):
         progress("Fold [1]", 3, 20)
     drawn = capsys.readouterr()
     assert "Fold [1]" in drawn.err and "3/20" in drawn.err and not drawn.out
+
+
+def test_each_command_has_a_help_of_its_own():
+    assert len({command.help for command in app.commands.values()}) == len(app.commands)

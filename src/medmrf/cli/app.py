@@ -2,12 +2,9 @@
 
 import io
 import sys
-from collections import Counter
 from collections.abc import Sequence
-from typing import Annotated, Any
 
-import typer
-from typer.core import TyperCommand
+import click
 
 import medmrf
 from medmrf.batch.running.failures import explain
@@ -45,37 +42,20 @@ COMMANDS = (
 )
 
 
-class _Command(TyperCommand):
-    """Refuses an option that is given twice, where the parser would keep only the last."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        given = Counter(self.make_parser(ctx).parse_args(list(args))[2])
-        for option, count in given.items():
-            is_switch = getattr(option, "is_flag", False) and not option.secondary_opts
-            if count > 1 and not option.multiple and not is_switch:
-                names = " / ".join([*option.opts, *option.secondary_opts])
-                raise InputError(f"{names} is given {count} times, but takes one value")
-        return super().parse_args(ctx, args)
+class _Program(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        """Keep the order of a study, not of the alphabet."""
+        return list(self.commands)
 
 
-# Plain help, because loading Rich to draw it would double the time it takes.
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+@click.group(
+    cls=_Program,
+    commands=COMMANDS,
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
-for _command in COMMANDS:
-    app.command(cls=_Command)(_command)
-
-
-@app.callback(invoke_without_command=True)
-def _program(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+@click.version_option(medmrf.__version__, message="medmrf %(version)s", help="Print the version.")
+def app() -> None:
     """Outline organs in medical images, and register images, on the CPU."""
-    if version:
-        print(f"medmrf {medmrf.__version__}")
-        raise typer.Exit
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -1,4 +1,4 @@
-"""What all commands share: common options, the thread cap, progress bars and printing.
+"""What all commands share: the thread cap, progress bars and printing.
 
 `medmrf --help` imports every command module, so these import anything heavy inside a function.
 """
@@ -7,9 +7,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 import medmrf
 from medmrf.runtime.process import THREAD_VARIABLES
@@ -17,42 +15,6 @@ from medmrf.runtime.progress import Progress
 
 EXIT_FAILED_CASES = 1
 EXIT_BAD_INPUT = 2
-
-Threads = Annotated[
-    int | None,
-    typer.Option("--threads", min=1, metavar="N", help="Use at most N threads. [default: the cores granted]"),
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-Overwrite = Annotated[
-    bool, typer.Option("--overwrite", help="Redo finished cases, and replace edited files. Never an input.")
-]
-Replace = Annotated[
-    bool, typer.Option("--overwrite", help="Replace files that medmrf did not write, or that you edited.")
-]
-Names = Annotated[
-    str | None,
-    typer.Option(
-        "--names", metavar="1=rv,2=myo", help="Name the values, or #ff0000 colours, of the label maps."
-    ),
-]
-Channel = Annotated[
-    str | None,
-    typer.Option(
-        "--channel", metavar="NAME", help="Use this channel alone. A list, as in T1,T2, names a 4D file's."
-    ),
-]
-UseImageGeometry = Annotated[
-    bool,
-    typer.Option(
-        "--use-image-geometry", help="Lay truth whose header is wrong on its image, voxel for voxel."
-    ),
-]
-Series = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The series of a DICOM folder, or volume of a 4D file.")
-]
-Scheduler = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Run the cases on this Dask scheduler's workers.")
-]
 
 
 @contextmanager

@@ -3,11 +3,15 @@
 import os
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import Annotated
 
-import typer
+import click
 
-from medmrf.cli.conventions import Replace, Threads, call_twin
+from medmrf.cli.conventions import call_twin
+from medmrf.cli.options import (
+    command,
+    replace_option,
+    threads_option,
+)
 from medmrf.cli.outcomes import finish_scores, print_scores
 
 DEFAULT_FOLDER = "medmrf-demo"
@@ -19,13 +23,11 @@ TITLES = {
 PRINTED_MEASURES = ("dice", "contour_distance", "landmark_error_before", "landmark_error", "folded_share")
 
 
-def demo(
-    out: Annotated[
-        Path | None, typer.Option("--output", "-o", help=f"The folder to write. [default: {DEFAULT_FOLDER}]")
-    ] = None,
-    overwrite: Replace = False,
-    threads: Threads = None,
-) -> None:
+@command()
+@click.option("--output", "-o", "out", type=Path, help=f"The folder to write. [default: {DEFAULT_FOLDER}]")
+@replace_option
+@threads_option
+def demo(out: Path | None, overwrite: bool, threads: int | None) -> None:
     """Try medmrf on phantoms that it draws itself.
 
     Trains, segments and scores in 2D and in 3D, registers a pair, and works on a cohort. The overlays,

@@ -1,31 +1,39 @@
 """`medmrf evaluate`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
-from medmrf.cli.conventions import AsJson, Channel, Names, Threads, UseImageGeometry, call_twin, print_json
+from medmrf.cli.conventions import call_twin, print_json
+from medmrf.cli.options import (
+    channel_option,
+    command,
+    geometry_option,
+    json_option,
+    names_option,
+    threads_option,
+)
 from medmrf.cli.outcomes import finish_scores, print_case_scores, print_scores
 
 
-def evaluate(
-    out: Annotated[Path, typer.Argument(metavar="OUT", help="The results of `segment` or `register`.")],
-    table: Annotated[Path, typer.Argument(metavar="TABLE", help="The cases or pairs, with their truth.")],
-    by_case: Annotated[bool, typer.Option("--by-case", help="Print each case's scores too.")] = False,
-    as_json: AsJson = False,
-    names: Names = None,
-    channel: Channel = None,
-    use_image_geometry: UseImageGeometry = False,
-    threads: Threads = None,
-) -> None:
+@command()
+@click.argument("out", type=Path)
+@click.argument("table", type=Path)
+@click.option("--by-case", is_flag=True, help="Print each case's scores too.")
+@json_option
+@names_option
+@channel_option
+@geometry_option
+@threads_option
+def evaluate(by_case: bool, as_json: bool, **given: Any) -> None:
     """Score results against the truth.
 
-    A missing or failed case gets the worst scores, and stays in the means. The scores are kept in
-    OUT/scores.csv, and `medmrf report` shows them.
+    OUT holds the results of `segment` or `register`, and TABLE the cases or pairs with their truth. A missing
+    or failed case gets the worst scores, and stays in the means. The scores are kept in OUT/scores.csv, and
+    `medmrf report` shows them.
     """
-    reading = {"names": names, "channel": channel, "use_image_geometry": use_image_geometry}
-    scores = call_twin("evaluate_files", threads, out=out, table=table, **reading)
+    scores = call_twin("evaluate_files", **given)
     if as_json:
         print_json(scores.as_dict())
     else:

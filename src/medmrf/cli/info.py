@@ -1,24 +1,25 @@
 """`medmrf info`."""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from medmrf.cli.conventions import AsJson, print_json, print_table
+from medmrf.cli.conventions import print_json, print_table
+from medmrf.cli.options import (
+    command,
+    json_option,
+)
 
 
-def info(
-    file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="An image, a DICOM folder, landmarks or a model.")
-    ],
-    series: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="Which DICOM series, or which channel or time point, from 1."),
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Show how a file is read: an image's size, geometry, channels and values; landmarks; a model's plan."""
+@command()
+@click.argument("file", type=Path)
+@click.option("--series", metavar="NAME", help="Which DICOM series, or which channel or time point, from 1.")
+@json_option
+def info(file: Path, series: str | None, as_json: bool) -> None:
+    """Show how a file is read: an image's size, geometry, channels and values; landmarks; a model's plan.
+
+    FILE is an image, a DICOM folder, landmarks or a model.
+    """
     from medmrf.files.describing import describe
     from medmrf.files.images.image_files import chosen_by
 

@@ -1,12 +1,11 @@
 """Printing how a batch ended, and scores."""
 
 import math
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-import typer
 
 from medmrf.cli.conventions import EXIT_FAILED_CASES, print_table, say
 
@@ -43,7 +42,7 @@ def finish_batch(records: Sequence["Record"], out: Path) -> None:
     counted = ", ".join(f"{number} {words}" for words, number in tally.items() if number)
     print(f"{counted}: {out / 'summary.csv'}")
     if counts["failed"]:
-        raise typer.Exit(EXIT_FAILED_CASES)
+        sys.exit(EXIT_FAILED_CASES)
 
 
 def print_scores(scores: "Scores") -> None:
@@ -91,7 +90,7 @@ def finish_scores(scores: "Scores") -> None:
         )
     _list([f"{case.id} counts as failed: {case.failure}" for case in scores.failed])
     if scores.failed:
-        raise typer.Exit(EXIT_FAILED_CASES)
+        sys.exit(EXIT_FAILED_CASES)
 
 
 def _cell(measure: str, value: float | None) -> str:

@@ -1,82 +1,84 @@
 """`medmrf register`."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
-from medmrf.cli.conventions import Overwrite, Scheduler, Series, Threads, say, working
+from medmrf.cli.conventions import say, working
+from medmrf.cli.options import (
+    command,
+    output_option,
+    overwrite_option,
+    scheduler_option,
+    series_option,
+    threads_option,
+)
 from medmrf.cli.outcomes import finish_batch
 from medmrf.runtime.errors import InputError
 
 
+@command()
+@click.argument("fixed", type=Path)
+@output_option
+@click.argument("moving", type=Path, required=False)
+@click.option("--kind", default="deformable", metavar="deformable|affine|rigid", help="How freely to move.")
+@click.option("--metric", default="mind", metavar="NAME", help="mind, ncc, mi, nmi, sad or ssd.")
+@click.option("--fixed-mask", type=Path, metavar="FILE", help="Match only inside this mask.")
+@click.option("--moving-mask", type=Path, metavar="FILE", help="The same, on the moving image.")
+@click.option(
+    "--guide",
+    multiple=True,
+    metavar="points|labels",
+    help="Let a table's points or label maps steer. Repeatable.",
+)
+@click.option("--start", type=Path, metavar="PATH", help="Start from earlier results, or from an ITK affine.")
+@click.option("--align/--no-align", default=True, help="Find the rigid and affine alignment first.")
+@click.option("--smoothness", type=float, default=1.0, help="Multiplies the cost of deforming.")
+@click.option(
+    "--penalty", default="robust", metavar="robust|quadratic", help="A robust penalty lets organs slide."
+)
+@click.option("--polish/--no-polish", default=True, help="Finish by gradient descent rather than by FastPD.")
+@click.option(
+    "--resolution-mm", type=float, metavar="MM", help="The voxel size to work at. [default: from the image]"
+)
+@click.option(
+    "--field-spacing-mm", type=float, metavar="MM", help="Write the field and the maps on a grid this coarse."
+)
+@click.option(
+    "--memory-gb", type=float, metavar="GB", help="Refuse a pair that needs more. [default: what is free]"
+)
+@series_option("--fixed-series")
+@series_option("--moving-series")
+@overwrite_option
+@scheduler_option
+@threads_option
 def register(
-    fixed: Annotated[
-        Path, typer.Argument(metavar="FIXED", help="The image that stays, or a table of pairs.")
-    ],
-    out: Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")],
-    moving: Annotated[
-        Path | None, typer.Argument(metavar="[MOVING]", help="The image to move onto it.")
-    ] = None,
-    kind: Annotated[
-        str, typer.Option(metavar="deformable|affine|rigid", help="How freely to move.")
-    ] = "deformable",
-    metric: Annotated[str, typer.Option(metavar="NAME", help="mind, ncc, mi, nmi, sad or ssd.")] = "mind",
-    fixed_mask: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Match only inside this mask.")
-    ] = None,
-    moving_mask: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The same, on the moving image.")
-    ] = None,
-    guide: Annotated[
-        list[str] | None,
-        typer.Option(metavar="points|labels", help="Let a table's points or label maps steer. Repeatable."),
-    ] = None,
-    start: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="Start from earlier results, or from an ITK affine.")
-    ] = None,
-    align: Annotated[bool, typer.Option(help="Find the rigid and affine alignment first.")] = True,
-    smoothness: Annotated[float, typer.Option(help="Multiplies the cost of deforming.")] = 1.0,
-    penalty: Annotated[
-        str, typer.Option(metavar="robust|quadratic", help="A robust penalty lets organs slide.")
-    ] = "robust",
-    polish: Annotated[bool, typer.Option(help="Finish by gradient descent rather than by FastPD.")] = True,
-    resolution_mm: Annotated[
-        float | None, typer.Option(metavar="MM", help="The voxel size to work at. [default: from the image]")
-    ] = None,
-    field_spacing_mm: Annotated[
-        float | None, typer.Option(metavar="MM", help="Write the field and the maps on a grid this coarse.")
-    ] = None,
-    memory_gb: Annotated[
-        float | None,
-        typer.Option(metavar="GB", help="Refuse a pair that needs more. [default: what is free]"),
-    ] = None,
-    fixed_series: Series = None,
-    moving_series: Series = None,
-    overwrite: Overwrite = False,
-    scheduler: Scheduler = None,
-    threads: Threads = None,
+    fixed: Path,
+    moving: Path | None,
+    out: Path,
+    guide: Sequence[str],
+    scheduler: str | None,
+    threads: int | None,
+    **given: Any,
 ) -> None:
     """Register a moving image to a fixed one, or each pair of a table.
 
-    Writes the displacement field, the warped image, Jacobian and uncertainty maps, a before-and-after
-    picture and result.json into OUT, or into OUT/ID for a table.
+    FIXED is the image that stays, or a table of pairs. Writes the displacement field, the warped image,
+    Jacobian and uncertainty maps, a before-and-after picture and result.json into OUT, or into OUT/ID for a
+    table.
     """
     with working(threads) as progress:
         from medmrf.batch.registering import register_files, register_table
         from medmrf.files.spreadsheets import is_table
         from medmrf.registration.options import RegistrationOptions
 
-        options = RegistrationOptions(
-            kind, metric, align, smoothness, penalty, polish, resolution_mm, field_spacing_mm, memory_gb
-        )
-        shared: dict[str, Any] = {"start": start, "overwrite": overwrite, "progress": progress}
-        own: dict[str, Any] = {
-            "fixed_mask": fixed_mask,
-            "moving_mask": moving_mask,
-            "fixed_series": fixed_series,
-            "moving_series": moving_series,
+        shared = {"start": given.pop("start"), "overwrite": given.pop("overwrite"), "progress": progress}
+        own = {
+            name: given.pop(name) for name in ("fixed_mask", "moving_mask", "fixed_series", "moving_series")
         }
+        options = RegistrationOptions(**given)
         if moving is not None:
             if scheduler:
                 raise InputError("--scheduler shares out a table of pairs, not a single pair")
@@ -88,7 +90,7 @@ def register(
         elif any(own.values()):
             raise InputError("the masks and series of a table's pairs go in its columns, such as fixed_mask")
         else:
-            records = register_table(fixed, out, options, guide=guide or (), scheduler=scheduler, **shared)
+            records = register_table(fixed, out, options, guide=guide, scheduler=scheduler, **shared)
     if moving is None:
         finish_batch(records, out)
         return

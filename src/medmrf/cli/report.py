@@ -1,21 +1,26 @@
 """`medmrf report`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
-from medmrf.cli.conventions import Replace, Threads, call_twin
+from medmrf.cli.conventions import call_twin
+from medmrf.cli.options import (
+    command,
+    replace_option,
+    threads_option,
+)
 
 
-def report(
-    out: Annotated[Path, typer.Argument(metavar="OUT", help="The results of `segment` or `register`.")],
-    overwrite: Replace = False,
-    threads: Threads = None,
-) -> None:
+@command()
+@click.argument("out", type=Path)
+@replace_option
+@threads_option
+def report(**given: Any) -> None:
     """Write a page for reviewing results, worst first.
 
-    OUT/report.html works offline, and can be sent to a colleague. Run `medmrf evaluate` first to have
-    scores and true outlines in it.
+    OUT holds the results of `segment` or `register`. OUT/report.html works offline, and can be sent to a
+    colleague. Run `medmrf evaluate` first to have scores and true outlines in it.
     """
-    print(call_twin("write_report", **locals()))
+    print(call_twin("write_report", **given))

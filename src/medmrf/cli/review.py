@@ -2,33 +2,31 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from medmrf.cli.conventions import say
+from medmrf.cli.options import (
+    command,
+)
 
 
-def review(
-    out: Annotated[
-        Path,
-        typer.Argument(metavar="OUT", help="The results of `segment`, `register`, `template` or `motion`."),
-    ],
-    port: Annotated[
-        int,
-        typer.Option(
-            min=0,
-            max=65535,
-            metavar="N",
-            help="Listen on this port. [default: any that is free]",
-            show_default=False,
-        ),
-    ] = 0,
-    no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the address.")] = False,
-) -> None:
+@command()
+@click.argument("out", type=Path)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=0,
+    metavar="N",
+    help="Listen on this port. [default: any that is free]",
+    show_default=False,
+)
+@click.option("--no-browser", is_flag=True, help="Only print the address.")
+def review(out: Path, port: int, no_browser: bool) -> None:
     """Look at, judge and correct results in the browser.
 
-    It prints its address, and runs until Ctrl-C. Each change is saved in OUT at once.
+    OUT holds the results of `segment`, `register`, `template` or `motion`. It prints its address, and runs
+    until Ctrl-C. Each change is saved in OUT at once.
     """
     from medmrf.review.app.serving import serve_review
 

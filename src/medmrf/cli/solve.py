@@ -1,25 +1,31 @@
 """`medmrf solve`."""
 
 import math
+import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from medmrf.cli.conventions import EXIT_FAILED_CASES, AsJson, Threads, print_json, say, working
+from medmrf.cli.conventions import EXIT_FAILED_CASES, print_json, say, working
+from medmrf.cli.options import (
+    command,
+    json_option,
+    threads_option,
+)
 from medmrf.solvers import METHODS
 
 
-def solve(
-    energy: Annotated[Path, typer.Argument(metavar="ENERGY", help="A .uai, .uai.gz or .npz file.")],
-    method: Annotated[str, typer.Option(metavar="NAME", help=f"One of {', '.join(METHODS)}.")] = "auto",
-    seconds: Annotated[
-        float | None, typer.Option(metavar="N", help="Stop after N seconds, with the best found so far.")
-    ] = None,
-    as_json: AsJson = False,
-    threads: Threads = None,
-) -> None:
-    """Minimise the energy in a file, and bound how far the answer is from the optimum."""
+@command()
+@click.argument("energy", type=Path)
+@click.option("--method", default="auto", metavar="NAME", help=f"One of {', '.join(METHODS)}.")
+@click.option("--seconds", type=float, metavar="N", help="Stop after N seconds, with the best found so far.")
+@json_option
+@threads_option
+def solve(energy: Path, method: str, seconds: float | None, as_json: bool, threads: int | None) -> None:
+    """Minimise the energy in a file, and bound how far the answer is from the optimum.
+
+    ENERGY is a .uai, .uai.gz or .npz file.
+    """
     with working(threads):
         from medmrf.files.stored.energies import read_energy
         from medmrf.solvers import solve as solving
@@ -42,4 +48,4 @@ def solve(
             say(f"{energy} is infeasible: every labelling has infinite energy.")
         else:
             say(f"No labelling of finite energy was found for {energy}, though there may be one.")
-        raise typer.Exit(EXIT_FAILED_CASES)
+        sys.exit(EXIT_FAILED_CASES)

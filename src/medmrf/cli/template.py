@@ -1,45 +1,46 @@
 """`medmrf template`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
-from medmrf.cli.conventions import Names, Overwrite, Scheduler, Threads, UseImageGeometry, working
+from medmrf.cli.conventions import working
+from medmrf.cli.options import (
+    command,
+    geometry_option,
+    names_option,
+    output_option,
+    overwrite_option,
+    scheduler_option,
+    threads_option,
+)
 from medmrf.cli.outcomes import finish_batch
 
 
-def template(
-    table: Annotated[Path, typer.Argument(metavar="CASES", help="A table of cases, or a dataset folder.")],
-    out: Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")],
-    kind: Annotated[
-        str, typer.Option(metavar="deformable|affine|rigid", help="How freely the cases move.")
-    ] = "deformable",
-    smoothness: Annotated[float, typer.Option(help="Multiplies the cost of deforming.")] = 1.0,
-    names: Names = None,
-    use_image_geometry: UseImageGeometry = False,
-    overwrite: Overwrite = False,
-    scheduler: Scheduler = None,
-    threads: Threads = None,
-) -> None:
+@command()
+@click.argument("table", metavar="CASES", type=Path)
+@output_option
+@click.option(
+    "--kind", default="deformable", metavar="deformable|affine|rigid", help="How freely the cases move."
+)
+@click.option("--smoothness", type=float, default=1.0, help="Multiplies the cost of deforming.")
+@names_option
+@geometry_option
+@overwrite_option
+@scheduler_option
+@threads_option
+def template(table: Path, out: Path, kind: str, smoothness: float, threads: int | None, **given: Any) -> None:
     """Build a cohort's unbiased mean image.
 
-    Writes OUT/template.nii.gz (or .png), a probability map for each labelled structure, and OUT/ID as from
-    `register`, with the template fixed and a log-Jacobian map. Run it again to resume.
+    CASES is a table of cases, or a dataset folder. Writes OUT/template.nii.gz (or .png), a probability map
+    for each labelled structure, and OUT/ID as from `register`, with the template fixed and a log-Jacobian
+    map. Run it again to resume.
     """
     with working(threads) as progress:
         from medmrf.batch.cohorts.templates import template_files
         from medmrf.registration.options import RegistrationOptions
 
         options = RegistrationOptions(kind, smoothness=smoothness)
-        records = template_files(
-            table,
-            out,
-            options,
-            names=names,
-            use_image_geometry=use_image_geometry,
-            overwrite=overwrite,
-            scheduler=scheduler,
-            progress=progress,
-        )
+        records = template_files(table, out, options, **given, progress=progress)
     finish_batch(records, out)

@@ -1,23 +1,26 @@
 """`medmrf train`."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
 from medmrf.cli.conventions import (
-    AsJson,
-    Channel,
-    Names,
-    Replace,
-    Threads,
-    UseImageGeometry,
     print_json,
     print_table,
     working,
+)
+from medmrf.cli.options import (
+    channel_option,
+    command,
+    geometry_option,
+    json_option,
+    names_option,
+    replace_option,
+    threads_option,
 )
 from medmrf.cli.outcomes import finish_scores, print_scores
 from medmrf.runtime.errors import InputError
@@ -26,71 +29,77 @@ if TYPE_CHECKING:
     from medmrf.files.tables.training_sets import Findings
 
 
+@command()
+@click.argument("tables", metavar="CASES...", type=Path, nargs=-1, required=True)
+@click.option(
+    "--output", "-o", "out", type=Path, required=True, metavar="MODEL.medmrf", help="The model to write."
+)
+@names_option
+@channel_option
+@geometry_option
+@click.option("--effort", metavar="quick|normal|thorough", help="How long to learn. [default: normal]")
+@click.option(
+    "--steps", type=click.IntRange(1), metavar="N", help="Learn for this many steps, whatever the effort."
+)
+@click.option(
+    "--seed", type=click.IntRange(0), default=0, metavar="N", help="The same seed gives the same model."
+)
+@click.option(
+    "--open",
+    "open_structures",
+    multiple=True,
+    metavar="NAME",
+    help="These landmarks form a curve, not a contour. Repeatable.",
+)
+@click.option(
+    "--kind",
+    "kinds",
+    multiple=True,
+    metavar="NAME=shape|free|points",
+    help="Overrule a structure's kind. Repeatable.",
+)
+@click.option(
+    "--appearance",
+    metavar="NAME",
+    help="network, daisy, sift4, sift8, regions, or given (a column). [default: network]",
+)
+@click.option("--learner", metavar="softmax|svm", help="How descriptors' weights are learnt.")
+@click.option("--loss", metavar="contour|zero-one", help="The SVM's loss.")
+@click.option("--svm-c", type=float, metavar="C", help="The SVM's C. [default: by cross-validation]")
+@click.option("--graph", metavar="loopy|chains", help="Whether edges close contours and join organs.")
+@click.option(
+    "--folds", type=click.IntRange(2), metavar="K", help="Also print scores from K-fold cross-validation."
+)
+@click.option(
+    "--from",
+    "start_from",
+    type=Path,
+    metavar="MODEL",
+    help="Start from this model's network, and learn for less long.",
+)
+@replace_option
+@json_option
+@threads_option
 def train(
-    tables: Annotated[
-        list[Path], typer.Argument(metavar="CASES...", help="Case tables, or nnU-Net or Decathlon folders.")
-    ],
-    out: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL.medmrf", help="The model to write.")],
-    names: Names = None,
-    channel: Channel = None,
-    use_image_geometry: UseImageGeometry = False,
-    effort: Annotated[
-        str | None, typer.Option(metavar="quick|normal|thorough", help="How long to learn. [default: normal]")
-    ] = None,
-    steps: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Learn for this many steps, whatever the effort.")
-    ] = None,
-    seed: Annotated[int, typer.Option(min=0, metavar="N", help="The same seed gives the same model.")] = 0,
-    open_structures: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--open", metavar="NAME", help="These landmarks form a curve, not a contour. Repeatable."
-        ),
-    ] = None,
-    kinds: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--kind", metavar="NAME=shape|free|points", help="Overrule a structure's kind. Repeatable."
-        ),
-    ] = None,
-    appearance: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME",
-            help="network, daisy, sift4, sift8, regions, or given (a column). [default: network]",
-        ),
-    ] = None,
-    learner: Annotated[
-        str | None, typer.Option(metavar="softmax|svm", help="How descriptors' weights are learnt.")
-    ] = None,
-    loss: Annotated[str | None, typer.Option(metavar="contour|zero-one", help="The SVM's loss.")] = None,
-    svm_c: Annotated[
-        float | None, typer.Option(metavar="C", help="The SVM's C. [default: by cross-validation]")
-    ] = None,
-    graph: Annotated[
-        str | None, typer.Option(metavar="loopy|chains", help="Whether edges close contours and join organs.")
-    ] = None,
-    folds: Annotated[
-        int | None, typer.Option(min=2, metavar="K", help="Also print scores from K-fold cross-validation.")
-    ] = None,
-    start_from: Annotated[
-        Path | None,
-        typer.Option(
-            "--from", metavar="MODEL", help="Start from this model's network, and learn for less long."
-        ),
-    ] = None,
-    overwrite: Replace = False,
-    as_json: AsJson = False,
-    threads: Threads = None,
+    tables: Sequence[Path],
+    out: Path,
+    open_structures: Sequence[str],
+    kinds: Sequence[str],
+    start_from: Path | None,
+    as_json: bool,
+    threads: int | None,
+    **given: Any,
 ) -> None:
     """Learn a model from labelled images.
 
-    The state is saved beside the model as it learns: run the same command again to resume.
+    CASES are case tables, or nnU-Net or Decathlon folders. The state is saved beside the model as it learns:
+    run the same command again to resume.
     """
-    curves = tuple(name.strip() for given in open_structures or () for name in given.split(","))
-    chosen = {"effort": effort, "appearance": appearance, "learner": learner, "loss": loss, "graph": graph}
-    given: dict[str, Any] = {name: value for name, value in chosen.items() if value is not None}
-    given["kinds"] = _kinds(kinds or ())
+    curves = tuple(name.strip() for each in open_structures for name in each.split(","))
+    reading = {
+        name: given.pop(name) for name in ("names", "channel", "use_image_geometry", "folds", "overwrite")
+    }
+    given = {name: value for name, value in given.items() if value is not None} | {"kinds": _kinds(kinds)}
     found: dict[str, Any] = {}
 
     def announce(findings: "Findings") -> None:
@@ -109,19 +118,9 @@ def train(
 
         if start_from is not None:
             given["start_from"] = earlier_model(start_from, out)
-        options = TrainingOptions(seed=seed, steps=steps, svm_c=svm_c, open_structures=curves, **given)
+        options = TrainingOptions(open_structures=curves, **given)
         model, scores = train_files(
-            tables,
-            out,
-            options,
-            names=names,
-            channel=channel,
-            use_image_geometry=use_image_geometry,
-            folds=folds,
-            overwrite=overwrite,
-            progress=progress,
-            on_findings=announce,
-            on_plan=show_plan,
+            tables, out, options, **reading, progress=progress, on_findings=announce, on_plan=show_plan
         )
     if as_json:
         validated = scores.as_dict() if scores else {}
