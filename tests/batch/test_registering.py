@@ -78,3 +78,14 @@ def test_a_lone_pair_waits_its_turn_cleans_up_and_knows_its_inputs(tmp_path, out
     assert register_files(*pair, out, rigid).status == "reused"
     with pytest.raises(InputError, match="another scan"):
         register_files(pair[0], write_box(tmp_path / "other.png"), out, rigid)
+
+
+def test_large_maps_are_written_one_by_one_with_the_same_values(tmp_path, monkeypatch):
+    write_pairs(tmp_path, {})
+    pair, small, large = (tmp_path / "fixed.png", tmp_path / "moving.png"), tmp_path / "a", tmp_path / "b"
+    register_files(*pair, small)
+    monkeypatch.setattr("medmrf.files.stored.registrations.PICTURED_VOXELS", 3000)
+    register_files(*pair, large)
+    for name in "warped.png", "jacobian.nii.gz", "uncertainty.nii.gz", "field.nrrd", "result.json":
+        assert (small / name).read_bytes() == (large / name).read_bytes()
+    assert (large / "before_after.png").exists()

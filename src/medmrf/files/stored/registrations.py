@@ -1,7 +1,7 @@
 """The folder of one registration: its transform, the warped image, the maps and the pictures."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -41,49 +41,67 @@ def write_registration(
     `sources` are the two images' files, whose headers may warn of text in the pixels.
     `more` is added to `result.json`.
     """
-    warped = transform.to_fixed(moving, labels=False, grid=transform.field_grid)
-    is_drawable = moving.channel_count == 1 or moving.is_colour
-    if suffix == ".png" and is_drawable and moving.voxels.dtype.kind in "bu" and moving.voxels.itemsize <= 2:
-        warped = warped.with_voxels(np.rint(warped.voxels).astype(moving.voxels.dtype))
-    elif suffix == ".png":
-        suffix = ".nii.gz"  # A PNG holds neither fractions nor negative values.
-    jacobian, uncertainty = transform.jacobian(), transform.uncertainty()
-    scores = jacobian_scores(jacobian.voxels)
-    run_tasks([partial(_shorten, uncertainty, UNCERTAINTY_BITS), partial(_shorten, jacobian, JACOBIAN_BITS)])
-    doubts = run_tasks([partial(uncertainty.voxels.mean, dtype=float), uncertainty.voxels.max])
-    figures = {"jacobian": scores, "uncertainty": dict(zip(("mean", "max"), doubts, strict=True))}
+    figures: dict[str, Any] = {"jacobian": None, "uncertainty": None}
+
+    def written(name: str, image: Image) -> Image:
+        write_image(folder / name, image)
+        return _thinned(image)
+
+    def write_warped() -> Image:
+        warped = transform.to_fixed(moving, labels=False, grid=transform.field_grid)
+        # A PNG holds neither fractions nor negative values.
+        is_whole = moving.voxels.dtype.kind in "bu" and moving.voxels.itemsize <= 2
+        if suffix == ".png" and is_whole and (moving.channel_count == 1 or moving.is_colour):
+            return written(
+                "warped.png", warped.with_voxels(np.rint(warped.voxels).astype(moving.voxels.dtype))
+            )
+        return written("warped.nii.gz", warped)
+
+    def write_jacobian() -> Image:
+        jacobian = transform.jacobian()
+        figures["jacobian"] = jacobian_scores(jacobian.voxels)
+        return written("jacobian.nii.gz", _shortened(jacobian, JACOBIAN_BITS))
+
+    def write_uncertainty() -> Image:
+        doubt = _shortened(transform.uncertainty(), UNCERTAINTY_BITS)
+        figures["uncertainty"] = {"mean": doubt.voxels.mean(dtype=float), "max": doubt.voxels.max()}
+        return written("uncertainty.nii.gz", doubt)
+
+    # Large maps are made one by one, each on all cores, so that only one is in memory.
+    maps = write_warped, write_jacobian, write_uncertainty
+    is_large = math.prod(transform.field_grid.shape) > PICTURED_VOXELS
+    warped, growth, doubt = [write() for write in maps] if is_large else run_tasks(maps)
 
     def draw() -> None:
         shown = list(map(without_burnt_text, (fixed, moving), sources)) or [fixed, moving]
-        moved = warped if shown[1] is moving else transform.to_fixed(shown[1], labels=False, grid=warped.grid)
-        after, growth, doubt = map(_thinned, (moved, jacobian, uncertainty))
+        after = (
+            warped
+            if shown[1] is moving
+            else _thinned(transform.to_fixed(shown[1], labels=False, grid=warped.grid))
+        )
         still, before = (
             resample(image, after.grid, fill=background(image), antialias=False)
             for image in map(_thinned, shown)
         )
         write_registration_pictures(folder, still, before, after, growth, doubt)
 
-    maps = {f"warped{suffix}": warped, "jacobian.nii.gz": jacobian, "uncertainty.nii.gz": uncertainty}
-    tasks: list[Callable[[], Any]] = [
-        partial(save_transform, transform, folder, figures | dict(more or {})),
-        partial(save_inverse, transform, folder),
-        draw,
-        *(partial(write_image, folder / name, image) for name, image in maps.items()),
-    ]
-    return run_tasks(tasks)[0]
+    save = partial(save_transform, transform, folder, figures | dict(more or {}))
+    result: dict[str, Any] = run_tasks([draw, partial(save_inverse, transform, folder), save])[-1]
+    return result
 
 
-def _shorten(image: Image, kept_bits: int) -> None:
+def _shortened(image: Image, kept_bits: int) -> Image:
     for bits in np.array_split(image.voxels.view(np.uint32), 1 + image.voxels.size // 2**18):
         bits += 1 << (22 - kept_bits)
         bits &= 2**32 - 2 ** (23 - kept_bits)
+    return image
 
 
 def _thinned(image: Image) -> Image:
     """Return a small copy with one channel."""
     image = image.grey().channel(0)
     step = math.ceil((image.voxels.size / PICTURED_VOXELS) ** (1 / image.ndim))
-    voxels = image.voxels[(slice(None, None, step),) * image.ndim]
+    voxels = np.ascontiguousarray(image.voxels[(slice(None, None, step),) * image.ndim])
     affine = image.grid.affine @ np.diag([*[step] * image.ndim, 1])
     return Image(
         voxels, Grid(voxels.shape, affine, image.grid.has_spacing, image.grid.plane), (), image.modalities

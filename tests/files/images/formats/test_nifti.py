@@ -7,9 +7,11 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from medmrf.files.images.folders import input_files
+from medmrf.files.images.formats import nifti
 from medmrf.files.images.image_files import read_image, write_image
 from medmrf.imaging.image import Grid, Image
 from medmrf.runtime.errors import InputError
+from medmrf.runtime.threads import limit_threads
 from tests.files.scans import oblique_grid, ramp, write_dataset
 
 SHAPE = (3, 4, 5)
@@ -148,3 +150,15 @@ def test_analyze_states_its_unit_and_orientation(tmp_path):
 
 def test_an_img_file_with_no_header_is_dicom(tmp_path):
     assert read_image(write_dataset(tmp_path / "a.img", ramp((4, 5)))).ndim == 2
+
+
+def test_a_large_file_is_packed_alike_on_any_number_of_threads(tmp_path, monkeypatch):
+    monkeypatch.setattr(nifti, "THREADED_BYTES", 2**20)
+    voxels = np.random.default_rng(0).integers(0, 9, (40, 200, 200), np.int16)
+    paths = [tmp_path / f"{threads}.nii.gz" for threads in (1, 3)]
+    for threads, path in zip((1, 3), paths, strict=True):
+        with limit_threads(threads):
+            write_image(path, Image.from_array(voxels))
+    assert paths[0].read_bytes() == paths[1].read_bytes()
+    assert np.array_equal(sitk.GetArrayFromImage(sitk.ReadImage(paths[0])), voxels)
+    assert np.array_equal(read_image(paths[0]).voxels, voxels)

@@ -7,10 +7,10 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
-from isal import igzip
+from isal import igzip, igzip_threaded
 from nibabel import Nifti1Header, Nifti2Header
 
 from medmrf.files.images.formats.streams import read_array, unzipped
@@ -20,6 +20,7 @@ from medmrf.files.limits import check_voxel_count
 from medmrf.imaging.image import Image
 from medmrf.runtime.arrays import Array
 from medmrf.runtime.errors import InputError
+from medmrf.runtime.threads import thread_count
 
 # What a placement keeps of the header, with the fields that make up each entry.
 KEPT_FIELDS = {
@@ -35,6 +36,8 @@ SECONDS_PER_UNIT = {0: 1.0, SECOND: 1.0, 16: 1e-3, 24: 1e-6}
 RGB_INTENT, RGBA_INTENT = 2003, 2004
 # The format has no field to say this, so it goes into the description.
 NO_SPACING = b"no spacing: distances are in pixels"
+# From this size on, packing is worth threads of its own.
+THREADED_BYTES = 2**23
 GZIP_LEVEL = 1
 
 
@@ -180,13 +183,20 @@ def write_volumes(
         header["xyzt_units"] = header["xyzt_units"] & SPACE_BITS | SECOND
         header["toffset"], header["pixdim"][4] = times_s[0], np.ptp(times_s) / max(len(times_s) - 1, 1)
     with path.open("wb") as raw:
-        packed = path.suffix.lower() == ".gz"
-        with igzip.IGzipFile("", "wb", GZIP_LEVEL, raw, mtime=0) if packed else raw as file:
+        size_bytes = math.prod(size) * dtype.itemsize
+        with _packing(raw, size_bytes) if path.suffix.lower() == ".gz" else raw as file:
             header.write_to(file)
             for volume in volumes:
                 # Slice by slice, so that no compressed copy of the whole is held.
                 for part in np.ascontiguousarray(volume, dtype).reshape(-1, size[0] * size[1]):
                     file.write(part.view(np.uint8).data)
+
+
+def _packing(raw: BinaryIO, size_bytes: int) -> Any:
+    """Either way, the bytes depend neither on the time nor on the number of threads."""
+    if size_bytes < THREADED_BYTES:
+        return igzip.IGzipFile("", "wb", GZIP_LEVEL, raw, mtime=0)
+    return igzip_threaded.open(raw, "wb", GZIP_LEVEL, threads=thread_count())
 
 
 def _times(fields: Any, count: int) -> tuple[float, ...] | None:
