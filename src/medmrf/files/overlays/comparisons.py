@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from medmrf.files.overlays.panels import (
 from medmrf.files.overlays.views import views_of, window_of
 from medmrf.imaging.image import Grid, Image
 from medmrf.runtime.arrays import Array
+from medmrf.runtime.threads import run_tasks
 
 # A Jacobian is shown from this factor of shrinking (blue) to the same factor of growth (red).
 JACOBIAN_FACTOR = 2.0
@@ -63,7 +65,7 @@ def write_registration_pictures(
     fixed_window, moving_window, (_, most_uncertain) = (
         window_of([view.cut(image.voxels) for view in views]) for image in (fixed, after, uncertainty)
     )
-    described, compared = [], []
+    writers, compared = [], []
     for view in views:
         still = levels(view.cut(fixed.voxels), fixed_window)
         start, end = (levels(view.cut(image.voxels), moving_window) for image in (before, after))
@@ -80,13 +82,13 @@ def write_registration_pictures(
             ),
         }
         layers["jacobian"][growth <= 0] = FOLD_COLOUR
-        described.append(write_layers(folder, view, layers))
+        writers.append(partial(write_layers, folder, view, layers))
         compared.append([enlarged(layers[name], view) for name in ("before", "after")])
     rows = [side_by_side(row) for row in zip(*compared, strict=True)]
     for row, title in zip(rows, ("before", "after"), strict=True):
         ImageDraw.Draw(row).text((GAP, GAP), title, "white", font(), stroke_width=1, stroke_fill="black")
     sheet = side_by_side(rows) if fixed.ndim == 2 else one_above_another(rows)
-    sheet.save(folder / "before_after.png", compress_level=1)
+    _, *described = run_tasks([partial(sheet.save, folder / "before_after.png", compress_level=1), *writers])
     scales = scales_of(most_uncertain, fixed.grid)
     (folder / VIEWS_FILE).write_text(to_json({"views": described, "scales": scales}))
 

@@ -1,7 +1,7 @@
 """The folder of one registration: its transform, the warped image, the maps and the pictures."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -68,26 +68,22 @@ def write_registration(
         return written("uncertainty.nii.gz", doubt)
 
     # Large maps are made one by one, each on all cores, so that only one is in memory.
-    maps = write_warped, write_jacobian, write_uncertainty
+    maps: list[Callable[[], Any]] = [
+        partial(save_inverse, transform, folder),
+        write_warped,
+        write_jacobian,
+        write_uncertainty,
+    ]
     is_large = math.prod(transform.field_grid.shape) > PICTURED_VOXELS
-    warped, growth, doubt = [write() for write in maps] if is_large else run_tasks(maps)
-
-    def draw() -> None:
-        shown = list(map(without_burnt_text, (fixed, moving), sources)) or [fixed, moving]
-        after = (
-            warped
-            if shown[1] is moving
-            else _thinned(transform.to_fixed(shown[1], labels=False, grid=warped.grid))
-        )
-        still, before = (
-            resample(image, after.grid, fill=background(image), antialias=False)
-            for image in map(_thinned, shown)
-        )
-        write_registration_pictures(folder, still, before, after, growth, doubt)
-
-    save = partial(save_transform, transform, folder, figures | dict(more or {}))
-    result: dict[str, Any] = run_tasks([draw, partial(save_inverse, transform, folder), save])[-1]
-    return result
+    _, after, growth, doubt = [write() for write in maps] if is_large else run_tasks(maps)
+    shown = list(map(without_burnt_text, (fixed, moving), sources)) or [fixed, moving]
+    if shown[1] is not moving:
+        after = _thinned(transform.to_fixed(shown[1], labels=False, grid=after.grid))
+    still, before = (
+        resample(image, after.grid, fill=background(image), antialias=False) for image in map(_thinned, shown)
+    )
+    write_registration_pictures(folder, still, before, after, growth, doubt)
+    return save_transform(transform, folder, figures | dict(more or {}))
 
 
 def _shortened(image: Image, kept_bits: int) -> Image:
