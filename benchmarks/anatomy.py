@@ -22,7 +22,7 @@ from benchmarks.measuring import (
     run_titled,
 )
 from medmrf.runtime.threads import map_in_threads
-from medmrf.segmentation.pieces import only, ranked_pieces
+from medmrf.shapes.pieces import only, ranked_pieces
 
 # Overlaps and shares are printed as percentages.
 MEASURES = {

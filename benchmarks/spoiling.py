@@ -5,7 +5,7 @@ from scipy import ndimage
 
 import medmrf
 from medmrf.imaging.resample import resample
-from medmrf.segmentation.preprocessing import subgrid
+from medmrf.shapes.boxes import subgrid
 
 
 def cut_off(case, turn):

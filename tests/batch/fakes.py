@@ -10,8 +10,8 @@ from medmrf.files.images.image_files import write_image
 from medmrf.files.spreadsheets import write_table
 from medmrf.imaging.image import Image
 from medmrf.registration.phantoms import deformed_pair
-from medmrf.segmentation.normalisation import Normalisation
 from medmrf.segmentation.outline import Outline, Stage
+from medmrf.segmentation.preprocessing import Normalisation
 from medmrf.shapes.mesh import Mesh
 from medmrf.shapes.phantoms import chest_phantom
 

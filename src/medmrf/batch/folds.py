@@ -12,7 +12,7 @@ from medmrf.imaging.case import Case, LazyCases
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
 from medmrf.runtime.threads import map_in_threads
-from medmrf.segmentation.checkpoints import Checkpoint
+from medmrf.segmentation.appearance.checkpoints import Checkpoint
 from medmrf.segmentation.model import Model
 from medmrf.segmentation.options import TrainingOptions
 from medmrf.segmentation.training import train

@@ -22,7 +22,7 @@ from medmrf.runtime.arrays import Bools
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
 from medmrf.runtime.threads import map_in_threads, map_with_progress
-from medmrf.segmentation.checkpoints import Checkpoint
+from medmrf.segmentation.appearance.checkpoints import Checkpoint
 from medmrf.segmentation.contours.annotations import is_far_outside
 from medmrf.segmentation.model import Model
 from medmrf.segmentation.options import TrainingOptions

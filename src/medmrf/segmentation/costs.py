@@ -10,7 +10,7 @@ from medmrf.imaging.image import Image, apply_affine
 from medmrf.mrf.domains import LabelGrids
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.errors import InputError
-from medmrf.segmentation.preprocessing import Box
+from medmrf.shapes.boxes import Box
 
 
 @dataclass(frozen=True, eq=False)

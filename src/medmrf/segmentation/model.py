@@ -15,8 +15,8 @@ from medmrf.runtime.threads import map_in_threads
 from medmrf.segmentation.costs import Appearance
 from medmrf.segmentation.masks.rules import MaskRules, whole_masks
 from medmrf.segmentation.masks.unaided import fit_without_prior
-from medmrf.segmentation.normalisation import Normalisation
 from medmrf.segmentation.outline import Outline
+from medmrf.segmentation.preprocessing import Normalisation
 from medmrf.segmentation.quality.assessment import Quality
 from medmrf.segmentation.stages import Fit, Prediction, Predictor, Prior, Query
 from medmrf.solvers.run import Method

@@ -10,8 +10,8 @@ from medmrf.imaging.image import Grid
 from medmrf.mrf.solution import Solution, relative_gap
 from medmrf.runtime.arrays import Bools, Floats, Ints
 from medmrf.runtime.errors import InputError
-from medmrf.segmentation.pieces import piece_sizes
 from medmrf.shapes.mesh import Mesh
+from medmrf.shapes.pieces import piece_sizes
 
 
 @dataclass(frozen=True)

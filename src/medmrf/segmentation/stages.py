@@ -8,7 +8,7 @@ from medmrf.imaging.image import Grid, Image
 from medmrf.runtime.arrays import Bools, Floats
 from medmrf.segmentation.costs import Appearance, LandmarkCosts
 from medmrf.segmentation.outline import Stage
-from medmrf.segmentation.preprocessing import Box
+from medmrf.shapes.boxes import Box
 from medmrf.shapes.mesh import Mesh
 from medmrf.solvers.run import Method
 

@@ -11,6 +11,7 @@ from medmrf.imaging.case import Case, LazyCases
 from medmrf.runtime.arrays import Bools
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
+from medmrf.segmentation.appearance.checkpoints import Checkpoint
 from medmrf.segmentation.appearance.coarse_to_fine import CoarseToFine
 from medmrf.segmentation.appearance.given import GivenAppearance, GivenPredictor
 from medmrf.segmentation.appearance.learning import Learnt, TrainingTask, patient_groups
@@ -18,12 +19,11 @@ from medmrf.segmentation.appearance.plan import each_case
 from medmrf.segmentation.appearance.planning.configurations import plan_sampling
 from medmrf.segmentation.appearance.planning.survey import Survey
 from medmrf.segmentation.appearance.samples import prepare_samples
-from medmrf.segmentation.checkpoints import Checkpoint
 from medmrf.segmentation.contours.pose_search import PoseSearch
 from medmrf.segmentation.contours.prior import ContourPrior
 from medmrf.segmentation.model import Model
-from medmrf.segmentation.normalisation import Normalisation
 from medmrf.segmentation.options import APPEARANCES, TrainingOptions
+from medmrf.segmentation.preprocessing import Normalisation
 from medmrf.segmentation.quality.assessment import Quality
 from medmrf.segmentation.quality.calibration import Calibration, Trial, true_layout
 from medmrf.segmentation.quality.layout import Layout, LayoutSettings

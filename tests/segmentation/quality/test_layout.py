@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import medmrf
-from medmrf.segmentation.preprocessing import subgrid
 from medmrf.segmentation.quality.calibration import true_layout
 from medmrf.segmentation.quality.layout import Layout, LayoutSettings, layout_of
 from medmrf.segmentation.stages import StructureFit
+from medmrf.shapes.boxes import subgrid
 
 SPACING = (8, 2, 2)
 

@@ -15,7 +15,7 @@ from medmrf.files.stored.migration import from_format_1
 from medmrf.files.stored.schema import decoded, encoded
 from medmrf.runtime.arrays import Array
 from medmrf.runtime.errors import InputError
-from medmrf.segmentation.checkpoints import TrainingState
+from medmrf.segmentation.appearance.checkpoints import TrainingState
 from medmrf.segmentation.costs import Appearance
 from medmrf.segmentation.model import Model
 from medmrf.segmentation.options import APPEARANCES

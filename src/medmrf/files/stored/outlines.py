@@ -19,7 +19,7 @@ from medmrf.imaging.image import Grid, Image
 from medmrf.runtime.arrays import Bools, Floats
 from medmrf.runtime.errors import InputError
 from medmrf.segmentation.outline import Outline, Stage
-from medmrf.segmentation.pieces import piece_sizes
+from medmrf.shapes.pieces import piece_sizes
 
 FORMAT_VERSION = 1
 RESULT_FILE = "result.json"

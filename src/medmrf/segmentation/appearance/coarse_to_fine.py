@@ -15,8 +15,8 @@ from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.threads import map_in_threads
 from medmrf.segmentation.appearance.frames import Frames
 from medmrf.segmentation.costs import Appearance, View, costs_of, probability
-from medmrf.segmentation.preprocessing import subgrid
 from medmrf.segmentation.stages import Prediction, Predictor
+from medmrf.shapes.boxes import subgrid
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ import numpy as np
 from medmrf.imaging.image import Grid
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.errors import InputError
-from medmrf.segmentation.preprocessing import THICK_SLICE_RATIO, covering_grid
+from medmrf.shapes.boxes import THICK_SLICE_RATIO, covering_grid
 
 MOST_FRAME_VOXELS = 400_000_000
 

@@ -12,8 +12,8 @@ from medmrf.runtime.errors import InputError
 from medmrf.segmentation.contours.learning import LearntContours
 from medmrf.segmentation.contours.pose_search import PoseSearch
 from medmrf.segmentation.costs import Appearance, Costs, View
-from medmrf.segmentation.pieces import cropped, tight_box
 from medmrf.segmentation.stages import Prediction
+from medmrf.shapes.pieces import cropped, tight_box
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ import numpy as np
 
 from medmrf.runtime.arrays import Array
 from medmrf.runtime.progress import Progress
+from medmrf.segmentation.appearance.checkpoints import Checkpoint
 from medmrf.segmentation.appearance.plan import SamplingPlan
 from medmrf.segmentation.appearance.samples import TrainingSample
-from medmrf.segmentation.checkpoints import Checkpoint
 from medmrf.segmentation.contours.parts import Parts
 from medmrf.segmentation.costs import Appearance
 from medmrf.segmentation.options import TrainingOptions

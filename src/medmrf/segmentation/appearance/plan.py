@@ -11,7 +11,7 @@ from medmrf.runtime.arrays import Floats
 from medmrf.runtime.memory import free_bytes
 from medmrf.runtime.progress import Progress
 from medmrf.runtime.threads import map_with_progress, thread_count
-from medmrf.segmentation.normalisation import Normalisation
+from medmrf.segmentation.preprocessing import Normalisation
 from medmrf.segmentation.stages import Predictor
 
 # Each of two things may take this much, or a third of what is free: the cases being read, and those prepared.

@@ -20,8 +20,8 @@ from medmrf.runtime.arrays import Array, Bools, Floats, Ints, bounding_box
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress
 from medmrf.segmentation.appearance.plan import Configuration, Framing, SamplingPlan, each_case
-from medmrf.segmentation.normalisation import BRIGHTEST
-from medmrf.segmentation.preprocessing import subgrid
+from medmrf.segmentation.preprocessing import BRIGHTEST
+from medmrf.shapes.boxes import subgrid
 from medmrf.shapes.mesh import Mesh
 from medmrf.shapes.raster import fill
 

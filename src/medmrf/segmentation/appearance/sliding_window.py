@@ -15,8 +15,8 @@ from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.threads import map_in_threads
 from medmrf.segmentation.appearance.frames import Frames
 from medmrf.segmentation.costs import Appearance, Costs, View, costs_of
-from medmrf.segmentation.preprocessing import box_around, subgrid
 from medmrf.segmentation.stages import Prediction
+from medmrf.shapes.boxes import box_around, subgrid
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,9 +16,9 @@ from medmrf.runtime.arrays import Floats
 from medmrf.runtime.errors import InputError
 from medmrf.segmentation.contours.parts import Curve, structure_spans
 from medmrf.segmentation.costs import probability, window_pixels
-from medmrf.segmentation.pieces import largest_pieces
 from medmrf.shapes.geometry import vertex_normals
 from medmrf.shapes.mesh import Mesh
+from medmrf.shapes.pieces import largest_pieces
 from medmrf.shapes.raster import fill
 
 

@@ -8,8 +8,8 @@ from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import interpolate, resample
 from medmrf.runtime.arrays import Bools, Floats
 from medmrf.segmentation.costs import probability
-from medmrf.segmentation.pieces import largest_pieces, tight_box
 from medmrf.shapes.mesh import Mesh
+from medmrf.shapes.pieces import largest_pieces, tight_box
 from medmrf.shapes.raster import fill
 
 

@@ -16,9 +16,9 @@ from medmrf.segmentation.contours.parts import Parts
 from medmrf.segmentation.contours.poses import Poses, check_aspect, pose_change, turned_and_scaled
 from medmrf.segmentation.contours.search import LandmarkSearch, Placement
 from medmrf.segmentation.costs import Appearance, Costs, LandmarkCosts, MeanCosts, View, costs_of
-from medmrf.segmentation.preprocessing import box_around, subgrid
 from medmrf.segmentation.stages import Prediction
 from medmrf.shapes.alignment import scale_of
+from medmrf.shapes.boxes import box_around, subgrid
 
 
 class SingleScale(NamedTuple):

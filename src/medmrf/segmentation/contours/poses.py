@@ -12,8 +12,8 @@ import numpy as np
 from medmrf.imaging.image import Grid
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.errors import InputError
-from medmrf.segmentation.preprocessing import covering_grid
 from medmrf.shapes.alignment import fit_similarity, procrustes, scale_of
+from medmrf.shapes.boxes import covering_grid
 
 MOST_ASPECT = 16  # a longer picture would need a frame that is nearly all margin
 # Of a picture's side. Smaller structures would need frames of ten million pixels, and gigabytes a look.

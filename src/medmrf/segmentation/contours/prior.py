@@ -24,12 +24,12 @@ from medmrf.segmentation.contours.search import (
 )
 from medmrf.segmentation.costs import LandmarkCosts, probability
 from medmrf.segmentation.outline import Stage
-from medmrf.segmentation.pieces import expected_dice, log_odds_on
-from medmrf.segmentation.preprocessing import box_around
 from medmrf.segmentation.stages import Fit, Prediction, Query, StructureFit
 from medmrf.shapes.alignment import scale_of
+from medmrf.shapes.boxes import box_around
 from medmrf.shapes.geometry import signed_volume, without_loops
 from medmrf.shapes.mesh import Mesh
+from medmrf.shapes.pieces import expected_dice, log_odds_on
 from medmrf.shapes.raster import fill
 
 

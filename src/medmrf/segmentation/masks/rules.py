@@ -13,9 +13,9 @@ from medmrf.runtime.arrays import Bools, Ints
 from medmrf.runtime.threads import map_in_threads
 from medmrf.segmentation.costs import probability
 from medmrf.segmentation.masks.unaided import PieceRule, thresholded
-from medmrf.segmentation.pieces import NOTHING, ends_of, largest_pieces, ranked_pieces, tight_box, widened
-from medmrf.segmentation.preprocessing import Box, thick_axes
 from medmrf.segmentation.stages import Fit, Prediction, Query, StructureFit
+from medmrf.shapes.boxes import Box, thick_axes
+from medmrf.shapes.pieces import NOTHING, ends_of, largest_pieces, ranked_pieces, tight_box, widened
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from medmrf.runtime.arrays import Bools, Ints
 from medmrf.runtime.threads import map_in_threads
 from medmrf.segmentation.costs import probability
 from medmrf.segmentation.outline import Stage
-from medmrf.segmentation.pieces import ends_of, expected_dice, only, positive_part, ranked_pieces, tight_box
-from medmrf.segmentation.preprocessing import Box
 from medmrf.segmentation.stages import Fit, Prediction, StructureFit
+from medmrf.shapes.boxes import Box
+from medmrf.shapes.pieces import ends_of, expected_dice, only, positive_part, ranked_pieces, tight_box
 
 
 @dataclass(frozen=True)

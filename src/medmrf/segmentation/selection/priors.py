@@ -22,7 +22,6 @@ from medmrf.segmentation.correspondence.contours import corresponding_contours
 from medmrf.segmentation.masks.rules import MaskRules
 from medmrf.segmentation.masks.unaided import PieceRule
 from medmrf.segmentation.options import TrainingOptions
-from medmrf.segmentation.pieces import cropped, ends_of, widened
 from medmrf.segmentation.points.prior import learn_points
 from medmrf.segmentation.selection.kinds import KindSettings
 from medmrf.segmentation.stages import Prior
@@ -31,6 +30,7 @@ from medmrf.segmentation.surfaces.learning import model_of
 from medmrf.segmentation.surfaces.prior import SurfacePrior
 from medmrf.segmentation.surfaces.slices import straightened_case
 from medmrf.segmentation.voxels.prior import VoxelPrior
+from medmrf.shapes.pieces import cropped, ends_of, widened
 
 
 class LearntPriors(NamedTuple):

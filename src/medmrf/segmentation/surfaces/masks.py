@@ -14,11 +14,11 @@ from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import resample
 from medmrf.runtime.arrays import Bools, Floats
 from medmrf.segmentation.costs import probability
-from medmrf.segmentation.pieces import box_on, ends_of, largest_pieces, tight_box
-from medmrf.segmentation.preprocessing import Box, subgrid, thick_axes
 from medmrf.segmentation.surfaces.fitting.data_terms import LogOdds
 from medmrf.segmentation.surfaces.fitting.pins import Pins
 from medmrf.segmentation.surfaces.fitting.template import Template
+from medmrf.shapes.boxes import Box, subgrid, thick_axes
+from medmrf.shapes.pieces import box_on, ends_of, largest_pieces, tight_box
 from medmrf.shapes.raster import fill
 
 

@@ -9,7 +9,6 @@ from medmrf.imaging.image import Grid, Image, apply_affine
 from medmrf.runtime.arrays import Floats
 from medmrf.segmentation.costs import probability
 from medmrf.segmentation.outline import Stage
-from medmrf.segmentation.pieces import expected_dice, on_one_grid
 from medmrf.segmentation.stages import Fit, Prediction, Query, StructureFit
 from medmrf.segmentation.surfaces.fitting.controls import ControlSearch
 from medmrf.segmentation.surfaces.fitting.data_terms import DataTerm, LogOdds, LogOddsSettings
@@ -22,6 +21,7 @@ from medmrf.segmentation.surfaces.masks import Band, decided, on_finer_grid
 from medmrf.segmentation.surfaces.regions import RegionStatistics
 from medmrf.segmentation.surfaces.slices import SliceSettings, SliceShifts, patched
 from medmrf.segmentation.surfaces.topology import Topology
+from medmrf.shapes.pieces import expected_dice, on_one_grid
 from medmrf.solvers.run import Method
 
 

@@ -12,13 +12,13 @@ from medmrf.imaging.image import Grid, Image, apply_affine
 from medmrf.imaging.resample import resample
 from medmrf.runtime.arrays import Floats
 from medmrf.segmentation.correspondence.tracing import SPECK_SHARE
-from medmrf.segmentation.pieces import largest_pieces, piece_sizes
-from medmrf.segmentation.preprocessing import subgrid
 from medmrf.segmentation.surfaces.fitting.data_terms import LogOdds, signed_depths
 from medmrf.segmentation.surfaces.fitting.pose import InitialAlignment
 from medmrf.segmentation.surfaces.fitting.template import Template
+from medmrf.shapes.boxes import subgrid
 from medmrf.shapes.geometry import cell_normals
 from medmrf.shapes.mesh import Mesh
+from medmrf.shapes.pieces import largest_pieces, piece_sizes
 from medmrf.shapes.remeshing import euler_number, level_surface, relaxed, simplified
 
 

@@ -14,8 +14,8 @@ from medmrf.imaging.filters import smooth
 from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import block_means, interpolate_affine
 from medmrf.runtime.arrays import Array, Floats
-from medmrf.segmentation.preprocessing import thick_axes
 from medmrf.segmentation.surfaces.fitting.data_terms import LogOdds
+from medmrf.shapes.boxes import thick_axes
 from medmrf.shapes.mesh import Mesh
 
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from medmrf.runtime.arrays import Bools, Ints
-from medmrf.segmentation.pieces import largest_pieces, ranked_pieces
-from medmrf.segmentation.preprocessing import thick_axes
 from medmrf.segmentation.surfaces.fitting.template import Template
 from medmrf.segmentation.surfaces.masks import Voxels
+from medmrf.shapes.boxes import thick_axes
+from medmrf.shapes.pieces import largest_pieces, ranked_pieces
 
 
 @dataclass(frozen=True)

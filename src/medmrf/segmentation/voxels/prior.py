@@ -18,8 +18,8 @@ from medmrf.runtime.threads import map_in_threads
 from medmrf.segmentation.costs import probability
 from medmrf.segmentation.masks.unaided import PieceRule, thresholded
 from medmrf.segmentation.outline import Stage
-from medmrf.segmentation.pieces import box_on, cropped, tight_box
 from medmrf.segmentation.stages import Fit, Prediction, Query, StructureFit
+from medmrf.shapes.pieces import box_on, cropped, tight_box
 from medmrf.solvers.graphcut.maxflow import max_flow
 
 

@@ -13,7 +13,7 @@ from medmrf.segmentation.appearance.network.architecture import Architecture
 from medmrf.segmentation.appearance.network.heatmaps import Heatmaps
 from medmrf.segmentation.appearance.network.unet import UNet, aligned_copy
 from medmrf.segmentation.costs import Costs, View
-from medmrf.segmentation.preprocessing import Box
+from medmrf.shapes.boxes import Box
 
 NETWORKS_KEPT = {2: 8, 3: 3}  # by each thread and dimension: images are seen in a few shapes
 

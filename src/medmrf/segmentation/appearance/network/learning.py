@@ -10,6 +10,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from medmrf.runtime.errors import InputError
+from medmrf.segmentation.appearance.checkpoints import TrainingState
 from medmrf.segmentation.appearance.learning import Learnt, TrainingTask
 from medmrf.segmentation.appearance.network.appearance import NetworkAppearance
 from medmrf.segmentation.appearance.network.training.estimates import training_bytes, training_seconds
@@ -19,7 +20,6 @@ from medmrf.segmentation.appearance.network.training.transfer import transferred
 from medmrf.segmentation.appearance.network.unet import aligned_copy, initial_weights
 from medmrf.segmentation.appearance.plan import SamplingPlan
 from medmrf.segmentation.appearance.samples import TrainingSample
-from medmrf.segmentation.checkpoints import TrainingState
 from medmrf.segmentation.options import TrainingOptions
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from medmrf.imaging.image import COLOURS
 from medmrf.runtime.errors import InputError
 from medmrf.segmentation.appearance.planning.survey import CaseSurvey
-from medmrf.segmentation.normalisation import Normalisation
+from medmrf.segmentation.preprocessing import Normalisation
 
 
 @dataclass(frozen=True)

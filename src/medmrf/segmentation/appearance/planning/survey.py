@@ -15,8 +15,8 @@ from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress
 from medmrf.segmentation.appearance.plan import each_case
 from medmrf.segmentation.contours.annotations import is_no_contour
-from medmrf.segmentation.normalisation import ranked_sample
-from medmrf.segmentation.pieces import ends_of, piece_sizes
+from medmrf.segmentation.preprocessing import ranked_sample
+from medmrf.shapes.pieces import ends_of, piece_sizes
 
 # A mask with more of its surface against ignored voxels does not show its structure's whole shape.
 MOST_UNKNOWN_BORDER = 0.03

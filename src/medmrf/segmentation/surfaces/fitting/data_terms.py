@@ -10,9 +10,9 @@ from medmrf.imaging.case import Case
 from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import block_means, interpolate
 from medmrf.runtime.arrays import Floats, Ints
-from medmrf.segmentation.pieces import ends_of, tight_box
-from medmrf.segmentation.preprocessing import subgrid
 from medmrf.segmentation.surfaces.fitting.template import Template
+from medmrf.shapes.boxes import subgrid
+from medmrf.shapes.pieces import ends_of, tight_box
 
 
 class DataTerm(Protocol):

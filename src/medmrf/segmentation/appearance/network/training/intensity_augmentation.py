@@ -9,7 +9,7 @@ import numpy as np
 from medmrf.imaging.filters import smooth
 from medmrf.runtime.arrays import Floats
 from medmrf.segmentation.appearance.network.training.spatial_augmentation import KNOTS, smooth_field
-from medmrf.segmentation.preprocessing import Box
+from medmrf.shapes.boxes import Box
 
 
 @dataclass(frozen=True)

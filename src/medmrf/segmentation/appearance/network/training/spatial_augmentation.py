@@ -17,7 +17,7 @@ from medmrf.runtime.arrays import Array, Bools, Floats, Ints
 from medmrf.runtime.kernels import finite_kernel, inline_kernel
 from medmrf.segmentation.appearance.network.training.losses import UNKNOWN, WHOLE
 from medmrf.segmentation.appearance.samples import IGNORED_CODE, VALUE_STEP, TrainingSample
-from medmrf.segmentation.preprocessing import THICK_SLICE_RATIO
+from medmrf.shapes.boxes import THICK_SLICE_RATIO
 
 KNOTS = 6  # along each axis, of the cubic B-spline that bends a patch
 

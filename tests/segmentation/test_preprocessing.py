@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from medmrf import Image, InputError
-from medmrf.segmentation.normalisation import Normalisation
+from medmrf.segmentation.preprocessing import Normalisation
 
 NOISE = np.random.default_rng(0).normal(100, 10, (40, 50))
 TWO = Normalisation(((0.0, 200.0), None), ("CT", "PET"))

@@ -8,7 +8,7 @@ from medmrf.imaging.components import label_components
 from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import resample
 from medmrf.runtime.arrays import Array, Bools, Floats, Ints, bounding_box
-from medmrf.segmentation.preprocessing import Box, box_around, covering_grid, subgrid
+from medmrf.shapes.boxes import Box, box_around, covering_grid, subgrid
 
 # The log-odds beyond the grid on which an appearance gave them.
 NOTHING = -12.0
