@@ -8,7 +8,10 @@ from medmrf.runtime.errors import InputError
 
 
 class Plugin(NamedTuple):
-    """An appearance: the module that has its `learn(task)`, and the class there that a model stores."""
+    """An appearance: the module that has its `learn(task)`, and the class that a model stores.
+
+    A class that lies in another module is named as `module:Class`.
+    """
 
     module: str
     stored_class: str
@@ -101,7 +104,8 @@ class TrainingOptions:
         if self.svm_c is not None and not 0 < self.svm_c < float("inf"):
             raise InputError(f"the SVM's C must be a positive number, not {self.svm_c}")
         if self.start_from is not None:
-            is_network = type(self.start_from.appearance).__name__ == _NETWORK.stored_class
+            earlier = type(self.start_from.appearance)
+            is_network = f"{earlier.__module__}:{earlier.__name__}" == _NETWORK.stored_class
             if not is_network or APPEARANCES[self.appearance].module != _NETWORK.module:
                 raise InputError("only a network can start from an earlier model, and only from a network")
         if self.learner == "svm" and APPEARANCES[self.appearance] != _DESCRIPTORS:
