@@ -104,11 +104,11 @@ def hippocampus(options):
     rows = [["all test cases", np.mean(scores), seconds]]
     if options.ants:
         theirs, seconds = timed(
-            lambda: [fuse_by_ants(one, ten) for one in tests[:2]], clock=time.process_time
+            lambda: [fuse_by_ants(one, ten) for one in tests[:10]], clock=time.process_time
         )
         rows += [
-            ["the first two", np.mean(scores[:2]), ""],
-            ["those two, by ANTs", np.mean(theirs), seconds / 2],
+            ["the first ten", np.mean(scores[:10]), ""],
+            ["those ten, by ANTs", np.mean(theirs), seconds / 10],
         ]
     print_table(["from ten atlases", "Dice %", "CPU s a case"], rows)
 
