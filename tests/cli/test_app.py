@@ -96,3 +96,18 @@ def test_a_terminal_gets_a_bar(monkeypatch, capsys):
 
 def test_each_command_has_a_help_of_its_own():
     assert len({command.help for command in app.commands.values()}) == len(app.commands)
+
+
+def test_what_libraries_only_probe_for_is_not_loaded_and_still_imports():
+    script = """
+import sys
+from medmrf.runtime.process import tune_process
+tune_process()
+import medmrf, nibabel
+print(medmrf.max_flow([(0, 1)], [2.0], [3.0, 0.0], [0.0, 5.0]).value)
+print("scipy.linalg" in sys.modules or "pydicom" in sys.modules)
+import pydicom, scipy.linalg
+from nibabel.nicom import csareader
+print(scipy.linalg.det([[2.0]]))
+"""
+    assert python(script).split() == ["2.0", "False", "2.0"]

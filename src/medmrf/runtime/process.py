@@ -3,7 +3,9 @@
 import atexit
 import ctypes
 import gc
+import inspect
 import sys
+from traceback import walk_stack
 
 # Libraries read these as they load.
 THREAD_VARIABLES = (
@@ -15,9 +17,25 @@ THREAD_VARIABLES = (
 )
 # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, in bytes, and M_ARENA_MAX.
 MALLOC_OPTIONS = {-1: 2**28, -3: 2**25, -8: 1}
+# Numba and NiBabel load these for features that we do not use, which takes a quarter of a short run.
+PROBED_BY = {"scipy.linalg": "numba.", "pydicom": "nibabel."}
+
+
+class _ProbeRefusal:
+    """Tells a library that what it probes for is missing. Any other import gets the real module."""
+
+    @staticmethod
+    def find_spec(name: str, *_: object) -> None:
+        if name in PROBED_BY:
+            for frame, _line in walk_stack(inspect.currentframe()):
+                module = frame.f_globals.get("__name__", "")
+                if frame.f_code.co_name == "<module>" and module.startswith(PROBED_BY[name]):
+                    raise ImportError(name)
 
 
 def tune_process() -> None:
+    if _ProbeRefusal not in sys.meta_path:
+        sys.meta_path.insert(0, _ProbeRefusal)
     # Python would otherwise walk all of Numba's objects on the way out, for a fifth of a short run.
     atexit.register(gc.freeze)
     # And many times while they are imported, in collections that find nothing.
