@@ -13,6 +13,7 @@ from medmrf.cli.options import (
     output_option,
     overwrite_option,
     scheduler_option,
+    smoothness_option,
     threads_option,
 )
 
@@ -23,7 +24,7 @@ from medmrf.cli.options import (
 @click.option(
     "--kind", default="rigid", metavar="rigid|affine|deformable", help="How freely the frames move."
 )
-@click.option("--smoothness", type=float, default=1.0, help="Multiplies the cost of deforming.")
+@smoothness_option
 @click.option("--labels", type=Path, metavar="FILE", help="One frame's labels, to carry to all frames.")
 @click.option("--labels-frame", type=int, metavar="N", help="That frame, counted from 1. [default: 1]")
 @names_option

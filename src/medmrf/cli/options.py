@@ -59,6 +59,9 @@ geometry_option = click.option(
 scheduler_option = click.option(
     "--scheduler", metavar="ADDRESS", help="Run the cases on this Dask scheduler's workers."
 )
+smoothness_option = click.option(
+    "--smoothness", type=float, default=1.0, help="Multiplies the cost of deforming."
+)
 series_option = partial(
     click.option, metavar="NAME", help="The series of a DICOM folder, or volume of a 4D file."
 )

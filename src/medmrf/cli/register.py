@@ -13,6 +13,7 @@ from medmrf.cli.options import (
     overwrite_option,
     scheduler_option,
     series_option,
+    smoothness_option,
     threads_option,
 )
 from medmrf.cli.outcomes import finish_batch
@@ -35,7 +36,7 @@ from medmrf.runtime.errors import InputError
 )
 @click.option("--start", type=Path, metavar="PATH", help="Start from earlier results, or from an ITK affine.")
 @click.option("--align/--no-align", default=True, help="Find the rigid and affine alignment first.")
-@click.option("--smoothness", type=float, default=1.0, help="Multiplies the cost of deforming.")
+@smoothness_option
 @click.option(
     "--penalty", default="robust", metavar="robust|quadratic", help="A robust penalty lets organs slide."
 )

@@ -13,6 +13,7 @@ from medmrf.cli.options import (
     output_option,
     overwrite_option,
     scheduler_option,
+    smoothness_option,
     threads_option,
 )
 from medmrf.cli.outcomes import finish_batch
@@ -24,7 +25,7 @@ from medmrf.cli.outcomes import finish_batch
 @click.option(
     "--kind", default="deformable", metavar="deformable|affine|rigid", help="How freely the cases move."
 )
-@click.option("--smoothness", type=float, default=1.0, help="Multiplies the cost of deforming.")
+@smoothness_option
 @names_option
 @geometry_option
 @overwrite_option

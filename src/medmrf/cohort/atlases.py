@@ -167,13 +167,11 @@ class Atlases:
 
     def _most_similar(self, image: Image, progress: Progress) -> Mapping[int, Floats | None]:
         """Return the atlases to use, each with a start. Among many, a quick affine registration chooses."""
-        options, numbers = (
-            cheapened(self._options, "affine", 2, image.grid, GroupwiseSettings()),
-            range(len(self._cases)),
-        )
+        options = cheapened(self._options, "affine", 2, image.grid, GroupwiseSettings())
         # The search over all poses is made once, since the atlases' poses are known relative to the first.
         first = register(image, self._cases[0].image, options)
-        starts = {n: None if Fit.of(first).review_reasons else self._link(n) @ first.affine for n in numbers}
+        is_lost = bool(Fit.of(first).review_reasons)
+        starts = {n: None if is_lost else self._link(n) @ first.affine for n in range(len(self._cases))}
         if len(starts) <= self._settings.most_atlases:
             return starts
         found = []

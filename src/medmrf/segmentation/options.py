@@ -18,6 +18,10 @@ class Plugin(NamedTuple):
     dimensions: tuple[int, ...] = (2, 3)
     gives_regions: bool = True
 
+    @property
+    def class_path(self) -> str:
+        return self.stored_class if ":" in self.stored_class else f"{self.module}:{self.stored_class}"
+
 
 _NETWORK = Plugin(
     "medmrf.segmentation.appearance.network.learning",
@@ -105,7 +109,7 @@ class TrainingOptions:
             raise InputError(f"the SVM's C must be a positive number, not {self.svm_c}")
         if self.start_from is not None:
             earlier = type(self.start_from.appearance)
-            is_network = f"{earlier.__module__}:{earlier.__name__}" == _NETWORK.stored_class
+            is_network = f"{earlier.__module__}:{earlier.__name__}" == _NETWORK.class_path
             if not is_network or APPEARANCES[self.appearance].module != _NETWORK.module:
                 raise InputError("only a network can start from an earlier model, and only from a network")
         if self.learner == "svm" and APPEARANCES[self.appearance] != _DESCRIPTORS:

@@ -41,10 +41,7 @@ def _slots() -> dict[Any, list[str]]:
     """Name the only classes that a file can choose between. Each is imported when its turn comes."""
     return {
         Predictor: [f"medmrf.segmentation.{name}" for name in PREDICTORS],
-        Appearance: [
-            one.stored_class if ":" in one.stored_class else f"{one.module}:{one.stored_class}"
-            for one in APPEARANCES.values()
-        ],
+        Appearance: [one.class_path for one in APPEARANCES.values()],
         Prior: [f"medmrf.segmentation.{name}" for name in PRIORS],
     }
 

@@ -69,12 +69,9 @@ def refine(
         weight * float(np.exp(np.interp(firmness, range(3), np.log(each))))
         for each in (settings.stretch, settings.bend)
     )
-    stiffness, are_thick = (
-        Stiffness(stretch, bend, *settings.knees, settings.least_volume),
-        np.greater(pair.slice_voxels, data.thick_slices),
-    )
-    if is_thick := bool(are_thick.any()):
-        across = tuple(np.where(are_thick, settings.across_slices, 1.0).tolist())
+    stiffness = Stiffness(stretch, bend, *settings.knees, settings.least_volume)
+    if is_thick := bool(terms.are_thick.any()):
+        across = tuple(np.where(terms.are_thick, settings.across_slices, 1.0).tolist())
         scaled = np.multiply(stiffness[:4], settings.between_slices).tolist()
         stiffness = Stiffness._make([*scaled, settings.least_volume, across])
     stiffness = stiffness if penalty.is_robust else stiffness.quadratic()

@@ -11,6 +11,7 @@ from medmrf.imaging.similarities.differences import SquaredDifference, Standardi
 from medmrf.imaging.similarities.measure import MakeSmoothMeasure
 from medmrf.registration.fields.spline import Spline
 from medmrf.registration.levels.pyramid import Level, Pair
+from medmrf.runtime.arrays import Bools
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Terms(NamedTuple):
     mixed: float  # how far the images count as two modalities, from 0 to 1
     two_bodies: float  # likewise
     far: float  # the same in volumes only: in pictures, a window that ignores the sign matches by chance
+    are_thick: Bools  # the working axes that run across thick slices
 
 
 def terms_for(
@@ -57,6 +59,7 @@ def terms_for(
     (fixed, moving), weights, count = level.warp(spline), level.weights(spline), pair.image_channels
     two_bodies = 0.0 if pair.is_ultrasound else float(np.interp(disagreement, settings.two_bodies, (0, 1)))
     far, measures, coarse, mixes = two_bodies * (weights.ndim == 3), [], [], []
+    are_thick = np.greater(pair.slice_voxels, settings.thick_slices)
     for channel, (one, other) in enumerate(zip(fixed[:count], moving[:count], strict=True)):
         inverted = LocalCorrelation(one, other, weights).inverted_share(other)
         mixes.append(np.interp(min(inverted, 1 - inverted), settings.mixed_shares, (0, 1)))
@@ -71,11 +74,10 @@ def terms_for(
             # Misaligned CTs may look like two modalities, but their values tell better.
             if weight := far * settings.value_weight * (1 if pair.is_one_scale else 1 - mixes[-1]):
                 coarse.append(Term(channel, StandardisedDifference, weight / count))
-        is_thick = max(pair.slice_voxels) > settings.thick_slices
-        measures.append(Term(channel, wide if is_thick else narrow, 1 / count))
+        measures.append(Term(channel, wide if are_thick.any() else narrow, 1 / count))
         coarse.append(Term(channel, wide, 1 / count))
     labels = [
         Term(channel, SquaredDifference, settings.label_weight / pair.label_channels)
         for channel in range(count, len(fixed))
     ]
-    return Terms([*measures, *labels], [*coarse, *labels], float(np.mean(mixes)), two_bodies, far)
+    return Terms([*measures, *labels], [*coarse, *labels], float(np.mean(mixes)), two_bodies, far, are_thick)

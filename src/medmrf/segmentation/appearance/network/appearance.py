@@ -81,6 +81,9 @@ class NetworkAppearance:
             self.architecture.check(getattr(self, name), self.settings.input_count)
             object.__setattr__(self, name, aligned_copy(getattr(self, name)))
 
+    def network_for(self, is_fine: bool) -> "NetworkAppearance":
+        return (is_fine and self.fine) or self
+
     def fits(self, landmark_count: int, region_count: int) -> bool:
         architecture = self.architecture
         return architecture.region_count == region_count and architecture.landmark_count in (

@@ -86,7 +86,7 @@ def _first_weights(task: TrainingTask, plans: Sequence[TrainingPlan], state: Tra
     if model is not None:
         earlier = model.appearance
         assert isinstance(earlier, NetworkAppearance)
-        earlier, known = (plan.configuration.is_fine and earlier.fine) or earlier, model.regions
+        earlier, known = earlier.network_for(plan.configuration.is_fine), model.regions
     elif state.learnt and not plan.is_twin:
         earlier, known = _appearance(plans[:1], state.learnt[0]), regions  # which has seen no held-out case
     else:

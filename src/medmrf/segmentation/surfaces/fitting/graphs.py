@@ -36,10 +36,11 @@ def choose_edges(deviations: Floats, settings: GraphSettings) -> tuple[Ints, Int
     places = shape_map(deviations, settings)
     clustering = cluster(cdist(places, places))
     links = _sparse_links(deviations, clustering.labels, clustering.exemplars, settings)
-    edges, pairs = np.argwhere(np.triu(links, 1)), np.column_stack(np.triu_indices(len(deviations), 1))
+    edges = np.argwhere(np.triu(links, 1))
     if settings.graph != "sparse":
-        drawn = np.random.default_rng(0).permutation(pairs)[: len(edges)]
-        edges = pairs if settings.graph == "complete" else drawn
+        pairs = np.column_stack(np.triu_indices(len(deviations), 1))
+        is_complete = settings.graph == "complete"
+        edges = pairs if is_complete else np.random.default_rng(0).permutation(pairs)[: len(edges)]
     return edges, clustering.labels
 
 

@@ -110,7 +110,7 @@ def _plan(
     architecture = plan_architecture(least, configuration.spacing, *counts, is_fine=is_fine)
     if isinstance(earlier := getattr(options.start_from, "appearance", None), NetworkAppearance):
         # Layers of other widths could take none of its weights.
-        kept = ((is_fine and earlier.fine) or earlier).architecture.widths[: len(architecture.widths)]
+        kept = earlier.network_for(is_fine).architecture.widths[: len(architecture.widths)]
         architecture = replace(architecture, widths=kept + architecture.widths[len(kept) :])
     patch_shape, share = architecture.fitting_shape(least), EFFORTS[options.effort]
     symmetry, spatial = configuration.symmetry, SpatialAugmentation()
