@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from medmrf.imaging.filters import smooth
 from medmrf.imaging.image import Grid, Image, LabelMap
@@ -22,6 +23,7 @@ NATURAL_SIGMA = 0.4
 # Work goes in pieces of about this many voxels, which fit the cache.
 PIECE_VOXELS = 32_768
 ROW_POINTS = 128
+LARGE_VOXELS = 2**24
 
 
 def resample(
@@ -30,39 +32,60 @@ def resample(
     *,
     fill: float | Sequence[float] | None = None,
     antialias: bool = True,
-    through: Callable[[Floats], Floats] | None = None,
+    through: Callable[[Floats], Floats] | Floats | None = None,
     interpolator: Interpolator | None = None,
 ) -> Image:
     """Put an image on `grid`: a label map by its nearest voxels, and all else linearly, as float32.
 
-    `through` takes world points (n, D) of the grid to the image's world. Beyond the image's extent the
-    value is `fill`, one or one a channel, or else that of the nearest edge. With `antialias`, detail too
-    fine for the new grid is averaged away before linear interpolation.
+    `through` takes world points (n, D) of the grid to the image's world, or holds the displacement that does
+    so for each voxel. Beyond the image's extent the value is `fill`, one or one a channel, or else that of
+    the nearest edge. With `antialias`, detail too fine for the new grid is averaged away before linear
+    interpolation.
     """
     interpolator = interpolator or (nearest if isinstance(image, LabelMap) else interpolate)
+    fills = np.broadcast_to(np.array(fill), image.channel_count).tolist()
     if interpolator is interpolate:
         image = reduce_for(image, grid) if antialias else image
+        if not callable(through):
+            return image.with_voxels(_pulled(image, grid, through, None if fill is None else fills), grid)
         image = image.with_voxels(np.ascontiguousarray(image.voxels, np.float32))
-    sources = list(
-        zip(image.stacked, np.broadcast_to(np.array(fill), image.channel_count).tolist(), strict=True)
-    )
     to_index = np.linalg.inv(image.grid.affine)
-    if interpolator is interpolate and through is None:
-        fills = None if fill is None else [own for _, own in sources]
-        return image.with_voxels(_sampled(image.stacked, to_index @ grid.affine, grid.shape, fills), grid)
-    dtype = interpolator(sources[0][0], np.zeros((1, grid.ndim)), sources[0][1]).dtype
-    result = np.empty((len(sources), math.prod(grid.shape)), dtype)
+    dtype = interpolator(image.stacked[0], np.zeros((1, grid.ndim)), fills[0]).dtype
+    result = np.empty((len(fills), math.prod(grid.shape)), dtype)
 
     def fill_piece(first: int) -> None:
         piece = result[:, first : first + PIECE_VOXELS]
-        points = np.empty((piece.shape[1], grid.ndim))
-        _lattice_points(grid.affine, first, np.array(grid.shape), points)
-        indices = moved_points(to_index, through(points) if through else points)
-        for values, (voxels, own) in zip(piece, sources, strict=True):
+        points = lattice_points(grid.affine, grid.shape, first, piece.shape[1])
+        if callable(through):
+            points = through(points)
+        elif through is not None:
+            points += through.reshape(-1, grid.ndim)[first : first + PIECE_VOXELS]
+        indices = moved_points(to_index, points)
+        for values, voxels, own in zip(piece, image.stacked, fills, strict=True):
             values[:] = interpolator(voxels, indices, own)
 
     list(map_in_threads(fill_piece, range(0, result.shape[1], PIECE_VOXELS)))
     return image.with_voxels(result.reshape(-1, *grid.shape), grid)
+
+
+def _pulled(image: Image, grid: Grid, field: Floats | None, fills: list[float] | None) -> Floats:
+    """Interpolate linearly by whole rows, which needs no list of points."""
+    to_index = np.linalg.inv(image.grid.affine)
+    # A large CT is not copied. For a small one that would not repay compiling the sampler for another type.
+    is_kept = image.voxels.dtype in (np.int16, np.uint16) and image.voxels.size > LARGE_VOXELS
+    channels = np.ascontiguousarray(image.stacked, None if is_kept and field is not None else np.float32)
+    if field is None:
+        return _sampled(channels, to_index @ grid.affine, grid.shape, fills)
+    steps, rows = (to_index @ grid.affine)[:-1], max(1, 8 * PIECE_VOXELS // field[0].size)
+    result = np.empty((len(channels), *grid.shape), np.float32)
+
+    def pull(first: int) -> None:
+        piece = Field.of_voxels(np.moveaxis(field[first : first + rows], -1, 0))
+        matrix = np.column_stack([steps[:, :-1], to_index[:-1, :-1], steps[:, -1] + first * steps[:, 0]])
+        result[:, first : first + rows] = sample(channels, matrix, piece, fills)
+
+    list(map_in_threads(pull, range(0, grid.shape[0], rows)))
+    return result
 
 
 def reduce_for(image: Image, grid: Grid) -> Image:
@@ -164,9 +187,15 @@ def moved_points(affine: Floats, points: Floats) -> Floats:
     return moved
 
 
+def lattice_points(affine: Floats, shape: ArrayLike, first: int, count: int) -> Floats:
+    """Return where `count` voxels of a grid lie, from the flat index `first` on."""
+    points = np.empty((count, len(affine) - 1))
+    _place_lattice(np.array(affine, float, order="C"), first, np.array(shape), points)
+    return points
+
+
 @finite_kernel
-def _lattice_points(affine: Floats, first: int, shape: Array, points: Floats) -> None:
-    """Write where the voxels of a grid lie, from the flat index `first` on."""
+def _place_lattice(affine: Floats, first: int, shape: Array, points: Floats) -> None:
     ndim, width, done = len(shape), shape[-1], 0
     while done < len(points):
         row, x = divmod(first + done, width)

@@ -40,19 +40,37 @@ class Step:
     source: Space = Space()
     target: Space = Space()
     is_foreign: bool = False
+    transform: Transform | None = None  # whose field is `backwards`, if any
 
     @classmethod
     def to_fixed(cls, name: str, transform: Transform | Floats) -> Self:
         """Make the step from a transform's moving world to its fixed one. A matrix maps the other way."""
         if isinstance(transform, Transform):
             ends = Space(transform.moving_grid), Space(transform.fixed_grid)
-            return cls(name, transform.fixed_grid.ndim, transform.to_fixed, transform.to_moving, *ends)
+            return cls(
+                name,
+                transform.fixed_grid.ndim,
+                transform.to_fixed,
+                transform.to_moving,
+                *ends,
+                transform=transform,
+            )
         return cls(name, len(transform) - 1, linear_map(np.linalg.inv(transform)), linear_map(transform))
 
     def reversed(self) -> Self:
         return replace(
-            self, forwards=self.backwards, backwards=self.forwards, source=self.target, target=self.source
+            self,
+            forwards=self.backwards,
+            backwards=self.forwards,
+            source=self.target,
+            target=self.source,
+            transform=None,
         )
+
+    def backwards_on(self, grid: Grid) -> PointMap | Floats:
+        """Return the way back for `resample`: a field on that very grid needs no interpolating."""
+        own = self.transform
+        return own.field if own and own.field_grid.matches(grid) else self.backwards
 
 
 def linear_map(matrix: Floats) -> PointMap:
@@ -67,7 +85,10 @@ def joined(steps: Sequence[Step]) -> Step:
 
     forwards = partial(through, [step.forwards for step in steps])
     backwards = partial(through, [step.backwards for step in reversed(steps)])
-    return replace(steps[0], forwards=forwards, backwards=backwards, target=steps[-1].target)
+    transform = steps[0].transform if len(steps) == 1 else None
+    return replace(
+        steps[0], forwards=forwards, backwards=backwards, target=steps[-1].target, transform=transform
+    )
 
 
 def exact_joins(steps: Sequence[Step]) -> int:

@@ -17,7 +17,7 @@ from medmrf.imaging.resample import moved_points, resample
 from medmrf.imaging.separable import apply_bands, band_of
 from medmrf.mrf.checks import as_numbers
 from medmrf.registration.discrete.lattice import LevelRecord
-from medmrf.registration.fields.conversion import field_through, pulled
+from medmrf.registration.fields.conversion import field_through
 from medmrf.registration.fields.jacobian import jacobian_determinants
 from medmrf.registration.fields.mapping import (
     ROUGH_VOXELS,
@@ -262,10 +262,14 @@ class Transform:
             raise InputError(f"the transform is {ndim}D, but the image is {5 - ndim}D")
         is_labels = _holds_labels(image) if labels is None else labels
         typed = (LabelMap if is_labels else Image)(image.voxels, image.grid, image.channels, image.modalities)
-        fills = np.broadcast_to(background(typed) if fill is None else fill, image.channel_count).tolist()
-        if is_forwards and grid is self.field_grid and not is_labels:
-            return typed.with_voxels(pulled(typed, self.field, grid, fills), grid)
-        return resample(typed, grid, fill=fills, antialias=False, through=partial(self._through, is_forwards))
+        through = (
+            self.field
+            if is_forwards and grid.matches(self.field_grid)
+            else partial(self._through, is_forwards)
+        )
+        return resample(
+            typed, grid, fill=background(typed) if fill is None else fill, antialias=False, through=through
+        )
 
 
 def _holds_labels(image: Image) -> bool:

@@ -4,6 +4,7 @@ import atexit
 import ctypes
 import gc
 import inspect
+import os
 import sys
 from traceback import walk_stack
 
@@ -34,6 +35,8 @@ class _ProbeRefusal:
 
 
 def tune_process() -> None:
+    # OpenBLAS's threads would spin after each product, on the cores that ours need next.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     if _ProbeRefusal not in sys.meta_path:
         sys.meta_path.insert(0, _ProbeRefusal)
     # Python would otherwise walk all of Numba's objects on the way out, for a fifth of a short run.

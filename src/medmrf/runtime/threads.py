@@ -109,6 +109,19 @@ def run_tasks(tasks: Sequence[Callable[[], Any]]) -> list[Any]:
     return results
 
 
+@contextmanager
+def meanwhile(task: Callable[[], object]) -> Iterator[None]:
+    """Do a task that cannot be shared beside the block, which keeps all its threads."""
+    if thread_count() == 1:
+        task()
+        yield
+        return
+    with ThreadPoolExecutor(1, "medmrf-meanwhile", work_alone) as helper:
+        done = helper.submit(task)
+        yield
+        done.result()
+
+
 def map_with_progress(
     function: Callable[[Item], Result], items: Sequence[Item], task: str, progress: Progress
 ) -> Iterator[Result]:

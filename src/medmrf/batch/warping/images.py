@@ -7,7 +7,6 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-import PIL.Image
 
 from medmrf.files.annotations.values.drawings import opaque
 from medmrf.files.images.image_files import (
@@ -84,6 +83,8 @@ def warp_image(
 
 def _keep_palette(source: Path, target: Path) -> None:
     if (palette := open_image(source, Request()).palette) is not None:
+        import PIL.Image
+
         with PIL.Image.open(target) as written:
             indices = written.copy()
         indices.putpalette(palette[:, :3].tobytes())
@@ -134,7 +135,7 @@ def _warped(image: Image, chain: Chain, sampling: Sampling, source: Path) -> Ima
     assert grid is not None
     with blaming(source):
         image = image.with_voxels(image.voxels, _placed(image.grid, chain))
-        through = chain.between(image.grid, grid).backwards
+        through = chain.between(image.grid, grid).backwards_on(grid)
         if (needed := 4 * image.channel_count * math.prod(grid.shape)) > free_bytes():
             raise InputError(f"its result needs {needed / 1e9:.3g} GB of memory, which is not free")
         fill = background(image) if sampling.fill is None else sampling.fill

@@ -11,7 +11,7 @@ import numpy as np
 from medmrf.evaluation.pairs import jacobian_scores
 from medmrf.files.images.image_files import write_image
 from medmrf.files.overlays.comparisons import write_registration_pictures
-from medmrf.files.stored.transforms import TRANSFORM_FILES, save_inverse, save_transform
+from medmrf.files.stored.transforms import TRANSFORM_FILES, save_inverse, saving_transform
 from medmrf.files.writing.burnt_text import without_burnt_text
 from medmrf.imaging.background import background
 from medmrf.imaging.image import Grid, Image
@@ -41,6 +41,14 @@ def write_registration(
     `sources` are the two images' files, whose headers may warn of text in the pixels.
     `more` is added to `result.json`.
     """
+    with saving_transform(transform, folder) as result:
+        result |= _write_maps(folder, transform, fixed, moving, suffix, sources) | dict(more or {})
+    return result
+
+
+def _write_maps(
+    folder: Path, transform: Transform, fixed: Image, moving: Image, suffix: str, sources: Sequence[Path]
+) -> dict[str, Any]:
     figures: dict[str, Any] = {"jacobian": None, "uncertainty": None}
 
     def written(name: str, image: Image) -> Image:
@@ -83,7 +91,7 @@ def write_registration(
         resample(image, after.grid, fill=background(image), antialias=False) for image in map(_thinned, shown)
     )
     write_registration_pictures(folder, still, before, after, growth, doubt)
-    return save_transform(transform, folder, figures | dict(more or {}))
+    return figures
 
 
 def _shortened(image: Image, kept_bits: int) -> Image:

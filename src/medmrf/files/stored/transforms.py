@@ -5,7 +5,8 @@ lead there, and is of format 2.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from medmrf.imaging.image import Grid
 from medmrf.registration.transform import Transform, checked_affine
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.errors import InputError
+from medmrf.runtime.threads import meanwhile
 
 FORMAT, FORMAT_VERSION = "medmrf-transform", 2
 RESULT_FILE, FIELD_FILE, AFFINE_FILE = "result.json", "field.nrrd", "affine.tfm"
@@ -51,7 +53,15 @@ def save_transform(
     dict
         What `result.json` holds.
     """
-    folder, frames = Path(folder), _frames(transform)
+    with saving_transform(transform, Path(folder)) as result:
+        result |= more or {}
+    return result
+
+
+@contextmanager
+def saving_transform(transform: Transform, folder: Path) -> Iterator[dict[str, Any]]:
+    """Write the field while the block runs, and then the description that was yielded to it."""
+    frames = _frames(transform)
     result: dict[str, Any] = {"format": FORMAT, "format_version": FORMAT_VERSION if frames else 1}
     if findings := transform.findings:
         result |= {
@@ -68,21 +78,20 @@ def save_transform(
             "evidence": findings.evidence,
             "levels": [asdict(level) for level in findings.levels],
         }
-    result |= {**(more or {}), "affine": transform.affine}
-    result |= {name: _describe(getattr(transform, name)) for name in GRIDS}
-    result |= {"itk_frames": frames} if frames else {}
     # The description lands last, and nothing lands unless all three could be written.
     with (
         replacing_file(folder / RESULT_FILE) as description,
         replacing_file(folder / AFFINE_FILE) as affine,
         replacing_file(folder / FIELD_FILE) as field,
     ):
-        write_field(field, transform.field, transform.field_grid, frames)
+        with meanwhile(lambda: write_field(field, transform.field, transform.field_grid, frames)):
+            yield result
+        result |= {"affine": transform.affine} | {name: _describe(getattr(transform, name)) for name in GRIDS}
+        result |= {"itk_frames": frames} if frames else {}
         affine.write_text(
             _itk_affine(affine_in_frames(transform.affine, *frames) if frames else transform.affine)
         )
         description.write_text(to_json(result, indent=2))
-    return result
 
 
 def save_inverse(transform: Transform, folder: Path) -> None:

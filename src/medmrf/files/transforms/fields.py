@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import nrrd
 import numpy as np
 
-from medmrf.files.images.formats.nrrd import write_array
+from medmrf.files.images.formats.nrrd import read_values, write_array
 from medmrf.files.limits import check_voxel_count
 from medmrf.files.transforms.frames import completed, field_from_frames, field_in_frames
 from medmrf.imaging.image import Grid
@@ -22,13 +21,10 @@ def write_field(path: Path, field: Floats, grid: Grid, frames: Sequence[Floats] 
 
 def read_field(path: Path, grid: Grid, frames: Sequence[Floats] = ()) -> Floats:
     stored = _in_frame(grid, frames[0]) if frames else grid
-    with path.open("rb") as file:
-        header = nrrd.read_header(file)
-        check_voxel_count(grid.shape)
-        is_detached = "data file" in header or "datafile" in header
-        if tuple(header["sizes"]) != (stored.ndim, *stored.shape[::-1]) or is_detached:
-            raise InputError("it is not the field that result.json describes")
-        field = np.ascontiguousarray(nrrd.read_data(header, file, index_order="C"), np.float32)
+    check_voxel_count(grid.shape)
+    if (values := read_values(path, (*stored.shape, stored.ndim))) is None:
+        raise InputError("it is not the field that result.json describes")
+    field = np.asarray(values, np.float32)
     return field_from_frames(field, grid, *frames) if frames else field
 
 

@@ -5,9 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from medmrf.imaging.image import Grid, Image, apply_affine
-from medmrf.imaging.resample import moved_points
-from medmrf.imaging.sampling import Field, sample
+from medmrf.imaging.image import Grid, apply_affine
+from medmrf.imaging.resample import lattice_points, moved_points
 from medmrf.imaging.separable import apply_bands, band_of
 from medmrf.registration.fields.folding import ROUNDS_A_WIDTH, smoothed_near, unfolded
 from medmrf.registration.fields.jacobian import jacobian_determinants
@@ -17,7 +16,6 @@ from medmrf.runtime.arrays import Floats
 from medmrf.runtime.threads import map_in_threads
 
 PIECE_POINTS = 16_384
-LARGE_VOXELS = 2**24
 # The map is solved for at points this many working voxels apart: at every voxel, Dice gains 0.1 points.
 STEP_VOXELS = 2
 # Damped steps towards the pair of points that meets at a control point.
@@ -96,38 +94,19 @@ def field_through(through: Callable[[Floats], Floats], affine: Floats, grid: Gri
     last = np.array(grid.shape) - 1
     counts = np.clip(np.ceil(last * grid.spacing / step - 1e-6).astype(int), 1, np.maximum(last, 1)) + 1
     strides = np.maximum(last, 1) / (counts - 1)
-    nodes = grid.to_world(np.indices(counts).reshape(grid.ndim, -1).T * strides)
-    pieces = (nodes[first : first + PIECE_POINTS] for first in range(0, len(nodes), PIECE_POINTS))
-    linear = apply_affine(affine, nodes)
-    rest = (np.concatenate(list(map_in_threads(through, pieces))) - linear).reshape(*counts, -1)
+    nodes, size = grid.affine @ np.diag([*strides, 1]), math.prod(counts)
+
+    def beyond_affine(first: int) -> Floats:
+        points = lattice_points(nodes, counts, first, min(PIECE_POINTS, size - first))
+        return through(points) - moved_points(affine, points)
+
+    rest = np.concatenate(list(map_in_threads(beyond_affine, range(0, size, PIECE_POINTS))), dtype=np.float32)
+    rest = rest.reshape(*counts, -1)
     # The spline holds the affine part as it is; the rest needs coefficients that pass through its values.
     inverses = [np.linalg.inv(basis(np.arange(float(count)), count, 1)) for count in counts]
     coefficients = apply_bands(rest, [band_of(each * (np.abs(each) > FAINTEST_WEIGHT)) for each in inverses])
-    coefficients += (linear - nodes).reshape(rest.shape)
+    coefficients += lattice_points(affine @ nodes - nodes, counts, 0, size).reshape(rest.shape)
     places = (np.arange(size) / stride for size, stride in zip(grid.shape, strides, strict=True))
     return apply_bands(
         coefficients, [band_of(basis(along, count, 1)) for along, count in zip(places, counts, strict=True)]
     )
-
-
-def pulled(image: Image, field: Floats, grid: Grid, fills: list[float]) -> Floats:
-    """Warp an image's channels onto a field's own grid, where no displacement needs interpolating."""
-    to_index = np.linalg.inv(image.grid.affine)
-    # A large CT is not copied. For a small one that would not repay compiling the sampler for another type.
-    is_kept = image.voxels.dtype in (np.int16, np.uint16) and image.voxels.size > LARGE_VOXELS
-    channels, steps = (
-        np.ascontiguousarray(image.stacked, None if is_kept else np.float32),
-        (to_index @ grid.affine)[:-1],
-    )
-    result, rows = (
-        np.empty((len(channels), *grid.shape), np.float32),
-        max(1, 16 * PIECE_POINTS // field[0].size),
-    )
-
-    def pull(first: int) -> None:
-        piece = Field.of_voxels(np.moveaxis(field[first : first + rows], -1, 0))
-        matrix = np.column_stack([steps[:, :-1], to_index[:-1, :-1], steps[:, -1] + first * steps[:, 0]])
-        result[:, first : first + rows] = sample(channels, matrix, piece, fills)
-
-    list(map_in_threads(pull, range(0, grid.shape[0], rows)))
-    return result

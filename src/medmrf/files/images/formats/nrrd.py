@@ -39,9 +39,7 @@ def open_stored(path: Path, request: Request) -> Stored:
     sizes = header["sizes"].tolist()
     kinds = [kind.lower() for kind in header.get("kinds", ["???"] * len(sizes))]
     space, placement = _placement(header, kinds)
-    # A probe for the type, whose many spellings pynrrd knows.
-    blank = {**header, "dimension": 1, "sizes": np.zeros(1, int), "encoding": "raw", "byte skip": 0}
-    dtype = nrrd.read_data(blank, io.BytesIO()).dtype
+    dtype = _type_of(header)
     # ITK programs save a photograph as a vector.
     colours = (*COLOUR_KINDS, "vector") if len(placement.shape) == 2 and dtype == np.uint8 else COLOUR_KINDS
 
@@ -74,6 +72,15 @@ def open_stored(path: Path, request: Request) -> Stored:
         modality=header.get("modality", header.get("0008|0060", "")),
         fields={key: value for key, value in header.items() if isinstance(value, str)},
     )
+
+
+def read_values(path: Path, shape: tuple[int, ...]) -> Array | None:
+    """Return the values as they lie, or None unless the file itself holds an array of this shape."""
+    header, files, start = _read_header(path)
+    if tuple(header["sizes"]) != shape[::-1] or files != [path]:
+        return None
+    (values,) = _blocks(header, files, start, _type_of(header), 1)
+    return values.reshape(shape)
 
 
 def data_files(path: Path) -> list[Path]:
@@ -125,6 +132,12 @@ def _read_header(path: Path) -> tuple[dict[str, Any], list[Path], int]:
     if "data file" not in header:
         return header, [path], start
     return header, listed_files(path, header.pop("data file"), lines[end:] if end else []), 0
+
+
+def _type_of(header: dict[str, Any]) -> np.dtype:
+    """Read no values, since pynrrd knows the type's many spellings."""
+    blank = {**header, "dimension": 1, "sizes": np.zeros(1, int), "encoding": "raw", "byte skip": 0}
+    return nrrd.read_data(blank, io.BytesIO()).dtype
 
 
 def _placement(header: dict[str, Any], kinds: list[str]) -> tuple[list[int], Placement]:
