@@ -83,13 +83,18 @@ def _cached(kernel: Any, signature: tuple) -> Any:
     except RuntimeError as error:
         raise PermissionError("none of Numba's cache folders is writable") from error
     twin.__code__ = function.__code__  # The cache has its name, and errors should show the true lines.
-    if twin.__qualname__ not in " ".join(os.listdir(dispatcher.stats.cache_path)):  # noqa: PTH208
+    if twin.__qualname__ not in _names_at_start(dispatcher.stats.cache_path):
         _announce_compilation()
     try:
         return dispatcher, dispatcher.compile(signature)
     except (EOFError, pickle.UnpicklingError):
         dispatcher.recompile()  # This forgets the damaged file.
         return dispatcher, dispatcher.compile(signature)
+
+
+@cache
+def _names_at_start(folder: str) -> str:
+    return " ".join(os.listdir(folder))  # noqa: PTH208
 
 
 @cache

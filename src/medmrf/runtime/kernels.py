@@ -5,6 +5,7 @@ module is being imported: the thread that loads it would wait for that import.
 """
 
 import inspect
+import threading
 from collections.abc import Callable, Hashable
 from functools import cached_property, update_wrapper
 from typing import Any
@@ -67,6 +68,7 @@ class _Kernel:
         self._arity = function.__code__.co_argcount
         self._by_layout: dict[Hashable, Kernel] = {}
         self._by_signature: dict[Hashable, tuple[Any, Kernel]] = {}
+        self._loading = threading.Lock()
 
     @cached_property
     def callee(self) -> Kernel:
@@ -91,8 +93,9 @@ class _Kernel:
     def _code(self, signature: tuple) -> Kernel:
         if "no_cpython_wrapper" in self.targetoptions:
             raise TypeError(f"only kernels can call {self.py_func.__name__}")
-        if signature not in self._by_signature:
-            self._by_signature[signature] = specialise(self, signature)
+        with self._loading:  # Threads that share a job all arrive here at once.
+            if signature not in self._by_signature:
+                self._by_signature[signature] = specialise(self, signature)
         return self._by_signature[signature][1]
 
 

@@ -69,7 +69,11 @@ def limit_threads(count: int | None) -> Iterator[None]:
 
 def work_alone() -> None:
     """Keep the calling thread from starting more: for workers of a pool that already fills the cores."""
-    _limit.count = 1
+    _limit_to(1)
+
+
+def _limit_to(count: int) -> None:
+    _limit.count = count
 
 
 @cache
@@ -111,12 +115,12 @@ def run_tasks(tasks: Sequence[Callable[[], Any]]) -> list[Any]:
 
 @contextmanager
 def meanwhile(task: Callable[[], object]) -> Iterator[None]:
-    """Do a task that cannot be shared beside the block, which keeps all its threads."""
+    """Do a task beside the block, so that each fills the cores that the other leaves idle."""
     if thread_count() == 1:
         task()
         yield
         return
-    with ThreadPoolExecutor(1, "medmrf-meanwhile", work_alone) as helper:
+    with ThreadPoolExecutor(1, "medmrf-meanwhile", _limit_to, (thread_count(),)) as helper:
         done = helper.submit(task)
         yield
         done.result()

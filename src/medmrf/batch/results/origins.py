@@ -10,13 +10,14 @@ from typing import Any
 
 from medmrf.files.writing.provenance import digest_of, digest_of_values, files_read, first_dicom_header
 from medmrf.runtime.errors import InputError
+from medmrf.runtime.threads import map_in_threads
 
 
 def contents_of(paths: Sequence[Path]) -> list[list[str]]:
     for path in paths:
         if not path.exists():
             raise InputError(f"{path}: there is no such file or folder")
-    return [[digest_of(file) for file in files_read(path)] for path in paths]
+    return list(map_in_threads(lambda path: list(map(digest_of, files_read(path))), paths))
 
 
 @dataclass(frozen=True)

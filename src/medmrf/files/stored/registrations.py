@@ -17,7 +17,7 @@ from medmrf.imaging.background import background
 from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import resample
 from medmrf.registration.transform import Transform
-from medmrf.runtime.threads import run_tasks
+from medmrf.runtime.threads import meanwhile, run_tasks
 
 MAPS = ("warped.nii.gz", "warped.png", "jacobian.nii.gz", "uncertainty.nii.gz", "before_after.png")
 REGISTRATION_FILES = (*TRANSFORM_FILES, *MAPS)
@@ -41,7 +41,7 @@ def write_registration(
     `sources` are the two images' files, whose headers may warn of text in the pixels.
     `more` is added to `result.json`.
     """
-    with saving_transform(transform, folder) as result:
+    with saving_transform(transform, folder) as result, meanwhile(partial(save_inverse, transform, folder)):
         result |= _write_maps(folder, transform, fixed, moving, suffix, sources) | dict(more or {})
     return result
 
@@ -76,14 +76,9 @@ def _write_maps(
         return written("uncertainty.nii.gz", doubt)
 
     # Large maps are made one by one, each on all cores, so that only one is in memory.
-    maps: list[Callable[[], Any]] = [
-        partial(save_inverse, transform, folder),
-        write_warped,
-        write_jacobian,
-        write_uncertainty,
-    ]
+    maps: list[Callable[[], Any]] = [write_warped, write_jacobian, write_uncertainty]
     is_large = math.prod(transform.field_grid.shape) > PICTURED_VOXELS
-    _, after, growth, doubt = [write() for write in maps] if is_large else run_tasks(maps)
+    after, growth, doubt = [write() for write in maps] if is_large else run_tasks(maps)
     shown = list(map(without_burnt_text, (fixed, moving), sources)) or [fixed, moving]
     if shown[1] is not moving:
         after = _thinned(transform.to_fixed(shown[1], labels=False, grid=after.grid))

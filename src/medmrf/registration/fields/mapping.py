@@ -43,14 +43,13 @@ def residual_of(field: Floats, to_world: Floats, affine: Floats) -> Residual:
     from_field[-ndim:, -ndim:] = to_index[:-1, :-1]
     from_place[-ndim:, -ndim - 1 :] = (to_index @ to_world - np.eye(ndim + 1))[:-1]
     volume = field if ndim == 3 else np.pad(field[None], [(0, 0)] * 3 + [(1, 0)])
-    longest = 1.0
+    matrix, longest = tuple(map(tuple, np.hstack([from_field, from_place]).tolist())), 1.0
     for axis in range(3 - ndim, 3):
-        places = [np.arange(size) for size in volume.shape[:3]]
+        places = [np.arange(size, dtype=float) for size in volume.shape[:3]]
         places[axis] = places[axis][[0, -1]]
-        faces = np.stack(np.meshgrid(*places, indexing="ij"), -1)
-        lengths = volume[np.ix_(*places)] @ from_field.T + faces @ from_place[:, :3].T + from_place[:, 3]
-        longest = max(longest, math.sqrt((lengths**2).sum(axis=-1).max()))
-    matrix = tuple(map(tuple, np.hstack([from_field, from_place]).tolist()))
+        terms = *np.moveaxis(volume.take([0, -1], axis), -1, 0), *np.ix_(*places), 1
+        squares = sum(sum(map(np.multiply, row, terms)) ** 2 for row in matrix)
+        longest = max(longest, math.sqrt(np.max(squares)))
     return Residual(
         np.ascontiguousarray(volume, np.float32).ravel(), volume.shape[:3], matrix, FADE_LENGTHS * longest
     )
