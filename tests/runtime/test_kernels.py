@@ -94,6 +94,7 @@ def test_kernels_run_where_no_folder_is_writable(release, monkeypatch):
 def test_only_real_compilation_is_announced(release, caplog):
     for _ in range(2):
         compiling._announce_compilation.cache_clear()
+        compiling._names_at_start.cache_clear()
         release()
     assert caplog.text.count("Compiling") == 1
 

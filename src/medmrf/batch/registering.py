@@ -16,6 +16,7 @@ from medmrf.files.writing.locks import locked
 from medmrf.registration.options import RegistrationOptions
 from medmrf.registration.transform import Transform
 from medmrf.runtime.arrays import Floats
+from medmrf.runtime.compiling_ahead import compiling_ahead
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
 
@@ -66,7 +67,7 @@ def register_files(
     pair = PairFiles("", Path(fixed), Path(moving), *masks, **series)  # type: ignore[arg-type]
     job = PairJob.of(pair, options, start)
     gate = Gate([*paths_in(pair), *job.reads], overwrite=overwrite)
-    with locked(out):
+    with locked(out), compiling_ahead("register"):
         gate.check_folder(out, REGISTRATION_FILES)
         return run_alone(Run(out, "register", gate), job, progress)
 
@@ -115,5 +116,5 @@ def register_table(
     for job in jobs:
         job.check_inputs()
     gate = Gate([*files_named(table, pairs), *jobs[0].reads], overwrite=overwrite)
-    with locked(Path(out)):
+    with locked(Path(out)), compiling_ahead("register"):
         return run_jobs(Run(Path(out), "register", gate), jobs, scheduler=scheduler, progress=progress)

@@ -30,6 +30,7 @@ from medmrf.files.writing.provenance import digest_of, read_json
 from medmrf.imaging.gaps import with_gaps_filled
 from medmrf.imaging.image import Image
 from medmrf.runtime.arrays import Floats
+from medmrf.runtime.compiling_ahead import compiling_ahead
 from medmrf.runtime.errors import InputError, blaming
 from medmrf.runtime.progress import Progress, unwatched
 from medmrf.segmentation.outline import Outline
@@ -211,7 +212,7 @@ def segment_files(
     if exact and loaded.ndim == 3:
         raise InputError(f"{model}: --exact is for 2D models, and this one is 3D")
     pin_files = [Path(pins)] if isinstance(pins, str | Path) else list(map(Path, pins or ()))
-    with locked(out):
+    with locked(out), compiling_ahead(f"segment {loaded.ndim}D"):
         cases, named = list_cases(paths, out, series, channel, loaded.normalisation.channels)
         cases = [_for_model(case, loaded) for case in cases]
         pinned = pins_by_case(pin_files, unpin, [case.id for case in cases], out)

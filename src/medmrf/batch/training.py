@@ -20,6 +20,7 @@ from medmrf.files.tables.cases import read_case_table
 from medmrf.files.tables.model_inputs import check_channel_files
 from medmrf.files.tables.training_sets import Findings, open_for_training
 from medmrf.files.writing.gate import Gate
+from medmrf.runtime.compiling_ahead import compiling_ahead
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.memory import free_bytes
 from medmrf.runtime.progress import Progress, unwatched
@@ -123,14 +124,17 @@ def train_files(
         gate.check(Path(checkpoint.path))
     if on_findings:
         on_findings(replace(findings, memory_bytes=needed))
-    # The folds come first: they have the fewest cases, so they are the first to find too few.
-    scores = (
-        cross_validate(cases, folds, options, progress=progress, checkpoints=checkpoints) if folds else None
-    )
     both = checkpoints[-1], checkpoints[-2] if later else None
-    model = train_with_unlabelled(
-        cases, cases.unlabelled, options, progress=progress, checkpoints=both, on_plan=on_plan
-    )
+    with compiling_ahead(f"train {findings.ndim}D"):
+        # The folds come first: they have the fewest cases, so they are the first to find too few.
+        scores = (
+            cross_validate(cases, folds, options, progress=progress, checkpoints=checkpoints)
+            if folds
+            else None
+        )
+        model = train_with_unlabelled(
+            cases, cases.unlabelled, options, progress=progress, checkpoints=both, on_plan=on_plan
+        )
     with gate.file(out) as partial:
         save_model(model, partial)
     for checkpoint in checkpoints:

@@ -28,6 +28,7 @@ from numba import types
 
 from medmrf import runtime
 from medmrf.runtime.clock import paused
+from medmrf.runtime.compiling_ahead import start_helpers
 
 # What comes from these is told apart by their versions alone.
 _LIBRARIES = {"numba", "numpy", "llvmlite", *sys.stdlib_module_names}
@@ -69,7 +70,8 @@ def _load_or_compile(kernel: Any, signature: tuple) -> Any:
             return _cached(kernel, signature)
         except OSError:  # With no folder to read or write, each process compiles for itself.
             _announce_compilation()
-            return kernel.callee, kernel.callee.compile(signature)
+            dispatcher = numba.njit(**kernel.targetoptions)(kernel.py_func)
+            return dispatcher, dispatcher.compile(signature)
 
 
 def _cached(kernel: Any, signature: tuple) -> Any:
@@ -85,6 +87,7 @@ def _cached(kernel: Any, signature: tuple) -> Any:
     twin.__code__ = function.__code__  # The cache has its name, and errors should show the true lines.
     if twin.__qualname__ not in _names_at_start(dispatcher.stats.cache_path):
         _announce_compilation()
+        start_helpers()
     try:
         return dispatcher, dispatcher.compile(signature)
     except (EOFError, pickle.UnpicklingError):

@@ -72,7 +72,7 @@ class _Kernel:
 
     @cached_property
     def callee(self) -> Kernel:
-        return numba.njit(**self.targetoptions)(self.py_func)
+        return numba.njit(**self.targetoptions | {"no_cpython_wrapper": True})(self.py_func)
 
     def __reduce__(self) -> str | tuple:
         # Numba's cache pickles the kernels in a closure, and must find them the same each time.
@@ -87,10 +87,10 @@ class _Kernel:
         layout = _layout(arguments)
         code = self._by_layout.get(layout)
         if code is None:
-            code = self._by_layout[layout] = self._code(tuple(map(numba.typeof, arguments)))
+            code = self._by_layout[layout] = self.code_for(tuple(map(numba.typeof, arguments)))
         return code(*arguments)
 
-    def _code(self, signature: tuple) -> Kernel:
+    def code_for(self, signature: tuple) -> Kernel:
         if "no_cpython_wrapper" in self.targetoptions:
             raise TypeError(f"only kernels can call {self.py_func.__name__}")
         with self._loading:  # Threads that share a job all arrive here at once.

@@ -5,8 +5,10 @@ import ctypes
 import gc
 import inspect
 import os
+import subprocess
 import sys
 from traceback import walk_stack
+from typing import Any
 
 # Libraries read these as they load.
 THREAD_VARIABLES = (
@@ -32,6 +34,17 @@ class _ProbeRefusal:
                 module = frame.f_globals.get("__name__", "")
                 if frame.f_code.co_name == "<module>" and module.startswith(PROBED_BY[name]):
                     raise ImportError(name)
+
+
+def start_helper(module: str, *arguments: str | int, **streams: Any) -> subprocess.Popen:
+    """Run a module's `serve` in a process of one thread. Ctrl-C is for its parent, which then ends it."""
+    program = (
+        "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); "
+        f"import {__name__} as process; process.tune_process(); "
+        f"import {module} as own; own.serve(*{arguments})"
+    )
+    environment = dict.fromkeys(THREAD_VARIABLES, "1") | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    return subprocess.Popen([sys.executable, "-P", "-c", program], env=os.environ | environment, **streams)
 
 
 def tune_process() -> None:

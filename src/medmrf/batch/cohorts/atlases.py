@@ -26,6 +26,7 @@ from medmrf.imaging.image import Image
 from medmrf.registration.memory import memory_bytes
 from medmrf.registration.options import RegistrationOptions
 from medmrf.runtime.arrays import Floats
+from medmrf.runtime.compiling_ahead import compiling_ahead
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
 from medmrf.segmentation.outline import Outline
@@ -84,7 +85,7 @@ def segment_by_atlases(
     channels = _atlases(table, digest, reading).channels
     settings = Settings(table, digest, False, method, tuple(sorted(set(exports))))
     voters = min(len(labelled), FusionSettings().most_atlases)
-    with locked(out):
+    with locked(out), compiling_ahead("register"):
         cases, named = list_cases(paths, out, series, channel, channels)
         cases = [with_channels(case, channels) for case in cases]
         jobs = [replace(AtlasJob.of(case, settings), reading=reading, voters=voters) for case in cases]

@@ -26,6 +26,7 @@ from medmrf.files.writing.provenance import digest_of_values, read_record
 from medmrf.imaging.case import LazyCase
 from medmrf.imaging.image import COLOURS, Image
 from medmrf.registration.options import RegistrationOptions
+from medmrf.runtime.compiling_ahead import compiling_ahead
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
 from medmrf.runtime.threads import map_in_threads, map_with_progress
@@ -91,7 +92,7 @@ def template_files(
             for n, row in enumerate(rows)
         ]
 
-    with locked(out):
+    with locked(out), compiling_ahead("register"):
         earlier = read_record(out)
         if "kind" in earlier:
             raise InputError(

@@ -14,22 +14,13 @@ from queue import SimpleQueue
 
 from medmrf.batch.results.records import Record
 from medmrf.batch.running.jobs import Job, Run
-from medmrf.runtime.process import THREAD_VARIABLES, tune_process
+from medmrf.runtime.process import start_helper
 from medmrf.runtime.threads import work_alone
-
-# Ctrl-C is for the batch, which then closes its workers.
-PROGRAM = f"import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); import {__name__} as w; w.serve()"
 
 
 class Worker:
     def __init__(self) -> None:
-        environment = dict.fromkeys(THREAD_VARIABLES, "1") | {"PYTHONPATH": os.pathsep.join(sys.path)}
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", PROGRAM],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | environment,
-        )
+        self._process = start_helper(__name__, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def attempt(self, run: Run, job: Job) -> Record | None:
         """Return the job's record, or None if it raised. Raises if it cannot be sent, or the worker died."""
@@ -49,7 +40,6 @@ class Worker:
 
 
 def serve() -> None:
-    tune_process()
     work_alone()
     messages: SimpleQueue[bytes] = SimpleQueue()
     answers = os.fdopen(os.dup(1), "wb")
