@@ -9,6 +9,7 @@ import numpy as np
 from medmrf.mrf.domains import LabelGrids
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.kernels import finite_kernel, inline_kernel
+from medmrf.runtime.simd import as_index, at
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,8 @@ class Heatmaps:
         costs, count = np.empty(windows.label_counts.sum(), np.float32), len(self._costs)
         first, step = (windows.origin - (self.cell - 1) / 2) / self.cell, windows.step / self.cell
         cells = np.array(self._costs.shape[1:])
-        _interpolate_windows(self._costs.reshape(count, -1), cells, first, step, windows.shape, costs)
+        room = np.empty((2, np.maximum(windows.shape, cells).prod(axis=1).max()), np.float32)
+        _interpolate_windows(self._costs.reshape(count, -1), cells, first, step, windows.shape, room, costs)
         return self.sharpening * costs
 
 
@@ -54,23 +56,25 @@ def _cubic_weight(distance: float) -> float:
 
 @finite_kernel
 def _interpolate_windows(
-    maps: Floats, cells: Ints, first: Floats, step: Floats, shape: Ints, costs: Floats
+    maps: Floats, cells: Ints, first: Floats, step: Floats, shape: Ints, room: Floats, costs: Floats
 ) -> None:
+    """Go one axis at a time, to and fro between the two rows of `room`."""
     written = 0
     for landmark in range(len(maps)):
-        values, inner = maps[landmark], 1
+        values, lines, inner = at(maps, landmark * maps.shape[1]), maps.shape[1], as_index(1)
         for axis in range(len(cells) - 1, -1, -1):
             size, count = cells[axis], shape[landmark, axis]
-            lines = values.reshape(-1, size, inner)
-            result = np.zeros((len(lines), count, inner), np.float32)
+            lines //= size
+            result = at(room, axis % 2 * room.shape[1]) if axis else at(costs, written)
             for i in range(count):
                 x = first[landmark, axis] + i * step[landmark, axis]
-                for tap in range(int(np.floor(x)) - 1, int(np.floor(x)) + 3):
-                    weight, source = np.float32(_cubic_weight(x - tap)), min(max(tap, 0), size - 1)
-                    for line in range(len(lines)):
+                for tap in range(math.floor(x) - 1, math.floor(x) + 3):
+                    weight = np.float32(_cubic_weight(x - tap))
+                    source = 0 if tap < 0 else tap if tap < size else size - 1
+                    for line in range(lines):
+                        to, start = (line * count + i) * inner, (line * size + source) * inner
                         for j in range(inner):
-                            result[line, i, j] += weight * lines[line, source, j]
-            values, inner = result.reshape(-1), inner * count
-        for i in range(inner):
-            costs[written + i] = values[i]
+                            term = weight * values[start + j]
+                            result[to + j] = result[to + j] + term if tap >= math.floor(x) else term
+            values, inner = result, inner * count
         written += inner

@@ -16,7 +16,7 @@ import numba
 import numpy as np
 
 from medmrf.runtime.arrays import Array, Floats, Ints
-from medmrf.runtime.kernels import kernel
+from medmrf.runtime.kernels import inline_kernel, kernel
 from medmrf.runtime.simd import pointer_at
 from medmrf.segmentation.appearance.network.layers import elementwise, precision
 from medmrf.segmentation.appearance.network.layers import matrix_multiplication as products
@@ -130,17 +130,17 @@ def _table_of(calls: Sequence[tuple]) -> Floats:
     return table
 
 
-@kernel
+@inline_kernel
 def _vector(entry: Floats, dtype: Any) -> Array:
     return numba.carray(pointer_at(int(entry[0])), int(entry[1]), dtype)
 
 
-@kernel
+@inline_kernel
 def _matrix(entry: Floats, dtype: Any) -> Array:
     return numba.carray(pointer_at(int(entry[0])), (int(entry[1]), int(entry[2])), dtype)
 
 
-@kernel
+@inline_kernel
 def _stack(entry: Floats, dtype: Any) -> Array:
     return numba.carray(pointer_at(int(entry[0])), (int(entry[1]), int(entry[2]), int(entry[3])), dtype)
 
