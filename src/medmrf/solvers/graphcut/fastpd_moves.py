@@ -60,8 +60,8 @@ def new_workspace(
     log[: len(first)] = first
     return Workspace(
         search=new_search(node_count),
-        # It stays zero on edges outside the range. Filled at once, since scattered first touches are slow.
-        capacity=np.full_like(pair.held, 0),
+        # It stays zero on any edges outside the range.
+        capacity=np.empty_like(pair.held) if len(nodes) == node_count else np.full_like(pair.held, 0),
         nodes=nodes,
         edges=edges,
         proposal=pair.labels.copy(),

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from medmrf.mrf.checks import as_costs, as_numbers
+from medmrf.mrf.checks import LARGEST_NUMBER, as_costs, as_numbers
 from medmrf.mrf.pairwise import checked_ends
 from medmrf.runtime.arrays import Bools, Floats, Ints
 from medmrf.runtime.errors import InputError
@@ -109,9 +109,8 @@ def max_flow(
     if start is not None and not (isinstance(start, Cut) and len(start._flow) == len(ends)):
         raise InputError(f"start must be the Cut of a network with the same {len(ends)} edges")
 
-    network = Network(
-        np.stack([forward, backward], axis=1).ravel(), np.zeros(len(ends)), sink.copy(), source.copy()
-    )
+    network = Network(np.empty(2 * len(ends)), np.zeros(len(ends)), sink.copy(), source.copy())
+    _interleave(forward, backward, network.capacity)
     if source.max(initial=0.0) == math.inf:
         # A source must have a finite amount to send; more than any finite cut lets through is as good.
         plenty = 2 * sum(part.sum(where=part < math.inf) for part in (source, sink, network.capacity)) or 1.0
@@ -122,8 +121,7 @@ def max_flow(
         network.height[:] -= np.bincount(ends[:, 1], network.flow, count)
     graph, side = graph_of(ends, count), np.zeros(count, bool)
     side[_maximise(graph, network, start is not None, settings)] = True
-    value = np.where(side, sink, source).sum() + _capacity_leaving(graph, network.capacity, side)
-    return Cut(float(value), side, network.flow)
+    return Cut(_cut_value(graph, network.capacity, source, sink, side), side, network.flow)
 
 
 def _maximise(graph: Graph, network: Network, is_warm: bool, settings: MaxFlowSettings) -> Ints:
@@ -131,7 +129,7 @@ def _maximise(graph: Graph, network: Network, is_warm: bool, settings: MaxFlowSe
     count = len(network.height)
     nodes, search = np.arange(count, dtype=INDEX), new_search(count)
     terminals = np.count_nonzero(network.height != network.level) / max(count, 1)
-    patience = int(len(graph.arcs) * (settings.least_tree_work * is_warm + settings.tree_work * terminals))
+    patience = int(len(graph.arcs) * (settings.least_tree_work * is_warm + settings.tree_work * terminals**2))
     supply, room = (
         np.abs(network.level[::SAMPLING] - network.height[::SAMPLING]),
         network.capacity[::SAMPLING],
@@ -145,9 +143,16 @@ def _maximise(graph: Graph, network: Network, is_warm: bool, settings: MaxFlowSe
 
 
 @borrowing_kernel
-def _capacity_leaving(graph: Graph, capacity: Floats, side: Bools) -> float:
+def _interleave(forward: Floats, backward: Floats, capacity: Floats) -> None:
+    for edge in range(len(forward)):
+        capacity[2 * edge], capacity[2 * edge + 1] = forward[edge], backward[edge]
+
+
+@borrowing_kernel
+def _cut_value(graph: Graph, capacity: Floats, source: Floats, sink: Floats, side: Bools) -> float:
     total = 0.0
     for node in range(len(side)):
+        total += sink[node] if side[node] else source[node]
         if side[node]:
             for slot in range(graph.first[node], graph.first[node + 1]):
                 total += 0.0 if side[graph.heads[slot]] else capacity[graph.arcs[slot]]
@@ -155,9 +160,11 @@ def _capacity_leaving(graph: Graph, capacity: Floats, side: Bools) -> float:
 
 
 def _capacities(values: ArrayLike, count: int, name: str) -> Floats:
-    capacities = as_costs(values, name, copy=None)
+    capacities = as_numbers(values, name, copy=None)
     if capacities.shape not in ((), (count,)):
         raise InputError(f"{name} has shape {capacities.shape}, but {(count,)} is needed")
-    if capacities.min(initial=0.0) < 0:
+    # Read as unsigned integers, NaN and negative numbers exceed the limit too, so one pass mostly does.
+    is_plain = capacities.view(np.uint64).max(initial=0) <= np.float64(LARGEST_NUMBER).view(np.uint64)
+    if not is_plain and as_costs(capacities, name, copy=None).min() < 0:
         raise InputError(f"{name} holds a negative capacity")
-    return capacities if capacities.ndim else np.broadcast_to(capacities, (count,))
+    return capacities if capacities.ndim else np.full(count, capacities)

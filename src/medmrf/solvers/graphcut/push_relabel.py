@@ -8,7 +8,7 @@ Paper: Goldberg and Tarjan, JACM 1988, with the global relabelling of Cherkassky
 
 import numpy as np
 
-from medmrf.runtime.arrays import Ints
+from medmrf.runtime.arrays import Bools, Ints
 from medmrf.runtime.kernels import borrowing_kernel, borrowing_step
 from medmrf.runtime.simd import prefetch
 from medmrf.solvers.graphcut.network import INDEX, Graph, Network, push, residual
@@ -20,24 +20,28 @@ def push_relabel(graph: Graph, network: Network, discharges_a_node: float) -> No
     """Maximise the flow. All distances are measured anew after so many discharges for each node."""
     count = len(network.height)
     distance, queue = np.empty(count, INDEX), np.empty(1 << count.bit_length(), INDEX)
-    feeders, is_done = np.empty(len(graph.arcs), INDEX), False
+    feeders, is_stale, is_done = np.empty(len(graph.arcs), INDEX), np.ones(count, bool), False
     while not is_done:
-        _relabel_all(graph, network, distance, queue, feeders)
-        is_done = _discharge(graph, network, distance, queue, 1 + int(discharges_a_node * count))
+        _relabel_all(graph, network, distance, queue, feeders, is_stale)
+        is_done = _discharge(graph, network, distance, queue, is_stale, 1 + int(discharges_a_node * count))
 
 
 @borrowing_kernel
-def _relabel_all(graph: Graph, network: Network, distance: Ints, queue: Ints, feeders: Ints) -> None:
-    """Search breadth first from the sinks, against the residual arcs."""
+def _relabel_all(
+    graph: Graph, network: Network, distance: Ints, queue: Ints, feeders: Ints, is_stale: Bools
+) -> None:
+    """Search breadth first from the sinks, against the residual arcs. Only stale nodes' have changed."""
     front = back = 0
     for node in range(len(distance)):
         is_sink = network.height[node] > network.level[node]
         distance[node], queue[INDEX(back)] = 0 if is_sink else _FAR, node
         back += is_sink
         # The arcs are read in their order, so that the search, which jumps about, reads little.
-        for slot in range(graph.first[node], graph.first[node + 1]):
-            is_open = residual(network, INDEX(graph.arcs[slot] ^ 1)) > 0
-            feeders[slot] = graph.heads[slot] if is_open else node
+        if is_stale[node]:
+            is_stale[node] = False
+            for slot in range(graph.first[node], graph.first[node + 1]):
+                is_open = residual(network, INDEX(graph.arcs[slot] ^ 1)) > 0
+                feeders[slot] = graph.heads[slot] if is_open else node
     while front < back:
         if front + 12 < back:
             prefetch(graph.first, queue[INDEX(front + 12)])
@@ -52,7 +56,9 @@ def _relabel_all(graph: Graph, network: Network, distance: Ints, queue: Ints, fe
 
 
 @borrowing_kernel
-def _discharge(graph: Graph, network: Network, distance: Ints, queue: Ints, most: int) -> bool:
+def _discharge(
+    graph: Graph, network: Network, distance: Ints, queue: Ints, is_stale: Bools, most: int
+) -> bool:
     """Let each node with excess in turn push it downhill, or rise. Tell whether none is left that can."""
     height, level, ring = network.height, network.level, len(queue) - 1
     front = back = 0
@@ -69,6 +75,7 @@ def _discharge(graph: Graph, network: Network, distance: Ints, queue: Ints, most
                 nearest = min(nearest, distance[other])
             elif amount > 0:
                 push(network, arc, amount)
+                is_stale[node] = is_stale[other] = True
                 queue[INDEX(back & ring)] = other
                 back += (height[other] >= level[other]) & (height[other] - amount < level[other])
                 height[other] -= amount
