@@ -22,7 +22,7 @@ from medmrf.solvers.graphcut.boykov_kolmogorov import WORK_PER_CALL
 from medmrf.solvers.graphcut.costs import MoveCosts, choose_locally, costs_of, mend_labels
 from medmrf.solvers.graphcut.fastpd_bounds import bound_from_spreads
 from medmrf.solvers.graphcut.fastpd_halves import settle_halves
-from medmrf.solvers.graphcut.fastpd_moves import make_moves, new_workspace
+from medmrf.solvers.graphcut.fastpd_moves import make_moves
 from medmrf.solvers.graphcut.fastpd_state import PrimalDual, check_size, cold_state, warm_state
 from medmrf.solvers.graphcut.fusion import Mover
 from medmrf.solvers.graphcut.network import INDEX, Graph, graph_of
@@ -120,8 +120,7 @@ class FastPD(Method):
 
     def _descend(self, run: Run, state: PrimalDual) -> StopReason:
         """Make passes. The last one is left for the caller to record, once it has the bound."""
-        pair, whole = state.pair, ((0, run.energy.node_count), (0, run.energy.edge_count))
-        work = new_workspace(pair, state.unsettled, state.unary_only, *whole)
+        pair, work = state.pair, state.take_workspace()
         state.unsettled, reported, is_offered = None, work.logged[0], False
         reason: StopReason = "iterations"
         for number in range(1, self.passes + 1):
@@ -142,6 +141,8 @@ class FastPD(Method):
                     return run.stop_reason or reason
         if work.logged[0] > reported or not is_offered:
             run.offer_labels(pair.labels, state.exact_energy())
+        if reason == "converged":
+            state.spare_workspace[:] = [work]
         return reason
 
 

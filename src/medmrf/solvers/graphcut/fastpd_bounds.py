@@ -28,7 +28,7 @@ def bound_from_spreads(costs: MoveCosts, pair: Pair, level_size: float, fair_gap
     if table is None or len(table) < 2 or table.diagonal().any() or min(table.min(), costs.weight.min()) < 0:
         return None
     least_cost = table[~np.eye(len(table), dtype=bool)].min()
-    whole, lowest_size = _sum_minima(pair.heights)
+    whole, lowest_size = sum_minima(pair.heights)
     excess, scale = _sum_excesses(pair.flows, costs.weight, least_cost)
     bound = whole - excess
     if whole - bound > fair_gap * abs(whole):
@@ -42,9 +42,9 @@ def bound_from_spreads(costs: MoveCosts, pair: Pair, level_size: float, fair_gap
 
 
 @kernel
-def _sum_minima(heights: Floats) -> tuple[float, float]:
+def sum_minima(heights: Floats) -> tuple[float, float]:
     """Return the sum of each node's least height, and that of their sizes."""
-    lows, total, size = np.empty(_BLOCK, heights.dtype), 0.0, 0.0
+    lows, totals, sizes = np.empty(_BLOCK, heights.dtype), np.zeros(_BLOCK), np.zeros(_BLOCK)
     for first in range(0, heights.shape[1], _BLOCK):
         lows[:] = np.inf
         for label in range(len(heights)):
@@ -52,8 +52,9 @@ def _sum_minima(heights: Floats) -> tuple[float, float]:
             for i in range(len(row)):
                 lows[i] = row[i] if row[i] < lows[i] else lows[i]
         for i in range(min(_BLOCK, heights.shape[1] - first)):
-            total, size = total + lows[i], size + abs(lows[i])
-    return total, size
+            totals[i] += lows[i]
+            sizes[i] += abs(lows[i])
+    return totals.sum(), sizes.sum()
 
 
 @kernel

@@ -12,7 +12,7 @@ import numpy as np
 from medmrf.runtime.threads import map_in_threads
 from medmrf.solvers.graphcut.costs import MoveCosts
 from medmrf.solvers.graphcut.fastpd_duals import refresh
-from medmrf.solvers.graphcut.fastpd_moves import make_moves, new_workspace
+from medmrf.solvers.graphcut.fastpd_moves import make_moves, new_workspace, restarted
 from medmrf.solvers.graphcut.fastpd_state import PrimalDual
 
 
@@ -42,7 +42,7 @@ def settle_halves(state: PrimalDual, passes: int, seam_share: float, has_time: C
 def _moves(
     state: PrimalDual, costs: MoveCosts, passes: int, nodes: tuple[int, int], edges: tuple[int, int]
 ) -> Iterator[str]:
-    work, outcome = new_workspace(state.pair, None, 0, nodes, edges), "cut short"
+    work, outcome = restarted(new_workspace(state.pair, nodes, edges), state.pair, None, 0), "cut short"
     for _ in range(passes):
         label, logged = 0, work.logged[0]
         while label < len(state.pair.heights):

@@ -49,27 +49,27 @@ class Workspace(NamedTuple):
     unary_only: int  # so many of the first changes left the edges as they were
 
 
-def new_workspace(
-    pair: Pair, unsettled: Ints | None, unary_only: int, span: tuple[int, int], edges: tuple[int, int]
-) -> Workspace:
-    """Prepare for moves on a span of nodes, which is at rest except around `unsettled`. None is anywhere."""
+def new_workspace(pair: Pair, span: tuple[int, int], edges: tuple[int, int]) -> Workspace:
+    """Make room for moves on a span of nodes."""
     label_count, node_count = pair.heights.shape
-    nodes = np.arange(*span, dtype=INDEX)
-    first = nodes if unsettled is None else unsettled
-    log = np.empty(1 << node_count.bit_length(), INDEX)
-    log[: len(first)] = first
     return Workspace(
         search=new_search(node_count),
-        # It stays zero on any edges outside the range.
-        capacity=np.empty_like(pair.held) if len(nodes) == node_count else np.full_like(pair.held, 0),
-        nodes=nodes,
+        capacity=np.zeros_like(pair.held),  # It stays zero on edges outside the range.
+        nodes=np.arange(*span, dtype=INDEX),
         edges=edges,
-        proposal=pair.labels.copy(),
-        log=log,
-        logged=np.array([len(first)], np.int64),
+        proposal=np.empty_like(pair.labels),
+        log=np.empty(1 << node_count.bit_length(), INDEX),
+        logged=np.zeros(1, np.int64),
         read=np.zeros(label_count, np.int64),
-        unary_only=unary_only,
+        unary_only=0,
     )
+
+
+def restarted(work: Workspace, pair: Pair, unsettled: Ints | None, unary_only: int) -> Workspace:
+    """Prepare for a pair that is at rest except around `unsettled`. None is anywhere."""
+    first = work.nodes if unsettled is None else unsettled
+    work.proposal[:], work.log[: len(first)], work.logged[0], work.read[:] = pair.labels, first, len(first), 0
+    return work._replace(unary_only=unary_only)
 
 
 @borrowing_kernel

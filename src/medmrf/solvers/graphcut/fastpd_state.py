@@ -1,7 +1,7 @@
 """What FastPD keeps with a solution, and how a changed energy takes it over."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -10,8 +10,9 @@ from medmrf.runtime.arrays import Bools, Floats, Ints
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.kernels import borrowing_kernel, borrowing_step
 from medmrf.solvers.graphcut.costs import MoveCosts, choose_locally
-from medmrf.solvers.graphcut.fastpd_bounds import write_messages
+from medmrf.solvers.graphcut.fastpd_bounds import sum_minima, write_messages
 from medmrf.solvers.graphcut.fastpd_duals import Pair, new_pair, refresh
+from medmrf.solvers.graphcut.fastpd_moves import Workspace, new_workspace, restarted
 from medmrf.solvers.graphcut.network import INDEX, Graph
 from medmrf.solvers.message_passing.passing import Passing, in_node_order
 
@@ -39,14 +40,23 @@ class PrimalDual:
     unary_only: int = 0  # so many of the first of them are unsettled only by their unary costs
     lower_bound: float = -math.inf
     quick_gap: float = 0.0  # what the quick bound left open when it was last taken
+    # Restarts borrow it from each other, since touching fresh memory would take a fifth of their time.
+    spare_workspace: list[Workspace] = field(default_factory=list)
 
     @property
     def is_exact(self) -> bool:
         """Whether the levels are finite and free of rounding, as with small whole costs."""
         return self.pair.flows.dtype == np.float32 and math.isfinite(self.size)
 
+    def take_workspace(self) -> Workspace:
+        try:
+            work = self.spare_workspace.pop()
+        except IndexError:
+            work = new_workspace(self.pair, (0, self.energy.node_count), (0, self.energy.edge_count))
+        return restarted(work, self.pair, self.unsettled, self.unary_only)
+
     def exact_energy(self) -> float | None:
-        return float(self.pair.levels.sum(dtype=float)) if self.is_exact else None
+        return sum_minima(self.pair.levels[None])[0] if self.is_exact else None
 
     def as_messages(self) -> Passing:
         passing = in_node_order(self.energy)
@@ -99,6 +109,8 @@ def warm_state(previous: PrimalDual, energy: Energy, costs: MoveCosts, labels: I
     refresh(graph, costs, pair, changed[::-1].copy(), previous.costs.unary if is_shift else None)
     state = PrimalDual(energy, graph, costs, pair, max(previous.size, _size(pair)))
     state.quick_gap = previous.quick_gap
+    if pair.flows.dtype == previous.pair.flows.dtype:
+        state.spare_workspace = previous.spare_workspace
     if previous.unsettled is not None:
         state.unsettled, state.unary_only = changed, unary_only
     if has_same_edges and math.isfinite(previous.lower_bound + size):
@@ -108,7 +120,7 @@ def warm_state(previous: PrimalDual, energy: Energy, costs: MoveCosts, labels: I
 
 
 def _size(pair: Pair) -> float:
-    return float(np.abs(pair.levels).sum())
+    return sum_minima(pair.levels[None])[1]
 
 
 def _mark_changed_edges(previous: PrimalDual, energy: Energy, costs: MoveCosts, is_changed: Bools) -> bool:
