@@ -8,7 +8,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, partial
 from itertools import pairwise
@@ -111,6 +111,15 @@ def run_tasks(tasks: Sequence[Callable[[], Any]]) -> list[Any]:
             if not helper.cancel():
                 helper.result()
     return results
+
+
+def queued(task: Callable[[], Result]) -> Future[Result]:
+    """Let the next free thread do a task. Tasks begin in order, so one may wait for an earlier one."""
+    if (workers := thread_count()) > 1:
+        return _pool(workers, os.getpid()).submit(task)
+    done: Future[Result] = Future()
+    done.set_result(task())
+    return done
 
 
 @contextmanager

@@ -22,30 +22,24 @@ class Adam:
     ) -> None:
         """Update `point`, and the running `mean` and mean square `power`, after `done` earlier steps."""
         flat = (np.frombuffer(each, each.dtype) for each in (point, mean, power))  # Never a copy.
-        _step(
-            *flat,
-            gradient.ravel(),
-            (self.momentum, self.memory, self.epsilon, self.relative_epsilon),
-            rate,
-            1 / (1 - self.memory ** (done + 1)),
-        )
+        adam_step(*flat, gradient.ravel(), self.numbers(rate, done))
+
+    def numbers(self, rate: float, done: int) -> tuple[float, ...]:
+        """Return what `adam_step` takes, for kernels that call it themselves."""
+        gain = 1 / (1 - self.memory ** (done + 1))
+        return self.momentum, self.memory, self.epsilon, self.relative_epsilon, float(rate), gain
 
 
 @finite_kernel
-def _step(
-    point: Floats,
-    mean: Floats,
-    power: Floats,
-    gradient: Floats,
-    adam: tuple[float, ...],
-    rate: float,
-    gain: float,
+def adam_step(
+    point: Floats, mean: Floats, power: Floats, gradient: Floats, numbers: tuple[float, ...]
 ) -> None:
+    momentum, memory, epsilon, relative_epsilon, rate, gain = numbers
     real, total = point.dtype.type, 0.0
     for i in range(len(point)):
-        mean[i] += real(1 - adam[0]) * (gradient[i] - mean[i])
-        power[i] += real(1 - adam[1]) * (gradient[i] * gradient[i] - power[i])
+        mean[i] += real(1 - momentum) * (gradient[i] - mean[i])
+        power[i] += real(1 - memory) * (gradient[i] * gradient[i] - power[i])
         total += np.sqrt(real(gain) * power[i])
-    least = real(adam[2] + adam[3] * total / len(point))
+    least = real(epsilon + relative_epsilon * total / len(point))
     for i in range(len(point)):
         point[i] -= real(rate) * mean[i] / (np.sqrt(real(gain) * power[i]) + least)

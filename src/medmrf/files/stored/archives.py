@@ -18,12 +18,14 @@ from medmrf.runtime.arrays import Array
 DESCRIPTION = "description.json"
 
 
-def write_archive(path: str | Path, description: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
+def write_archive(
+    path: str | Path, description: Mapping[str, Any], arrays: Mapping[str, Array], is_packed: bool = True
+) -> None:
     """Write an archive atomically. Equal contents give equal bytes."""
     with replacing_file(path) as partial, zipfile.ZipFile(partial, "w") as archive:
         archive.writestr(_undated(DESCRIPTION), json.dumps(description, indent=1))
         for name, array in arrays.items():
-            with archive.open(_undated(f"{name}.npy"), "w") as member:
+            with archive.open(_undated(f"{name}.npy", is_packed), "w") as member:
                 np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
 
 
@@ -43,8 +45,8 @@ def read_archive(path: str | Path) -> tuple[dict[str, Any], dict[str, Array]]:
     return description, arrays
 
 
-def _undated(name: str) -> zipfile.ZipInfo:
+def _undated(name: str, is_packed: bool = True) -> zipfile.ZipInfo:
     member = zipfile.ZipInfo(name)
-    member.compress_type = zipfile.ZIP_DEFLATED
+    member.compress_type = zipfile.ZIP_DEFLATED if is_packed else zipfile.ZIP_STORED
     member.external_attr = 0o644 << 16
     return member

@@ -105,7 +105,13 @@ class CheckpointFile:
 def _save(value: object, path: Path, kind: str) -> None:
     arrays: dict[str, Array] = {}
     content = encoded(value, arrays)
-    write_archive(path, {"format": kind, "format_version": FORMAT_VERSION, "content": content}, arrays)
+    # Training would wait for a checkpoint to be packed.
+    write_archive(
+        path,
+        {"format": kind, "format_version": FORMAT_VERSION, "content": content},
+        arrays,
+        kind != STATE_FORMAT,
+    )
 
 
 def _load(path: Path, kind: str, expected: type) -> Any:

@@ -5,12 +5,15 @@ layer then learns at the same pace in all its directions, so the network needs n
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from medmrf.runtime.arrays import Floats
+from medmrf.runtime.arrays import Array, Floats
 from medmrf.runtime.kernels import kernel
 from medmrf.segmentation.appearance.network.layers.matrix_multiplication import add_weight_gradient, convolve
+from medmrf.segmentation.appearance.network.layers.precision import write_operands
+from medmrf.solvers.adam import adam_step
 
 MOMENTUM = 0.9
 # A quintic whose repetition pushes all singular values in (0, 1] to about 1.
@@ -27,6 +30,15 @@ class OptimiserSettings:
     def schedule(self, step: int, steps: int) -> float:
         """Return the share of the peak learning rate: a short warm-up, then a linear decay to zero."""
         return min((step + 1) / (self.warm_up_share * steps + 1), 1 - step / steps)
+
+
+class Layer(NamedTuple):
+    """Its weights and its bias, each as flat values, gradients by patch, momentum, and any power for Adam."""
+
+    variables: tuple[tuple[Floats, ...], ...]
+    weights: Floats
+    forward: Array  # the operands that follow from the weights
+    backward: Array
 
 
 @kernel
@@ -69,16 +81,37 @@ def _combine(matrix: Floats, own: float, other: Floats, of_other: float, of_iden
 
 
 @kernel
-def muon_step(weights: Floats, gradients: Floats, momentum: Floats, rate: float, decay: float) -> None:
-    """Step along the sum of `gradients`, which has one for each patch, and clear them."""
-    ahead, flat, past = np.zeros(weights.size, np.float32), weights.ravel(), momentum.ravel()
-    for gradient in gradients.reshape(len(gradients), -1):
-        for i in range(len(ahead)):
-            ahead[i] += gradient[i]
-            gradient[i] = 0
+def update_layer(layer: Layer, muon_rate: float, decay: float, adam: tuple[float, ...]) -> float:
+    """Step along the patches' gradients, and clear them. The result is finite if the layer still is.
+
+    It is one kernel, so that its thread seldom waits for the interpreter's lock.
+    """
+    total = 0.0
+    for values, gradients, momentum, power in layer.variables:
+        gradient = np.zeros(len(values), np.float32)
+        for patch in range(len(gradients)):
+            for i in range(len(values)):
+                gradient[i] += gradients[patch, i]
+                gradients[patch, i] = 0
+        if len(power):
+            adam_step(values, momentum, power, gradient, adam)
+        else:
+            _muon_step(values, momentum, gradient, layer.weights.shape[2], muon_rate, decay)
+        # Muon mixes all of a layer's gradient into each weight, so one row tells.
+        for i in range(layer.weights.shape[2]):
+            total += values[i]
+    write_operands(layer.weights, layer.forward, layer.backward)
+    return total
+
+
+@kernel
+def _muon_step(
+    values: Floats, momentum: Floats, ahead: Floats, width: int, rate: float, decay: float
+) -> None:
+    """`ahead` is the gradient, to which Nesterov's share of the momentum is added."""
     for i in range(len(ahead)):
-        past[i] = np.float32(MOMENTUM) * past[i] + ahead[i]
-        ahead[i] += np.float32(MOMENTUM) * past[i]
-    direction = orthogonalised(ahead.reshape(-1, weights.shape[-1])).ravel()
-    for i in range(len(flat)):
-        flat[i] = np.float32(1 - rate * decay) * flat[i] - np.float32(rate) * direction[i]
+        momentum[i] = np.float32(MOMENTUM) * momentum[i] + ahead[i]
+        ahead[i] += np.float32(MOMENTUM) * momentum[i]
+    direction = orthogonalised(ahead.reshape(-1, width)).ravel()
+    for i in range(len(values)):
+        values[i] = np.float32(1 - rate * decay) * values[i] - np.float32(rate) * direction[i]

@@ -5,25 +5,25 @@ on the number of threads nor on where a run was interrupted.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from concurrent.futures import Future
 from functools import partial
-from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from medmrf.runtime.arrays import Array, Floats
-from medmrf.runtime.threads import run_tasks, thread_count
+from medmrf.runtime.threads import queued, thread_count
 from medmrf.segmentation.appearance.network.appearance import input_channels, thread_network
 from medmrf.segmentation.appearance.network.layers.layout import aligned_zeros
 from medmrf.segmentation.appearance.network.layers.matrix_multiplication import HAS_FAST_BFLOAT16
-from medmrf.segmentation.appearance.network.layers.precision import weight_operands, write_operands
+from medmrf.segmentation.appearance.network.layers.precision import weight_operands
 from medmrf.segmentation.appearance.network.training.intensity_augmentation import (
     augment_intensities,
     random_focus,
 )
 from medmrf.segmentation.appearance.network.training.losses import UNKNOWN, landmark_gradient, region_gradient
-from medmrf.segmentation.appearance.network.training.optimiser import muon_step
+from medmrf.segmentation.appearance.network.training.optimiser import Layer, update_layer
 from medmrf.segmentation.appearance.network.training.plan import TrainingPlan
 from medmrf.segmentation.appearance.network.training.spatial_augmentation import random_warp
 from medmrf.segmentation.appearance.network.unet import HEADS, UNet, aligned_copy
@@ -31,8 +31,7 @@ from medmrf.segmentation.appearance.samples import TrainingSample
 from medmrf.solvers.adam import Adam
 
 Arrays = dict[str, Floats]
-Task = Callable[[], Any]
-_NONE = np.empty(0)
+_NONE = np.empty(0, np.float32)
 
 
 class Patch(NamedTuple):
@@ -69,8 +68,8 @@ class Trainer:
         self._slots = [
             {name: own[slot] for name, own in self._gradients.items()} for slot in range(plan.patches_a_step)
         ]
-        self._largest_first = sorted(self._layers, key=lambda name: -weights[name].size)
-        self._ready: tuple[int, Sequence[TrainingSample], Sequence[Patch]] = -1, (), ()
+        self._largest_first = sorted(map(self._layer, self._layers), key=lambda layer: -layer.weights.size)
+        self._ready: tuple[int, Sequence[TrainingSample], Sequence[Future[Patch]]] = -1, (), ()
         patch_voxels, loss = np.prod(plan.patch_shape), plan.loss
         sizes = plan.configuration.region_voxels
         self._smoothing = np.minimum(loss.dice_smoothing * patch_voxels, loss.most_dice_smoothing * sizes)
@@ -82,16 +81,20 @@ class Trainer:
         """Return whether all weights are still finite."""
         slots, (ready_step, drawn_from, patches) = range(self._plan.patches_a_step), self._ready
         if ready_step != step or drawn_from is not samples:
-            patches = run_tasks([partial(self._patch, step, samples, slot) for slot in slots])
-        learning = [partial(self._learn_from, *pair) for pair in zip(patches, self._slots, strict=True)]
-        updates = [
-            partial(self._update_layers, step, self._largest_first[slot :: len(slots)]) for slot in slots
-        ]
-        drawing = [partial(self._patch, step + 1, samples, slot) for slot in slots]
-        early, _ = _side_by_side(drawing[::2], learning)
-        late, are_finite = _side_by_side(drawing[1::2], updates)
-        self._ready = step + 1, samples, list(chain(*zip(early, late, strict=True)))
-        return all(are_finite)
+            patches = [queued(partial(self._patch, step, samples, slot)) for slot in slots]
+        # The next step's patches are drawn one at a time, since that needs the interpreter. The last two
+        # occupy the threads that would else wait for the others to end their learning, or their updates.
+        drawing = (queued(partial(self._patch, step + 1, samples, slot)) for slot in slots)
+        learning, coming = [], []
+        for slot, patch in enumerate(patches):
+            learning.append(queued(partial(self._learn_from, patch, self._slots[slot])))
+            coming += [next(drawing)] if slot != slots[-2] else []
+        for task in reversed(learning):
+            task.result()
+        layers = (self._largest_first[slot :: len(slots)] for slot in slots)
+        updates = [queued(partial(self._update, step, own)) for own in layers]
+        self._ready = step + 1, samples, [*coming, *drawing]
+        return math.isfinite(sum(task.result() for task in reversed(updates)))
 
     def _patch(self, step: int, samples: Sequence[TrainingSample], slot: int) -> Patch:
         plan, architecture, spacing = self._plan, self._plan.architecture, self._plan.configuration.spacing
@@ -107,8 +110,8 @@ class Trainer:
             warp.add_coverage(network.region_slots, targets)
         return Patch(inputs, targets, sample.is_labelled / max(len(sample.is_labelled), 1), landmarks)
 
-    def _learn_from(self, patch: Patch, gradient: Arrays) -> None:
-        plan, architecture = self._plan, self._plan.architecture
+    def _learn_from(self, drawn: Future[Patch], gradient: Arrays) -> None:
+        plan, architecture, patch = self._plan, self._plan.architecture, drawn.result()
         network = thread_network(architecture, plan.patch_shape, self._is_bfloat16)
         network.forward(self._forward, patch.inputs, self._threads)
         if architecture.region_count:
@@ -128,28 +131,25 @@ class Trainer:
             self._no_targets = targets
         return self._no_targets.copy()
 
-    def _update_layers(self, step: int, layers: Sequence[str]) -> bool:
-        optimiser, total = self._plan.optimiser, 0.0
+    def _update(self, step: int, layers: Sequence[Layer]) -> float:
+        optimiser = self._plan.optimiser
         share = optimiser.schedule(step, self._plan.steps)
-        for layer in layers:
-            for name in (layer, f"{layer}.bias"):
-                weights, slots, momentum = self.weights[name], self._gradients[name], self.momentum[name]
-                if _is_hidden(name):
-                    muon_step(weights, slots, momentum, share * optimiser.muon_rate, optimiser.weight_decay)
-                else:
-                    rate = share * optimiser.adam_rate
-                    Adam().step(weights, slots.sum(axis=0), momentum, self.power[name], rate, step)
-                    slots.fill(0)
-            write_operands(self.weights[layer], self._forward[layer], self._backward[layer])
-            # Muon mixes all of a layer's gradient into each weight, so one row tells.
-            total += self.weights[layer][0, 0].sum() + weights.sum()
-        return math.isfinite(total)
+        adam = Adam().numbers(share * optimiser.adam_rate, step)
+        return sum(
+            update_layer(each, share * optimiser.muon_rate, optimiser.weight_decay, adam) for each in layers
+        )
 
-
-def _side_by_side(drawing: Sequence[Task], others: Sequence[Task]) -> tuple[list[Any], list[Any]]:
-    """Drawing a patch needs the interpreter and the other tasks do not, so each goes before two of those."""
-    results = run_tasks(list(chain(*zip(drawing, others[::2], others[1::2], strict=True))))
-    return results[::3], results[1::3] + results[2::3]
+    def _layer(self, name: str) -> Layer:
+        variables = tuple(
+            (
+                self.weights[own].ravel(),
+                self._gradients[own].reshape(self._plan.patches_a_step, -1),
+                self.momentum[own].ravel(),
+                self.power.get(own, _NONE).ravel(),
+            )
+            for own in (name, f"{name}.bias")
+        )
+        return Layer(variables, self.weights[name], self._forward[name], self._backward[name])
 
 
 def _is_hidden(name: str) -> bool:
