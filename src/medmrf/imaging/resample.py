@@ -48,9 +48,9 @@ def resample(
         image = reduce_for(image, grid) if antialias else image
         if not callable(through):
             return image.with_voxels(_pulled(image, grid, through, None if fill is None else fills), grid)
-        image = image.with_voxels(np.ascontiguousarray(image.voxels, np.float32))
+    channels = np.ascontiguousarray(image.stacked, np.float32 if interpolator is interpolate else None)
     to_index = np.linalg.inv(image.grid.affine)
-    dtype = interpolator(image.stacked[0], np.zeros((1, grid.ndim)), fills[0]).dtype
+    dtype = interpolator(channels[0], np.zeros((1, grid.ndim)), fills[0]).dtype
     result = np.empty((len(fills), math.prod(grid.shape)), dtype)
 
     def fill_piece(first: int) -> None:
@@ -61,7 +61,7 @@ def resample(
         elif through is not None:
             points += through.reshape(-1, grid.ndim)[first : first + PIECE_VOXELS]
         indices = moved_points(to_index, points)
-        for values, voxels, own in zip(piece, image.stacked, fills, strict=True):
+        for values, voxels, own in zip(piece, channels, fills, strict=True):
             values[:] = interpolator(voxels, indices, own)
 
     list(map_in_threads(fill_piece, range(0, result.shape[1], PIECE_VOXELS)))
@@ -163,16 +163,23 @@ def interpolate(voxels: Array, indices: Floats, fill: float | None = None) -> Fl
 
 def nearest(voxels: Array, indices: Floats, fill: float | None = None) -> Array:
     """Return the values of the voxels nearest to finite array indices, in their own type."""
-    cells, is_inside = [], np.ones(indices.shape[:-1], bool)
-    for axis, size in enumerate(voxels.shape):
-        cell = np.floor(indices[..., axis] + 0.5)
-        is_inside &= (cell >= 0) & (cell < size)
-        cells.append(np.clip(cell, 0, size - 1).astype(np.intp))
-    if fill is None:
-        return voxels[tuple(cells)]
-    if voxels.dtype.kind != "f" and np.array(fill).astype(voxels.dtype) != fill:
+    if fill is not None and voxels.dtype.kind != "f" and np.array(fill).astype(voxels.dtype) != fill:
         raise InputError(f"labels of type {voxels.dtype} cannot hold the fill value {fill}")
-    return np.where(is_inside, voxels[tuple(cells)], voxels.dtype.type(fill))
+    cells, is_inside = np.zeros(indices.shape[:-1], np.intp), np.ones(indices.shape[:-1], bool)
+    points = np.ascontiguousarray(indices, float).reshape(-1, voxels.ndim)
+    _find_nearest(points, np.array(voxels.shape), cells.reshape(-1), is_inside.reshape(-1))
+    values = voxels.take(cells)
+    return values if fill is None else np.where(is_inside, values, voxels.dtype.type(fill))
+
+
+@finite_kernel
+def _find_nearest(points: Floats, shape: Array, cells: Array, is_inside: Array) -> None:
+    for axis, size in enumerate(shape):
+        for i in range(len(points)):
+            cell = np.floor(points[i, axis] + 0.5)
+            within = min(max(cell, 0.0), size - 1.0)
+            cells[i] = cells[i] * size + int(within)
+            is_inside[i] &= cell == within
 
 
 @finite_kernel

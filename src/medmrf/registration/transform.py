@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Self, overload
+from typing import TYPE_CHECKING, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +16,6 @@ from medmrf.imaging.recognising import looks_like_labels
 from medmrf.imaging.resample import moved_points, resample
 from medmrf.imaging.separable import apply_bands, band_of
 from medmrf.mrf.checks import as_numbers
-from medmrf.registration.discrete.lattice import LevelRecord
 from medmrf.registration.fields.conversion import field_through
 from medmrf.registration.fields.jacobian import jacobian_determinants
 from medmrf.registration.fields.mapping import (
@@ -31,6 +30,9 @@ from medmrf.registration.levels.grids import field_grid
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.errors import InputError
 
+if TYPE_CHECKING:
+    from medmrf.registration.discrete.lattice import LevelRecord
+
 # An inverse field has at most this many voxels, and is solved for at about this many points.
 INVERSE_VOXELS, INVERSE_POINTS = 4_000_000, 300_000
 
@@ -43,7 +45,7 @@ class Findings:
     metric: str
     similarity_before: float
     similarity_after: float
-    levels: tuple[LevelRecord, ...]
+    levels: tuple["LevelRecord", ...]
     review_reasons: tuple[str, ...]
     coarse_uncertainty: Image
     evidence: Mapping[str, float] = dataclasses.field(default_factory=dict)  # on which the reasons rest

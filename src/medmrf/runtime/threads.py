@@ -54,12 +54,15 @@ def limit_threads(count: int | None) -> Iterator[None]:
     context manager
         Lifts the cap on leaving.
     """
+    if count is None:
+        yield
+        return
     from threadpoolctl import threadpool_limits
 
-    if count is not None and count < 1:
+    if count < 1:
         raise InputError(f"the number of threads must be at least 1, not {count}")
     outer = getattr(_limit, "count", None)
-    _limit.count = count or outer
+    _limit.count = count
     try:
         with threadpool_limits(count):
             yield
