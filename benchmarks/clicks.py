@@ -14,9 +14,9 @@ from scipy import ndimage
 
 import medmrf
 from benchmarks.measuring import parser, print_table
-from medmrf.segmentation.corrections.correction import Correction
-from medmrf.segmentation.corrections.edits import Edit, arrays_of
-from medmrf.segmentation.corrections.layers import MaskLayers
+from medmrf.review.corrections.correction import Correction
+from medmrf.review.corrections.edits import Edit, arrays_of
+from medmrf.review.corrections.layers import MaskLayers
 
 SETS = ("chest-scr", "heart-acdc", "echo-camus")
 CLICKS = 5

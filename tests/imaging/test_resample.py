@@ -17,7 +17,7 @@ def test_interpolation_matches_scipy(shape, seed):
     matrix = np.eye(ndim + 1)
     matrix[:-1] += random.normal(0, 0.5, (ndim, ndim + 1))
     expected = ndimage.affine_transform(voxels, matrix, output_shape=(4,) * ndim, order=1, mode="nearest")
-    np.testing.assert_allclose(interpolate_affine(voxels, matrix, (4,) * ndim), expected, atol=1e-5)
+    np.testing.assert_allclose(interpolate_affine(voxels[None], matrix, (4,) * ndim)[0], expected, atol=1e-5)
     points = np.moveaxis(np.indices((4,) * ndim), 0, -1) @ matrix[:-1, :-1].T + matrix[:-1, -1]
     np.testing.assert_allclose(interpolate(voxels, points), expected, atol=1e-5)
 

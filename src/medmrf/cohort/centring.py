@@ -3,26 +3,18 @@
 With T_i from the template to case i, and M = mean(T_i), the maps T_i ∘ M⁻¹ have the identity as their mean.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from medmrf.cohort.survey import centre_of
 from medmrf.imaging.image import Grid, apply_affine
-from medmrf.imaging.resample import PIECE_VOXELS, resample
+from medmrf.imaging.resample import resample
+from medmrf.registration.fields.conversion import field_at_voxels
 from medmrf.registration.levels.grids import field_grid
-from medmrf.registration.transform import Transform
+from medmrf.registration.transform import Transform, linear_transform
 from medmrf.runtime.arrays import Floats
-from medmrf.runtime.threads import map_in_threads
-
-
-def linear_transform(fixed: Grid, moving: Grid, affine: Floats) -> Transform:
-    """Return a transform that is its affine, with a field of two voxels a side that spans the image."""
-    corner = field_grid(fixed, float(max(fixed.spacing * fixed.shape)))
-    points = corner.to_world(corner.corners())
-    field = (apply_affine(affine, points) - points).reshape(*corner.shape, -1)
-    return Transform(fixed, moving, affine, corner, field.astype(np.float32))
 
 
 def rotation_of(affine: Floats, centre: Floats) -> Floats:
@@ -56,13 +48,13 @@ def to_old_template(transforms: Iterable[Transform], grid: Grid, kind: str, most
         return linear_transform(grid, old, np.linalg.inv(affine))
     mean = Transform(old, grid, affine, transform.field_grid, fields / np.float32(count))
     own = grid if transform.field_grid.matches(old) else _as_coarse(grid, transform.field_grid)
-    return Transform(grid, old, np.linalg.inv(affine), own, _displacements(own, mean.to_fixed))
+    return Transform(grid, old, np.linalg.inv(affine), own, field_at_voxels(mean.to_fixed, own))
 
 
 def composed(first: Transform, second: Transform, grid: Grid | None = None) -> Transform:
     """Return the map that does `first` and then `second`, with its field on `grid` or on that of `first`."""
     grid, findings = grid or first.field_grid, second.findings
-    field = _displacements(grid, lambda points: second.to_moving(first.to_moving(points)))
+    field = field_at_voxels(lambda points: second.to_moving(first.to_moving(points)), grid)
     if findings is not None:
         error = findings.coarse_uncertainty
         error = resample(error, _as_coarse(first.fixed_grid, error.grid), through=first.to_moving)
@@ -74,17 +66,3 @@ def composed(first: Transform, second: Transform, grid: Grid | None = None) -> T
 
 def _as_coarse(grid: Grid, other: Grid) -> Grid:
     return field_grid(grid, float(other.spacing.min()))
-
-
-def _displacements(grid: Grid, mapping: Callable[[Floats], Floats]) -> Floats:
-    field = np.empty((*grid.shape, grid.ndim), np.float32)
-    step = max(1, PIECE_VOXELS // field[0, ..., 0].size)
-    first_slab = grid.to_world(np.moveaxis(np.indices((step, *grid.shape[1:])), 0, -1))
-
-    def fill(first: int) -> None:
-        slab = field[first : first + step]
-        points = first_slab[: len(slab)] + first * grid.affine[:-1, 0]
-        slab[:] = mapping(points) - points
-
-    list(map_in_threads(fill, range(0, len(field), step)))
-    return field

@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from medmrf.cohort.centring import composed, linear_transform, to_old_template
+from medmrf.cohort.centring import composed, to_old_template
 from medmrf.cohort.realignment import realign
 from medmrf.cohort.survey import Summary, common_grid, most_typical, on_common_scale
 from medmrf.imaging.filters import smooth
@@ -21,8 +21,8 @@ from medmrf.imaging.resample import resample
 from medmrf.registration.levels.grids import working_grids
 from medmrf.registration.options import RegistrationOptions
 from medmrf.registration.register import register
-from medmrf.registration.transform import Transform
-from medmrf.runtime.arrays import Floats
+from medmrf.registration.transform import Transform, linear_transform
+from medmrf.runtime.arrays import Floats, median_and_deviation
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
 
@@ -184,9 +184,7 @@ def register_groupwise(
 
 def outliers(fits: Mapping[int, Judged], settings: GroupwiseSettings) -> dict[int, str]:
     """Say which images fit so much worse than the rest that they would harm the mean."""
-    similarities = np.array([fit.similarity for fit in fits.values()])
-    usual = np.median(similarities)
-    deviation = 1.4826 * np.median(np.abs(similarities - usual))
+    usual, deviation = median_and_deviation([fit.similarity for fit in fits.values()])
     least = usual - max(settings.outlier_deviations * deviation, settings.outlier_share * usual)
     # Registration's own doubts count for less where it has them about most images.
     doubted_below = usual if 2 * sum(bool(fit.review_reasons) for fit in fits.values()) < len(fits) else least

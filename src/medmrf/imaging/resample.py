@@ -1,11 +1,11 @@
 """The resampler: an image on another grid, directly or through a map of the world, and values at points."""
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from medmrf.imaging.filters import smooth
 from medmrf.imaging.image import Grid, Image, LabelMap
@@ -55,7 +55,7 @@ def resample(
 
     def fill_piece(first: int) -> None:
         piece = result[:, first : first + PIECE_VOXELS]
-        points = lattice_points(grid.affine, grid.shape, first, piece.shape[1])
+        points = lattice_points(grid, first, PIECE_VOXELS)
         if callable(through):
             points = through(points)
         elif through is not None:
@@ -71,11 +71,11 @@ def resample(
 def _pulled(image: Image, grid: Grid, field: Floats | None, fills: list[float] | None) -> Floats:
     """Interpolate linearly by whole rows, which needs no list of points."""
     to_index = np.linalg.inv(image.grid.affine)
+    if field is None:
+        return interpolate_affine(image.stacked, to_index @ grid.affine, grid.shape, fills)
     # A large CT is not copied. For a small one that would not repay compiling the sampler for another type.
     is_kept = image.voxels.dtype in (np.int16, np.uint16) and image.voxels.size > LARGE_VOXELS
-    channels = np.ascontiguousarray(image.stacked, None if is_kept and field is not None else np.float32)
-    if field is None:
-        return _sampled(channels, to_index @ grid.affine, grid.shape, fills)
+    channels = np.ascontiguousarray(image.stacked, None if is_kept else np.float32)
     steps, rows = (to_index @ grid.affine)[:-1], max(1, 8 * PIECE_VOXELS // field[0].size)
     result = np.empty((len(channels), *grid.shape), np.float32)
 
@@ -131,19 +131,11 @@ def block_means(image: Image, factors: tuple[int, ...]) -> Image:
 
 
 def interpolate_affine(
-    voxels: Array, to_source: Floats, shape: tuple[int, ...], fill: float | None = None
+    channels: Array, to_source: Floats, shape: tuple[int, ...], fills: Sequence[float] | None = None
 ) -> Floats:
-    """Fill an array of `shape`, whose indices `to_source` takes to those of `voxels`."""
-    return _sampled(np.asarray(voxels, np.float32)[None], to_source, shape, None if fill is None else [fill])[
-        0
-    ]
-
-
-def _sampled(
-    channels: Floats, to_source: Floats, shape: tuple[int, ...], fills: list[float] | None
-) -> Floats:
-    linear = to_source[:-1, :-1]
-    return sample(channels, np.hstack([linear, 0 * linear, to_source[:-1, -1:]]), Field.at_rest(shape), fills)
+    """Fill channels of `shape`, whose indices `to_source` takes to those of the given ones."""
+    matrix = np.insert(to_source[:-1], [len(shape)] * len(shape), 0, axis=1)
+    return sample(np.asarray(channels, np.float32), matrix, Field.at_rest(shape), fills)
 
 
 def interpolate(voxels: Array, indices: Floats, fill: float | None = None) -> Floats:
@@ -194,10 +186,10 @@ def moved_points(affine: Floats, points: Floats) -> Floats:
     return moved
 
 
-def lattice_points(affine: Floats, shape: ArrayLike, first: int, count: int) -> Floats:
-    """Return where `count` voxels of a grid lie, from the flat index `first` on."""
-    points = np.empty((count, len(affine) - 1))
-    _place_lattice(np.array(affine, float, order="C"), first, np.array(shape), points)
+def lattice_points(grid: Grid, first: int = 0, most: int = sys.maxsize) -> Floats:
+    """Return where a grid's voxels lie in the world, from the flat index `first` on."""
+    points = np.empty((min(most, math.prod(grid.shape) - first), grid.ndim))
+    _place_lattice(np.array(grid.affine, float, order="C"), first, np.array(grid.shape), points)
     return points
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from medmrf.imaging.filters import smooth
 from medmrf.imaging.image import Grid, Image
-from medmrf.imaging.resample import interpolate
+from medmrf.imaging.resample import interpolate, lattice_points
 from medmrf.registration.discrete.lattice import Search
 from medmrf.registration.fields.conversion import Halfway
 from medmrf.registration.fields.spline import Spline
@@ -91,7 +91,7 @@ def expected_error(
         max(1 - firmness, 0) * settings.slip
     ) ** 2 * smooth(strains, 0.5)
     coarse = field_grid(grid, spline.spacing * halfway.voxel_length)
-    places = halfway.places(coarse.to_world(np.indices(coarse.shape).reshape(grid.ndim, -1).T))
+    places = halfway.places(lattice_points(coarse))
     parts = (variances, spline.spacing), (doubts.reshape(discrete.counts), discrete.spacing)
     deviations = np.sqrt(
         sum(interpolate(np.maximum(each, 0), (places + 0.5) / spacing - 0.5) for each, spacing in parts)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Self, overload
+from typing import overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,9 +14,8 @@ from medmrf.imaging.background import background
 from medmrf.imaging.image import Grid, Image, LabelMap
 from medmrf.imaging.recognising import looks_like_labels
 from medmrf.imaging.resample import moved_points, resample
-from medmrf.imaging.separable import apply_bands, band_of
 from medmrf.mrf.checks import as_numbers
-from medmrf.registration.fields.conversion import field_through
+from medmrf.registration.fields.conversion import field_at_voxels, field_through
 from medmrf.registration.fields.jacobian import jacobian_determinants
 from medmrf.registration.fields.mapping import (
     ROUGH_VOXELS,
@@ -27,11 +26,9 @@ from medmrf.registration.fields.mapping import (
     residual_of,
 )
 from medmrf.registration.levels.grids import field_grid
+from medmrf.registration.levels.records import LevelRecord
 from medmrf.runtime.arrays import Floats
 from medmrf.runtime.errors import InputError
-
-if TYPE_CHECKING:
-    from medmrf.registration.discrete.lattice import LevelRecord
 
 # An inverse field has at most this many voxels, and is solved for at about this many points.
 INVERSE_VOXELS, INVERSE_POINTS = 4_000_000, 300_000
@@ -45,7 +42,7 @@ class Findings:
     metric: str
     similarity_before: float
     similarity_after: float
-    levels: tuple["LevelRecord", ...]
+    levels: tuple[LevelRecord, ...]
     review_reasons: tuple[str, ...]
     coarse_uncertainty: Image
     evidence: Mapping[str, float] = dataclasses.field(default_factory=dict)  # on which the reasons rest
@@ -92,8 +89,8 @@ class Transform:
             raise InputError("the field holds displacements that are not finite")
         object.__setattr__(self, "affine", checked_affine(self.affine, ndim, "the transform's affine"))
 
-    @classmethod
-    def identity(cls, fixed: Grid, moving: Grid) -> Self:
+    @staticmethod
+    def identity(fixed: Grid, moving: Grid) -> "Transform":
         """Return the transform that leaves every world point where it is.
 
         Parameters
@@ -105,10 +102,7 @@ class Transform:
         -------
         Transform
         """
-        corner = Grid((2,) * fixed.ndim, fixed.affine, fixed.has_spacing)
-        return cls(
-            fixed, moving, np.eye(fixed.ndim + 1), corner, np.zeros((*corner.shape, fixed.ndim), np.float32)
-        )
+        return linear_transform(fixed, moving, np.eye(fixed.ndim + 1))
 
     @overload
     def to_fixed(
@@ -220,16 +214,7 @@ class Transform:
         """
         if self.findings is None:
             raise InputError("a stored transform keeps its uncertainty beside it, in uncertainty.nii.gz")
-        coarse, grid = self.findings.coarse_uncertainty, self.field_grid
-        steps = (np.linalg.inv(coarse.grid.affine) @ grid.affine)[:-1]
-        if not np.allclose(steps[:, :-1], np.diag(steps.diagonal())):
-            return resample(coarse, grid, antialias=False)
-        # Along shared axes, interpolating one axis at a time is several times as fast.
-        bands = []
-        for axis, (size, own) in enumerate(zip(grid.shape, coarse.grid.shape, strict=True)):
-            places = np.clip(steps[axis, axis] * np.arange(size) + steps[axis, -1], 0, own - 1)
-            bands.append(band_of(np.maximum(1 - np.abs(places[:, None] - np.arange(own)), 0)))
-        return Image(apply_bands(coarse.voxels, bands), grid)
+        return resample(self.findings.coarse_uncertainty, self.field_grid, antialias=False)
 
     @cached_property
     def _residual(self) -> Residual:
@@ -272,6 +257,12 @@ class Transform:
         return resample(
             typed, grid, fill=background(typed) if fill is None else fill, antialias=False, through=through
         )
+
+
+def linear_transform(fixed: Grid, moving: Grid, affine: Floats) -> Transform:
+    """Return a transform that is its affine, with a field of two voxels a side that spans the image."""
+    corner = field_grid(fixed, float(max(fixed.spacing * fixed.shape)))
+    return Transform(fixed, moving, affine, corner, field_at_voxels(partial(moved_points, affine), corner))
 
 
 def _holds_labels(image: Image) -> bool:

@@ -3,7 +3,6 @@
 import hashlib
 import math
 import re
-import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from medmrf.batch.results.scores import saved_scores
 from medmrf.evaluation.scores import OVERLAPS, shown
 from medmrf.files.overlays.colours import COLOURS
 from medmrf.files.writing.provenance import read_json, read_record
+from medmrf.runtime.arrays import median_and_deviation
 from medmrf.runtime.errors import InputError
 
 # The scores in the list. The first that every case has decides which are worst.
@@ -165,8 +165,7 @@ class Listing:
 
 
 def _centre_and_spread(values: Sequence[float]) -> tuple[float, float]:
-    centre = statistics.median(values)
-    spread = 1.4826 * statistics.median(abs(value - centre) for value in values)
+    centre, spread = median_and_deviation(values)
     return centre, spread if spread and len(values) >= FEWEST_TO_COMPARE else math.inf
 
 

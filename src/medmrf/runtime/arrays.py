@@ -1,5 +1,6 @@
-"""Names for the array types that signatures use, and the box around a mask."""
+"""Names for the array types that signatures use, the box around a mask, and a robust deviation."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,6 +11,12 @@ Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Bools: TypeAlias = NDArray[np.bool_]
 Box: TypeAlias = tuple[slice, ...]
+
+
+def median_and_deviation(values: Sequence[float]) -> tuple[float, float]:
+    """The median absolute deviation is scaled to a Gaussian's standard deviation."""
+    median = float(np.median(values))
+    return median, 1.4826 * float(np.median(np.abs(np.subtract(values, median))))
 
 
 def bounding_box(mask: Bools, margin: Ints | int = 0) -> Box:

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, cast
 
 from medmrf.runtime.process import start_helper
 from medmrf.runtime.threads import thread_count
@@ -59,7 +59,7 @@ def numba_type(described: str | list | dict) -> Any:
     from numba import types
 
     if isinstance(described, str):
-        element, *array = described.split()
+        element, *array = cast(Any, described.split())
         if not array:
             return getattr(types, element)
         return types.Array(getattr(types, element), int(array[0]), array[1], readonly="readonly" in array)

@@ -72,7 +72,8 @@ class _Kernel:
 
     @cached_property
     def callee(self) -> Kernel:
-        return numba.njit(**self.targetoptions | {"no_cpython_wrapper": True})(self.py_func)
+        options: dict[str, Any] = self.targetoptions | {"no_cpython_wrapper": True}
+        return numba.njit(**options)(self.py_func)
 
     def __reduce__(self) -> str | tuple:
         # Numba's cache pickles the kernels in a closure, and must find them the same each time.

@@ -151,12 +151,12 @@ def split_range(function: Callable[..., object], count: int, *arguments: object)
 
     The slices depend on the thread count, so each index must write only its own results.
     """
-    parts = max(1, min(thread_count(), count))
-    if parts == 1:
-        function(0, count, *arguments)
-        return
-    bounds = pairwise(count * part // parts for part in range(parts + 1))
-    run_tasks([partial(function, *span, *arguments) for span in bounds])
+    run_tasks([partial(function, *span, *arguments) for span in even_spans(count, thread_count())])
+
+
+def even_spans(count: int, most: int) -> list[tuple[int, int]]:
+    parts = max(1, min(most, count))
+    return list(pairwise(count * part // parts for part in range(parts + 1)))
 
 
 def share(function: Callable[..., object], count: int, size: int, *arguments: object) -> None:

@@ -33,7 +33,7 @@ PRIORS = (
     "contours.prior:ContourPrior",
     "surfaces.prior:SurfacePrior",
     "voxels.prior:VoxelPrior",
-    "points.prior:PointPrior",
+    "contours.points:PointPrior",
 )
 
 

@@ -10,7 +10,7 @@ from medmrf.mrf.energy import Energy
 from medmrf.mrf.pairwise import Springs
 from medmrf.mrf.solution import Solution
 from medmrf.registration.discrete.cost_volume import Belief, belief_of, cube_of_shifts, shifted_costs
-from medmrf.registration.discrete.lattice import DiscreteSettings, LevelRecord, Search, springs, stepped
+from medmrf.registration.discrete.lattice import DiscreteSettings, Search, level_record, springs, stepped
 from medmrf.registration.fields.folding import unfolded
 from medmrf.registration.fields.spline import Penalty, Spline
 from medmrf.registration.levels.pyramid import Level, Pair
@@ -41,7 +41,7 @@ def search_dense(
         costs = shifted_costs(level, spline, metric, int(reaches.max()), (1, -1))
         solve_for = partial(_solve, reaches=reaches, pairwise=pairwise, settings=settings)
         (forward, solution, energy), (backward, _, _) = map_in_threads(solve_for, costs)
-        records = (*found.records, LevelRecord.of(solution, energy, float(spline.spacing * grid.spacing[0])))
+        records = (*found.records, level_record(solution, energy, float(spline.spacing * grid.spacing[0])))
         # Each direction's answer belongs to a place half a step from where it was found.
         one, other = factor * forward.mean, factor * backward.mean
         one, other = spline.between_nodes(one, -one / 2), spline.between_nodes(other, other / 2)

@@ -10,6 +10,7 @@ from medmrf.mrf.grids import Lattice
 from medmrf.mrf.pairwise import Springs
 from medmrf.mrf.solution import Solution
 from medmrf.registration.fields.spline import Penalty, Spline, by_node, cell_centres
+from medmrf.registration.levels.records import LevelRecord
 from medmrf.runtime.arrays import Floats
 
 
@@ -30,31 +31,17 @@ class DiscreteSettings:
     passes: int = 3  # of FastPD over the labels: later ones change almost nothing
 
 
-@dataclass(frozen=True)
-class LevelRecord:
-    """One solved field. The bound holds for that field's own labels and costs."""
-
-    name: str
-    spacing_mm: float
-    nodes: int
-    mean_labels: float
-    energy: float
-    lower_bound: float
-    energy_curve: tuple[float, ...]
-    bound_curve: tuple[float, ...]
-
-    @classmethod
-    def of(cls, solution: Solution, energy: Energy, spacing_mm: float) -> "LevelRecord":
-        return cls(
-            f"{solution.method}, {spacing_mm:.3g} apart",
-            spacing_mm,
-            len(energy.label_counts),
-            float(energy.label_counts.mean()),
-            solution.energy,
-            solution.lower_bound,
-            tuple(solution.energy_curve.tolist()),
-            tuple(solution.bound_curve.tolist()),
-        )
+def level_record(solution: Solution, energy: Energy, spacing_mm: float) -> LevelRecord:
+    return LevelRecord(
+        f"{solution.method}, {spacing_mm:.3g} apart",
+        spacing_mm,
+        len(energy.label_counts),
+        float(energy.label_counts.mean()),
+        solution.energy,
+        solution.lower_bound,
+        tuple(solution.energy_curve.tolist()),
+        tuple(solution.bound_curve.tolist()),
+    )
 
 
 class Search(NamedTuple):

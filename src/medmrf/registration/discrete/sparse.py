@@ -13,10 +13,11 @@ from medmrf.imaging.similarities.metrics import Metric
 from medmrf.mrf.domains import LabelPoints
 from medmrf.mrf.energy import Energy
 from medmrf.registration.discrete.cost_volume import node_costs, search_measures, unaries
-from medmrf.registration.discrete.lattice import DiscreteSettings, LevelRecord, Search, springs
+from medmrf.registration.discrete.lattice import DiscreteSettings, Search, level_record, springs
 from medmrf.registration.fields.folding import unfolded
 from medmrf.registration.fields.spline import Penalty, Spline
 from medmrf.registration.levels.pyramid import Level, Pair
+from medmrf.registration.levels.records import LevelRecord
 from medmrf.runtime.arrays import Floats
 from medmrf.solvers.graphcut.fastpd import FastPD
 from medmrf.solvers.solve import solve
@@ -52,7 +53,7 @@ def refine_sparse(
             solution = solve(energy, FastPD(settings.passes), start=np.zeros(len(stars), np.int32))
             steps = factor * arm * stars[np.arange(len(stars)), solution.labels]
             spline = unfolded(_moved(spline, steps), level.places)
-            records += (LevelRecord.of(solution, energy, float(spline.spacing * fixed.grid.spacing[0])),)
+            records += (level_record(solution, energy, float(spline.spacing * fixed.grid.spacing[0])),)
     return spline, records
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -86,6 +87,17 @@ def spline_through(through: Callable[[Floats], Floats], spline: Spline, one: Gri
     return spline.moved(steps.T.reshape(spline.displacements.shape))
 
 
+def field_at_voxels(through: Callable[[Floats], Floats], grid: Grid) -> Floats:
+    field = np.empty((math.prod(grid.shape), grid.ndim), np.float32)
+
+    def fill(first: int) -> None:
+        points = lattice_points(grid, first, PIECE_POINTS)
+        field[first : first + PIECE_POINTS] = through(points) - points
+
+    list(map_in_threads(fill, range(0, len(field), PIECE_POINTS)))
+    return field.reshape(*grid.shape, -1)
+
+
 def field_through(through: Callable[[Floats], Floats], affine: Floats, grid: Grid, step: float) -> Floats:
     """Return the displacement of each voxel of a grid under a smooth map, whose linear part is `affine`.
 
@@ -94,18 +106,12 @@ def field_through(through: Callable[[Floats], Floats], affine: Floats, grid: Gri
     last = np.array(grid.shape) - 1
     counts = np.clip(np.ceil(last * grid.spacing / step - 1e-6).astype(int), 1, np.maximum(last, 1)) + 1
     strides = np.maximum(last, 1) / (counts - 1)
-    nodes, size = grid.affine @ np.diag([*strides, 1]), math.prod(counts)
-
-    def beyond_affine(first: int) -> Floats:
-        points = lattice_points(nodes, counts, first, min(PIECE_POINTS, size - first))
-        return through(points) - moved_points(affine, points)
-
-    rest = np.concatenate(list(map_in_threads(beyond_affine, range(0, size, PIECE_POINTS))), dtype=np.float32)
-    rest = rest.reshape(*counts, -1)
+    nodes = Grid(tuple(counts), grid.affine @ np.diag([*strides, 1]))
+    rest = field_at_voxels(lambda points: through(points) - moved_points(affine, points) + points, nodes)
     # The spline holds the affine part as it is; the rest needs coefficients that pass through its values.
     inverses = [np.linalg.inv(basis(np.arange(float(count)), count, 1)) for count in counts]
     coefficients = apply_bands(rest, [band_of(each * (np.abs(each) > FAINTEST_WEIGHT)) for each in inverses])
-    coefficients += lattice_points(affine @ nodes - nodes, counts, 0, size).reshape(rest.shape)
+    coefficients += field_at_voxels(partial(moved_points, affine), nodes)
     places = (np.arange(size) / stride for size, stride in zip(grid.shape, strides, strict=True))
     return apply_bands(
         coefficients, [band_of(basis(along, count, 1)) for along, count in zip(places, counts, strict=True)]

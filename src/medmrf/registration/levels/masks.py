@@ -39,7 +39,7 @@ def inpainted(channels: Floats, weights: Floats) -> Floats:
     )
     while factor := factor // 2:
         level = pyramid[factor]
-        coarse = np.stack([interpolate_affine(each, halving, level.shape[1:]) for each in filled])
+        coarse = interpolate_affine(filled, halving, level.shape[1:])
         share = np.maximum(level[-1], np.float32(0.5))
         filled = level[:-1] / share + (1 - level[-1] / share) * coarse
     return filled

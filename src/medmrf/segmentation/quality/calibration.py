@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from medmrf.imaging.case import Case
-from medmrf.runtime.arrays import Bools, Floats, bounding_box
+from medmrf.runtime.arrays import Bools, Floats, bounding_box, median_and_deviation
 from medmrf.segmentation.quality.assessment import (
     REASONS,
     Quality,
@@ -72,9 +72,8 @@ class Calibration:
         )
 
     def _threshold(self, name: str, values: Sequence[float]) -> float:
-        middle = np.median(values)
+        middle, spread = median_and_deviation(values)
         least = self.least_error_deviation if name == "expected_error" else self.least_misfit_deviation
-        spread = 1.4826 * np.median(np.abs(np.subtract(values, middle)))
         robust = middle + self.deviations * max(spread, least, self.least_share_of_median * abs(middle))
         if name not in REASONS or len(values) < 3:
             return float(robust)

@@ -17,12 +17,12 @@ from medmrf.segmentation.appearance.plan import each_case
 from medmrf.segmentation.appearance.planning.survey import CaseSurvey, Survey
 from medmrf.segmentation.contours.annotations import annotate
 from medmrf.segmentation.contours.learning import LearntContours, learn_contours
+from medmrf.segmentation.contours.points import learn_points
 from medmrf.segmentation.contours.poses import check_aspect
 from medmrf.segmentation.correspondence.contours import corresponding_contours
 from medmrf.segmentation.masks.rules import MaskRules
 from medmrf.segmentation.masks.unaided import PieceRule
 from medmrf.segmentation.options import TrainingOptions
-from medmrf.segmentation.points.prior import learn_points
 from medmrf.segmentation.selection.kinds import KindSettings
 from medmrf.segmentation.stages import Prior
 from medmrf.segmentation.surfaces.correspondence import corresponding_surfaces

@@ -66,11 +66,11 @@ class SliceShifts:
             return voxels
         to_index = np.linalg.inv(grid.affine[:3, :3])
         axis = int(np.abs(np.linalg.inv(self.grid.affine)[self.axis, :3] @ grid.affine[:3, :3]).argmax())
-        result = voxels.astype(np.float32)
+        result, fills = voxels.astype(np.float32), None if fill is None else [fill]
         for number, section in enumerate(np.moveaxis(result, axis, 0)):
             to_source = np.eye(3)
             to_source[:2, 2] = np.delete(to_index @ self.at(grid.to_world(number * np.eye(3)[axis])), axis)
-            section[:] = interpolate_affine(section, to_source, section.shape, fill)
+            section[:] = interpolate_affine(section[None], to_source, section.shape, fills)[0]
         return result
 
 

@@ -16,11 +16,11 @@ from medmrf.files.writing.provenance import RECORD_FILE, digest_of, edited_files
 from medmrf.imaging.image import Grid, Image
 from medmrf.review.app.cases.fields import Fields
 from medmrf.review.app.cases.history import History
+from medmrf.review.corrections.windows import thick_axis
 from medmrf.review.details import figures_of
 from medmrf.review.listing import Listing
 from medmrf.runtime.arrays import Array, Ints
 from medmrf.runtime.errors import InputError
-from medmrf.segmentation.corrections.windows import thick_axis
 
 # The browser has arrays of these; all else travels as float32.
 SENT_TYPES = ("uint8", "int16", "uint16")

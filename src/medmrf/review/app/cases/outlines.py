@@ -33,11 +33,11 @@ from medmrf.review.app.cases.results import (
     write_corrected,
 )
 from medmrf.review.app.cases.surfaces import surfaces_of
+from medmrf.review.corrections.correction import Correction, load_kernels
+from medmrf.review.corrections.doubt import most_doubtful, places_of
+from medmrf.review.corrections.edits import Change, Edit, Tool
 from medmrf.runtime.arrays import Array, Bools, Ints
 from medmrf.runtime.errors import InputError
-from medmrf.segmentation.corrections.correction import Correction, load_kernels
-from medmrf.segmentation.corrections.doubt import most_doubtful, places_of
-from medmrf.segmentation.corrections.edits import Change, Edit, Tool
 
 # The model looks at a picture, or at a volume of up to this many voxels, as soon as it is opened. A larger
 # one takes it seconds, so that waits for the first correction.

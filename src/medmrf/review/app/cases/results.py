@@ -21,11 +21,11 @@ from medmrf.files.tables.case_files import CaseFiles
 from medmrf.files.writing.burnt_text import without_burnt_text
 from medmrf.files.writing.provenance import edited_files
 from medmrf.imaging.image import Grid
+from medmrf.review.corrections.correction import Correction
+from medmrf.review.corrections.edits import Arrays, Change
+from medmrf.review.corrections.following import fitting_meshes
+from medmrf.review.corrections.layers import MaskLayers, Patch
 from medmrf.runtime.errors import InputError
-from medmrf.segmentation.corrections.correction import Correction
-from medmrf.segmentation.corrections.edits import Arrays, Change
-from medmrf.segmentation.corrections.following import fitting_meshes
-from medmrf.segmentation.corrections.layers import MaskLayers, Patch
 from medmrf.segmentation.outline import Outline, Stage
 
 # What `result.json` says of the masks and pins. The rest describes the model's search, and stays.

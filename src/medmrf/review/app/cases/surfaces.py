@@ -6,9 +6,9 @@ import numpy as np
 
 from medmrf.imaging.filters import smooth
 from medmrf.imaging.image import Grid
+from medmrf.review.corrections.layers import MaskLayers
+from medmrf.review.corrections.windows import Window
 from medmrf.runtime.arrays import Array
-from medmrf.segmentation.corrections.layers import MaskLayers
-from medmrf.segmentation.corrections.windows import Window
 from medmrf.shapes.geometry import vertex_normals
 from medmrf.shapes.mesh import Mesh
 from medmrf.shapes.remeshing import neighbour_means

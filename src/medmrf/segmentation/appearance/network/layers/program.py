@@ -9,7 +9,6 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property, partial
-from itertools import pairwise
 from typing import Any
 
 import numba
@@ -18,6 +17,7 @@ import numpy as np
 from medmrf.runtime.arrays import Array, Floats, Ints
 from medmrf.runtime.kernels import inline_kernel, kernel
 from medmrf.runtime.simd import pointer_at
+from medmrf.runtime.threads import even_spans
 from medmrf.segmentation.appearance.network.layers import elementwise, precision
 from medmrf.segmentation.appearance.network.layers import matrix_multiplication as products
 from medmrf.segmentation.appearance.network.layers.layout import Layout, aligned_zeros
@@ -102,8 +102,7 @@ class Program:
         return [[_table_of(part) for part in stage] for stage in self._stages]
 
     def _spans(self, count: int, multiplications: int) -> list[tuple[int, int]]:
-        parts = min(self._threads, count, multiplications // LEAST_MULTIPLICATIONS + 1)
-        return list(pairwise(count * part // parts for part in range(parts + 1)))
+        return even_spans(count, min(self._threads, multiplications // LEAST_MULTIPLICATIONS + 1))
 
     def _add_parts(self, calls: Sequence[tuple]) -> None:
         if len(calls) == 1:

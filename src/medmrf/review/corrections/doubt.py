@@ -6,9 +6,9 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
+from medmrf.review.corrections.correction import Correction
+from medmrf.review.corrections.windows import Window
 from medmrf.runtime.arrays import Floats, Ints
-from medmrf.segmentation.corrections.correction import Correction
-from medmrf.segmentation.corrections.windows import Window
 
 # One unsure landmark says little, so doubt is averaged over so many neighbours.
 NEIGHBOURS = 6

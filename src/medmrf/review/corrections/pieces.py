@@ -6,10 +6,10 @@ import numpy as np
 from scipy import ndimage
 
 from medmrf.evaluation.boundaries import bounding_box
+from medmrf.review.corrections.cuts import Scene
+from medmrf.review.corrections.layers import Box
+from medmrf.review.corrections.windows import Window, thick_axis
 from medmrf.runtime.arrays import Array, Bools, Ints
-from medmrf.segmentation.corrections.cuts import Scene
-from medmrf.segmentation.corrections.layers import Box
-from medmrf.segmentation.corrections.windows import Window, thick_axis
 
 # A piece is compact if it ends within this many times its depth from its middle.
 COMPACT_DEPTHS = 5

@@ -7,11 +7,11 @@ import numpy as np
 from scipy import ndimage
 
 from medmrf.imaging.image import Grid
+from medmrf.review.corrections.cuts import Cut, Scene, copy_slice, grow_region, shift_boundary
+from medmrf.review.corrections.layers import Box
+from medmrf.review.corrections.pieces import ball_size, is_lined_by, without_end, without_island
+from medmrf.review.corrections.windows import Window, nearest_voxel, thick_axis, voxels_along
 from medmrf.runtime.arrays import Array, Floats, Ints
-from medmrf.segmentation.corrections.cuts import Cut, Scene, copy_slice, grow_region, shift_boundary
-from medmrf.segmentation.corrections.layers import Box
-from medmrf.segmentation.corrections.pieces import ball_size, is_lined_by, without_end, without_island
-from medmrf.segmentation.corrections.windows import Window, nearest_voxel, thick_axis, voxels_along
 
 Relabelled = tuple[Box, Array]
 

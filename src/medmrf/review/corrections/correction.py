@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from medmrf.imaging.image import Image
+from medmrf.review.corrections import tools
+from medmrf.review.corrections.cuts import CutSettings, Scene
+from medmrf.review.corrections.edits import Arrays, Change, Edit, arrays_of, check
+from medmrf.review.corrections.following import BoundaryMove
+from medmrf.review.corrections.layers import Box, MaskLayers, Patch
+from medmrf.review.corrections.pieces import ball_size
+from medmrf.review.corrections.windows import Window, voxels_along
 from medmrf.runtime.arrays import Array, Floats, Ints
-from medmrf.segmentation.corrections import tools
-from medmrf.segmentation.corrections.cuts import CutSettings, Scene
-from medmrf.segmentation.corrections.edits import Arrays, Change, Edit, arrays_of, check
-from medmrf.segmentation.corrections.following import BoundaryMove
-from medmrf.segmentation.corrections.layers import Box, MaskLayers, Patch
-from medmrf.segmentation.corrections.pieces import ball_size
-from medmrf.segmentation.corrections.windows import Window, voxels_along
 from medmrf.shapes.mesh import Mesh
 
 if TYPE_CHECKING:

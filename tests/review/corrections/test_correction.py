@@ -8,13 +8,13 @@ from scipy import ndimage
 
 import medmrf
 from medmrf.imaging.image import Image
+from medmrf.review.corrections.correction import Correction
+from medmrf.review.corrections.cuts import CutSettings
+from medmrf.review.corrections.doubt import most_doubtful
+from medmrf.review.corrections.edits import Edit, arrays_of
+from medmrf.review.corrections.following import fitting_meshes
+from medmrf.review.corrections.layers import MaskLayers
 from medmrf.runtime.errors import InputError
-from medmrf.segmentation.corrections.correction import Correction
-from medmrf.segmentation.corrections.cuts import CutSettings
-from medmrf.segmentation.corrections.doubt import most_doubtful
-from medmrf.segmentation.corrections.edits import Edit, arrays_of
-from medmrf.segmentation.corrections.following import fitting_meshes
-from medmrf.segmentation.corrections.layers import MaskLayers
 from medmrf.shapes.raster import fill
 
 MODELS = Path(__file__).parents[2] / "files" / "stored"

@@ -7,8 +7,8 @@ import numpy as np
 
 from medmrf.imaging.image import Grid
 from medmrf.imaging.resample import interpolate_affine
+from medmrf.review.corrections.layers import Box
 from medmrf.runtime.arrays import Array, Bools, Floats, Ints
-from medmrf.segmentation.corrections.layers import Box
 
 # An axis whose step is this many times each other's is one of thick slices.
 THICK_RATIO = 2.0
@@ -63,7 +63,7 @@ class Window(NamedTuple):
     def enlarged(self, values: Array) -> Floats:
         """Interpolate the cells' values at every voxel of the box."""
         shape = tuple(side.stop - side.start for side in self.box)
-        return interpolate_affine(values, np.diag([*(1 / self.steps), 1]), shape)
+        return interpolate_affine(values[None], np.diag([*(1 / self.steps), 1]), shape)[0]
 
 
 def thick_axis(grid: Grid) -> int | None:

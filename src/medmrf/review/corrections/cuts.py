@@ -19,8 +19,8 @@ from medmrf.imaging.filters import smooth
 from medmrf.imaging.image import Image
 from medmrf.imaging.resample import resample
 from medmrf.mrf.grids import Lattice
+from medmrf.review.corrections.windows import Window, thick_axis, voxels_along
 from medmrf.runtime.arrays import Array, Bools, Floats, Ints
-from medmrf.segmentation.corrections.windows import Window, thick_axis, voxels_along
 from medmrf.solvers.graphcut.maxflow import max_flow
 
 # No step between thick slices is shorter than a path within one, once it is this many times as long.

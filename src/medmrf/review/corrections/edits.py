@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Literal, get_args
 import numpy as np
 
 from medmrf.imaging.image import Grid
+from medmrf.review.corrections.layers import MaskLayers, Patch
 from medmrf.runtime.arrays import Array, Floats
 from medmrf.runtime.errors import InputError
-from medmrf.segmentation.corrections.layers import MaskLayers, Patch
 from medmrf.shapes.mesh import Mesh
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@ import pytest
 
 import medmrf
 from medmrf import Case, Image, LabelGrids
-from medmrf.segmentation.points.prior import learn_points
+from medmrf.segmentation.contours.points import learn_points
 from medmrf.segmentation.stages import Prediction, Query
 
 SHAPE, SPACING = (20, 24, 28), (2.0, 1.5, 1.0)

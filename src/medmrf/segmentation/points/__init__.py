@@ -1,1 +1,0 @@
-"""The prior for plain landmarks in a volume."""
