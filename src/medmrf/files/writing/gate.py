@@ -21,7 +21,15 @@ from typing import Any
 from medmrf.files.atomic import check_writable, replacing_file, staging_folder, swap_folder
 from medmrf.files.names import folded
 from medmrf.files.writing import provenance
-from medmrf.files.writing.provenance import RECORD_FILE, digest_of, files_in, files_read, read_record
+from medmrf.files.writing.provenance import (
+    RECORD_FILE,
+    checksum_of,
+    digest_of,
+    files_in,
+    files_read,
+    is_as_written,
+    read_record,
+)
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.threads import map_in_threads
 
@@ -98,7 +106,7 @@ class Gate:
                 raise InputError(f"{path}: cannot be written: a file or a folder of yours is in the way")
             if self.overwrite or not path.exists():
                 continue
-            if not (digest_of(path) == written[name] if name in written else self._recognises(path)):
+            if not (is_as_written(path, written[name]) if name in written else self._recognises(path)):
                 theirs.append(name)
         if theirs:
             raise NotOurs(_whose(folder / theirs[0], theirs[0] in written), theirs)
@@ -109,7 +117,7 @@ class Gate:
     ) -> Iterator[Path]:
         """Yield an empty folder whose files replace the earlier result in `folder`. Other files stay.
 
-        `record` gets the files' digests, and is kept with them as it stands when the block ends. A folder
+        `record` gets the files' checksums, and is kept with them as it stands when the block ends. A folder
         that `is_shared`, as one that the user named, stays where it is, and nothing is written beside it.
         """
         record = {} if record is None else record
@@ -118,7 +126,7 @@ class Gate:
             yield fresh
             names = files_in(fresh)
             record["files"] = dict(
-                zip(names, map_in_threads(digest_of, map(fresh.joinpath, names)), strict=True)
+                zip(names, map_in_threads(checksum_of, map(fresh.joinpath, names)), strict=True)
             )
             # Opened without creating it, so a folder that a later run cleared away is never passed as whole.
             with (fresh / RECORD_FILE).open("r+") as file:

@@ -1,6 +1,6 @@
 """Which files medmrf wrote, and whether they are still as it wrote them.
 
-Both are told by content, so they survive copying. A folder of results lists its files' digests in a record.
+Both are told by content, so they survive copying. A folder of results lists its files' checksums in a record.
 A lone file has a stamp of its own in a hidden folder beside it, so that parallel commands need no lock.
 """
 
@@ -11,16 +11,30 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any
 
+from xxhash import xxh3_128
+
 from medmrf.files.images.folders import has_dicom_mark, input_files
 from medmrf.files.images.image_files import format_of
 
 RECORD_FILE = ".record.json"
 STAMPS_FOLDER = ".medmrf"
+CHECKSUM_MARK = "xxh3:"
 
 
 def digest_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def checksum_of(path: Path) -> str:
+    """Results are large and nobody forges them, so they get a hash that is ten times as fast."""
+    with path.open("rb") as file:
+        return CHECKSUM_MARK + hashlib.file_digest(file, xxh3_128).hexdigest()  # type: ignore[arg-type]
+
+
+def is_as_written(path: Path, recorded: str) -> bool:
+    """Records of release 0.1.0 hold digests."""
+    return recorded == (checksum_of if recorded.startswith(CHECKSUM_MARK) else digest_of)(path)
 
 
 def digest_of_values(*values: object) -> str:
@@ -68,7 +82,7 @@ def read_record(folder: Path) -> dict[str, Any]:
 def edited_files(folder: Path) -> tuple[str, ...]:
     """Return the files that are still there, but no longer as they were written."""
     written = read_record(folder).get("files", {})
-    return tuple(n for n in written if (folder / n).is_file() and digest_of(folder / n) != written[n])
+    return tuple(n for n in written if (folder / n).is_file() and not is_as_written(folder / n, written[n]))
 
 
 def stamped_digests(path: Path) -> list[str]:
