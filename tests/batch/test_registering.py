@@ -1,8 +1,10 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
+import medmrf
 from medmrf.batch.registering import register_files, register_table
 from medmrf.batch.results.recipes import read_recipe
 from medmrf.files.images.image_files import read_image, write_image
@@ -80,12 +82,21 @@ def test_a_lone_pair_waits_its_turn_cleans_up_and_knows_its_inputs(tmp_path, out
         register_files(pair[0], write_box(tmp_path / "other.png"), out, rigid)
 
 
-def test_large_maps_are_written_one_by_one_with_the_same_values(tmp_path, monkeypatch):
-    write_pairs(tmp_path, {})
-    pair, small, large = (tmp_path / "fixed.png", tmp_path / "moving.png"), tmp_path / "a", tmp_path / "b"
-    register_files(*pair, small)
-    monkeypatch.setattr("medmrf.files.stored.registrations.PICTURED_VOXELS", 3000)
+def test_maps_written_in_slabs_hold_what_the_transform_gives(tmp_path, monkeypatch):
+    pair, large = (tmp_path / "fixed.nii.gz", tmp_path / "moving.nii.gz"), tmp_path / "large"
+    for path, image in zip(pair, medmrf.deformed_pair(medmrf.heart_phantom(0).image), strict=False):
+        write_image(path, image)
+    fixed, moving = map(read_image, pair)
+    transform = medmrf.register(fixed, moving)
+    monkeypatch.setattr("medmrf.registration.fields.jacobian.SLAB_VOXELS", 3 * fixed.voxels[0].size)
+    monkeypatch.setattr("medmrf.files.stored.maps.PICTURED_VOXELS", fixed.voxels.size // 7)
     register_files(*pair, large)
-    for name in "warped.png", "jacobian.nii.gz", "uncertainty.nii.gz", "field.nrrd", "result.json":
-        assert (small / name).read_bytes() == (large / name).read_bytes()
+    maps = transform.to_fixed(moving), transform.jacobian(), transform.uncertainty()
+    for name, whole in zip(("warped", "jacobian", "uncertainty"), maps, strict=True):
+        written = read_image(large / f"{name}.nii.gz")
+        assert written.grid.matches(fixed.grid)
+        np.testing.assert_allclose(written.voxels, whole.voxels, rtol=0.005, atol=1e-4 * whole.voxels.max())
+    result = json.loads((large / "result.json").read_text())
+    assert result["jacobian"]["log_sd"] == pytest.approx(np.log(maps[1].voxels).std(), rel=1e-3)
+    assert result["uncertainty"]["mean"] == pytest.approx(maps[2].voxels.mean(), rel=0.005)
     assert (large / "before_after.png").exists()

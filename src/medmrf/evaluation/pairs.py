@@ -46,23 +46,36 @@ def dice_by_label(fixed: Array, warped: Array) -> dict[int, float]:
 
 
 def jacobian_scores(determinants: Floats) -> dict[str, float]:
-    """A voxel is folded where the Jacobian determinant is 0 or less.
+    (tally := JacobianTally()).add(determinants)
+    return tally.scores()
 
-    `log_sd` is the standard deviation of its logarithm, Learn2Reg's SDlogJ: 0 for an affine map.
-    """
-    flat = determinants.ravel()
 
-    def measure(first: int) -> tuple[Any, ...]:
-        own = flat[first : first + PIECE_VOXELS]
-        logs = np.log(np.maximum(own, LEAST_DETERMINANT))
-        return own.min(), own.max(), np.count_nonzero(own <= 0), len(own), logs.mean(), logs.var()
+class JacobianTally:
+    """Scores determinants that come in parts."""
 
-    pieces = map_in_threads(measure, range(0, len(flat), PIECE_VOXELS))
-    lows, highs, folded, sizes, means, variances = np.array(list(pieces), float).T
-    variances += (means - np.average(means, weights=sizes)) ** 2
-    return {
-        "min": float(lows.min()),
-        "max": float(highs.max()),
-        "folded_share": float(folded.sum() / flat.size),
-        "log_sd": float(np.sqrt(np.average(variances, weights=sizes))),
-    }
+    def __init__(self) -> None:
+        self._pieces: list[tuple[Any, ...]] = []
+
+    def add(self, determinants: Floats) -> None:
+        flat = determinants.ravel()
+
+        def measure(first: int) -> tuple[Any, ...]:
+            own = flat[first : first + PIECE_VOXELS]
+            logs = np.log(np.maximum(own, LEAST_DETERMINANT))
+            return own.min(), own.max(), np.count_nonzero(own <= 0), len(own), logs.mean(), logs.var()
+
+        self._pieces += map_in_threads(measure, range(0, len(flat), PIECE_VOXELS))
+
+    def scores(self) -> dict[str, float]:
+        """A voxel is folded where the Jacobian determinant is 0 or less.
+
+        `log_sd` is the standard deviation of its logarithm, Learn2Reg's SDlogJ: 0 for an affine map.
+        """
+        lows, highs, folded, sizes, means, variances = np.array(self._pieces, float).T
+        variances += (means - np.average(means, weights=sizes)) ** 2
+        return {
+            "min": float(lows.min()),
+            "max": float(highs.max()),
+            "folded_share": float(folded.sum() / sizes.sum()),
+            "log_sd": float(np.sqrt(np.average(variances, weights=sizes))),
+        }

@@ -73,9 +73,7 @@ def _pulled(image: Image, grid: Grid, field: Floats | None, fills: list[float] |
     to_index = np.linalg.inv(image.grid.affine)
     if field is None:
         return interpolate_affine(image.stacked, to_index @ grid.affine, grid.shape, fills)
-    # A large CT is not copied. For a small one that would not repay compiling the sampler for another type.
-    is_kept = image.voxels.dtype in (np.int16, np.uint16) and image.voxels.size > LARGE_VOXELS
-    channels = np.ascontiguousarray(image.stacked, None if is_kept else np.float32)
+    channels = for_sampling(image).stacked
     steps, rows = (to_index @ grid.affine)[:-1], max(1, 8 * PIECE_VOXELS // field[0].size)
     result = np.empty((len(channels), *grid.shape), np.float32)
 
@@ -86,6 +84,14 @@ def _pulled(image: Image, grid: Grid, field: Floats | None, fills: list[float] |
 
     list(map_in_threads(pull, range(0, grid.shape[0], rows)))
     return result
+
+
+def for_sampling(image: Image) -> Image:
+    """Return the values as no label map, and in a type that the sampler takes."""
+    # A large CT is not copied. For a small one that would not repay compiling the sampler for another type.
+    is_kept = image.voxels.dtype in (np.int16, np.uint16) and image.voxels.size > LARGE_VOXELS
+    voxels = np.ascontiguousarray(image.voxels, None if is_kept else np.float32)
+    return Image(voxels, image.grid, image.channels, image.modalities)
 
 
 def reduce_for(image: Image, grid: Grid) -> Image:

@@ -15,7 +15,7 @@ from medmrf.imaging.image import Grid, Image, LabelMap
 from medmrf.imaging.recognising import looks_like_labels
 from medmrf.imaging.resample import moved_points, resample
 from medmrf.mrf.checks import as_numbers
-from medmrf.registration.fields.conversion import field_at_voxels, field_through
+from medmrf.registration.fields.conversion import field_at_voxels, field_through, folded_voxels
 from medmrf.registration.fields.jacobian import jacobian_determinants
 from medmrf.registration.fields.mapping import (
     ROUGH_VOXELS,
@@ -192,7 +192,7 @@ class Transform:
         )
         for step, tolerance in attempts:
             back = field_through(partial(self._through, False, tolerance=tolerance), affine, grid, step)
-            if jacobian_determinants(back, grid.affine[:-1, :-1]).min() > 0:
+            if not len(folded_voxels(back, grid)):
                 break
         return Transform(self.moving_grid, self.fixed_grid, affine, grid, back)
 

@@ -29,7 +29,7 @@ def digest_of(path: Path) -> str:
 def checksum_of(path: Path) -> str:
     """Results are large and nobody forges them, so they get a hash that is ten times as fast."""
     with path.open("rb") as file:
-        return CHECKSUM_MARK + hashlib.file_digest(file, xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return CHECKSUM_MARK + hashlib.file_digest(file, xxh3_128).hexdigest()
 
 
 def is_as_written(path: Path, recorded: str) -> bool:

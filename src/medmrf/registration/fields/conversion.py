@@ -10,10 +10,10 @@ from medmrf.imaging.image import Grid, apply_affine
 from medmrf.imaging.resample import lattice_points, moved_points
 from medmrf.imaging.separable import apply_bands, band_of
 from medmrf.registration.fields.folding import ROUNDS_A_WIDTH, smoothed_near, unfolded
-from medmrf.registration.fields.jacobian import jacobian_determinants
+from medmrf.registration.fields.jacobian import jacobian_determinants, slabs_of
 from medmrf.registration.fields.mapping import ROUGH_VOXELS, go_backwards, residual_of
 from medmrf.registration.fields.spline import Spline, basis, by_node
-from medmrf.runtime.arrays import Floats
+from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.threads import map_in_threads
 
 PIECE_POINTS = 16_384
@@ -67,14 +67,22 @@ def field_of(spline: Spline, one: Grid, other: Grid, is_swapped: bool, grid: Gri
         halfway = Halfway(spline, one, other, is_swapped)
         field = field_through(halfway, halfway.affine, grid, STEP_VOXELS * halfway.voxel_length)
         # Differences between thick slices, or across a strong shear, can fold where the spline does not.
-        volumes = jacobian_determinants(field, grid.affine[:-1, :-1])
-        if volumes.min() > 0:
+        if not len(folded := folded_voxels(field, grid)):
             return field, halfway
-        folds = halfway.places(grid.to_world(np.argwhere(volumes <= 0)))
-        del field, volumes
+        folds = halfway.places(grid.to_world(folded))
+        del field
         for _ in range(2**rounds):
             spline = smoothed_near(spline, folds, ROUNDS_A_WIDTH * rounds)
         rounds += 1
+
+
+def folded_voxels(field: Floats, grid: Grid) -> Ints:
+    def folded_in(slab: slice) -> Ints:
+        is_folded = jacobian_determinants(field, grid.affine[:-1, :-1], slab) <= 0
+        return np.flatnonzero(is_folded) + slab.start * is_folded[0].size
+
+    found = np.concatenate(list(map_in_threads(folded_in, slabs_of(grid.shape))))
+    return np.column_stack(np.unravel_index(found, grid.shape))
 
 
 def spline_through(through: Callable[[Floats], Floats], spline: Spline, one: Grid, other: Grid) -> Spline:

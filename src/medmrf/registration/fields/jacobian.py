@@ -10,22 +10,40 @@ from medmrf.runtime.kernels import borrowing_step, finite_kernel
 from medmrf.runtime.threads import share
 
 Vector: TypeAlias = tuple[float, float, float]
+# A slab of results stays in the cache, where a whole CT's would take fresh memory.
+SLAB_VOXELS = 2**20
 
 
-def jacobian_determinants(field: Floats, axes: Floats) -> Floats:
+def slabs_of(shape: tuple[int, ...]) -> list[slice]:
+    """Cut a volume across its first axis. A picture is one slab."""
+    rows = shape[0] if len(shape) == 2 else max(1, SLAB_VOXELS // (shape[1] * shape[2]))
+    return [slice(first, min(first + rows, shape[0])) for first in range(0, shape[0], rows)]
+
+
+def jacobian_determinants(field: Floats, axes: Floats, slab: slice = slice(None)) -> Floats:
     """Return det(I + ∇field), by central differences inside and one-sided ones at the edges.
 
     `field` has shape (*grid, D), and column i of `axes` is the step along array axis i in the field's
-    own coordinates. So the result is right for flipped and oblique grids too.
+    own coordinates. So the result is right for flipped and oblique grids too. In a volume it may be
+    for one `slab`.
     """
     ndim = field.shape[-1]
     steps = np.eye(3)
     steps[3 - ndim :, 3 - ndim :] = axes
-    volumes = np.empty(field.shape[:-1], np.float32)
+    volumes = np.empty(field[slab].shape[:-1], np.float32)
     result = as_volume(volumes)
-    rows = np.ascontiguousarray(field, np.float32).reshape(*result.shape[:2], -1)
+    rows = np.ascontiguousarray(field, np.float32).reshape(-1, *result.shape[1:2], ndim * result.shape[2])
     scale = np.float32(1 / np.linalg.det(steps))
-    share(_determinants, len(rows), field.size, rows, steps.astype(np.float32), scale, result)
+    share(
+        _determinants,
+        len(result),
+        3 * result.size,
+        rows,
+        slab.start or 0,
+        steps.astype(np.float32),
+        scale,
+        result,
+    )
     return volumes
 
 
@@ -45,13 +63,15 @@ def added(a: Vector, factor: float, b: Vector) -> Vector:
 
 
 @finite_kernel
-def _determinants(first: int, last: int, rows: Floats, steps: Floats, scale: float, result: Floats) -> None:
-    depth, height, width = result.shape
+def _determinants(
+    first: int, last: int, rows: Floats, start: int, steps: Floats, scale: float, result: Floats
+) -> None:
+    depth, (_, height, width) = len(rows), result.shape
     ndim = rows.shape[2] // width
     rises = np.zeros((3, rows.shape[2]), np.float32)
     by_z, by_y, by_x = rises[0], rises[1], rises[2]
     half = np.float32(0.5)
-    for z in range(first, last):
+    for z in range(start + first, start + last):
         for y in range(height):
             below, above = max(z - 1, 0), min(z + 1, depth - 1)
             behind, ahead = max(y - 1, 0), min(y + 1, height - 1)
@@ -69,10 +89,10 @@ def _determinants(first: int, last: int, rows: Floats, steps: Floats, scale: flo
                 for x in range(width):
                     e, f = steps[1, 1] + by_y[2 * x], steps[1, 2] + by_x[2 * x]
                     h, n = steps[2, 1] + by_y[2 * x + 1], steps[2, 2] + by_x[2 * x + 1]
-                    result[z, y, x] = scale * (e * n - f * h)
+                    result[z - start, y, x] = scale * (e * n - f * h)
                 continue
             for x in range(width):
                 p = steps[0, 0] + by_z[3 * x], steps[1, 0] + by_z[3 * x + 1], steps[2, 0] + by_z[3 * x + 2]
                 q = steps[0, 1] + by_y[3 * x], steps[1, 1] + by_y[3 * x + 1], steps[2, 1] + by_y[3 * x + 2]
                 r = steps[0, 2] + by_x[3 * x], steps[1, 2] + by_x[3 * x + 1], steps[2, 2] + by_x[3 * x + 2]
-                result[z, y, x] = scale * dot(p, cross(q, r))
+                result[z - start, y, x] = scale * dot(p, cross(q, r))
