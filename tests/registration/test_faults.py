@@ -1,5 +1,7 @@
 """Pairs that once came out worse than they went in, and what users may rely on for any pair."""
 
+import sys
+
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -8,6 +10,7 @@ from scipy.spatial.transform import Rotation
 import medmrf
 from medmrf import Image, InputError, LabelMap, RegistrationOptions, register
 from medmrf.imaging.image import COLOURS, apply_affine
+from medmrf.registration.continuous.terms import terms_for
 from medmrf.registration.linear.initial_alignment import rotations
 from medmrf.registration.quality import QualitySettings, review_reasons
 from tests.registration.scenes import OTHER_CONTRAST, mean_distance, motion, moved, pair, scene
@@ -225,3 +228,21 @@ def test_each_kind_of_evidence_raises_its_own_flag(change, words):
     assert not review_reasons(evidence, QualitySettings())
     (reason,) = review_reasons({**evidence, "coarse_similarity": 0.8, **change}, QualitySettings())
     assert words in reason
+
+
+@pytest.mark.parametrize("is_half_inverted", [False, True])
+def test_other_cells_in_a_neighbouring_section_are_not_taken_for_inverted_contrast(
+    monkeypatch, is_half_inverted
+):
+    random, found = np.random.default_rng(0), []
+    tissue, *cells = (ndimage.gaussian_filter(random.normal(size=(200, 200)), 1.5) for _ in range(3))
+    tissue += 3 * ndimage.gaussian_filter(random.normal(size=(200, 200)), 6)
+    signs = np.where(is_half_inverted & (np.arange(200) > 100), -1, 1)
+    one, other = tissue + 1.2 * cells[0], np.roll(signs * tissue, 2, 0) + (1.2 - is_half_inverted) * cells[1]
+    grid = Image.from_array(one).grid
+    sections = (Image(np.stack([200 - 99 * each] * 3).astype("f4"), grid, COLOURS) for each in (one, other))
+    stages = sys.modules["medmrf.registration.register"]
+    monkeypatch.setattr(stages, "terms_for", lambda *given: found.append(terms_for(*given)) or found[0])
+    transform = register(*sections, RegistrationOptions(align=False))
+    assert (found[0].sections > 0.5, found[0].mixed > 0.5) == (not is_half_inverted, is_half_inverted)
+    assert np.abs(transform.field - [0, 2]).mean() < 1

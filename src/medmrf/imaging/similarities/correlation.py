@@ -61,11 +61,12 @@ class LocalCorrelation(SmoothMeasure):
         share(_spread_gradients, cells.shape[1], moving.size, cells, self.scales, *volumes)
         return float(costs.sum(dtype=float)), by_fixed, by_moving
 
-    def inverted_share(self, moving: Floats) -> float:
-        """Return the share of the squared correlation that comes from windows of opposite contrast."""
+    def squares_by_sign(self, moving: Floats) -> tuple[float, float]:
+        """Split the mean squared correlation between windows of like contrast and of opposite contrast."""
         one, other, covariance = self._covariances(self.fixed, moving)
-        return weighted_mean(
-            covariance < 0, self.mass * covariance**2 / (one + self.noise) / (other + self.noise)
+        squares = covariance**2 / (one + self.noise) / (other + self.noise)
+        return weighted_mean(squares * (covariance > 0), self.mass), weighted_mean(
+            squares * (covariance < 0), self.mass
         )
 
     def _window_costs(self, fixed: Floats, moving: Floats) -> tuple[Floats, Floats]:

@@ -29,13 +29,13 @@ class RefinementSettings:
     picture_spacings: tuple[int, int, int] = (5, 10, 32)  # working voxels between control points
     volume_spacings: tuple[int, int, int] = (3, 8, 16)
     fewest_points: int = 10  # control points along an axis of a small image
-    # Pictures of several channels with mixed contrast are differently stained sections: their cells differ.
-    section_weight: float = 8  # of their regularisation
     # Penalties are quadratic up to these strains and linear beyond, so that organs can slide past each other.
     knees: tuple[float, float] = (0.03, 0.02)
     # Factors for a `Stiffness`. Thick slices show no sliding, and jumps between them are seldom real.
     between_slices: tuple[float, ...] = (0.4, 20, 1, 15)
     across_slices: float = 1.2  # the factor by which motion across them counts more, since it is seen least
+    # Nor do stained sections slide, and their cells differ.
+    between_sections: tuple[float, ...] = (7, 4, 10, 2)
     still_strain: float = 0.08  # where less has been found so far, the spline stiffens by the ratio squared
     most_stiffening: float = 3  # up to this factor
     strain_sigma: float = 4  # working voxels over which that strain is averaged
@@ -63,13 +63,12 @@ def refine(
     spacings = settings.picture_spacings if ndim == 2 else settings.volume_spacings
     widest = spacings[2] if pair.is_ultrasound else max(spacings[0], fixed.side // settings.fewest_points)
     spacing = round(min(np.interp(firmness, range(3), spacings), widest))
-    is_section = ndim == 2 and pair.image_channels > 1
-    weight = penalty.weight * settings.section_weight ** (is_section * min(1, 2 * terms.mixed))
     stretch, bend = (
-        weight * float(np.exp(np.interp(firmness, range(3), np.log(each))))
+        penalty.weight * float(np.exp(np.interp(firmness, range(3), np.log(each))))
         for each in (settings.stretch, settings.bend)
     )
-    stiffness = Stiffness(stretch, bend, *settings.knees, settings.least_volume)
+    factors = np.power(settings.between_sections, terms.sections)
+    stiffness = Stiffness(*(factors * (stretch, bend, *settings.knees)).tolist(), settings.least_volume)
     if is_thick := bool(terms.are_thick.any()):
         across = tuple(np.where(terms.are_thick, settings.across_slices, 1.0).tolist())
         scaled = np.multiply(stiffness[:4], settings.between_slices).tolist()

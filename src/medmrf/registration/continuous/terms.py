@@ -11,7 +11,7 @@ from medmrf.imaging.similarities.differences import SquaredDifference, Standardi
 from medmrf.imaging.similarities.measure import MakeSmoothMeasure
 from medmrf.registration.fields.spline import Spline
 from medmrf.registration.levels.pyramid import Level, Pair
-from medmrf.runtime.arrays import Bools
+from medmrf.runtime.arrays import Bools, Floats
 
 
 @dataclass(frozen=True)
@@ -19,13 +19,14 @@ class TermSettings:
     """Pairs of values are for one modality and for two, where contrast is inverted in some places only."""
 
     mixed_shares: tuple[float, float] = (0.1, 0.2)  # of the correlation that has the minority's sign
+    chance_shift: int = 7  # voxels, by which an image is moved to see what chance alone gives that sign
     overlaps: tuple[float, float] = (0.09, 0.01)  # of correlation windows: few should span two kinds of edge
     ultrasound_overlap: float = 0.25  # wide windows average speckle away
     epsilon: float = 0.01  # variance that counts as none, in squares of the typical local deviation
     # Wide windows that heed only clear edges reach further. They serve signed correlation at all levels but
     # the last, and there too if slices are so thick that a narrow window would lie between two.
     wide_overlap: float = 0.25
-    wide_epsilon: float = 0.1
+    wide_epsilons: tuple[float, float] = (0.1, 0.5)  # the second for stained sections
     thick_slices: float = 3  # in working voxels
     two_bodies: tuple[float, float] = (0.9, 1.1)  # the search's two directions' disagreement, from one to two
     # Between two bodies many windows start in the wrong organ, and the values lead them to the right one.
@@ -47,6 +48,7 @@ class Terms(NamedTuple):
     mixed: float  # how far the images count as two modalities, from 0 to 1
     two_bodies: float  # likewise
     far: float  # the same in volumes only: in pictures, a window that ignores the sign matches by chance
+    sections: float  # how far they count as differently stained sections
     are_thick: Bools  # the working axes that run across thick slices
 
 
@@ -58,26 +60,53 @@ def terms_for(
     level = Level(pair, max(1, pair.fixed.coarsest // 4), spline.affine)
     (fixed, moving), weights, count = level.warp(spline), level.weights(spline), pair.image_channels
     two_bodies = 0.0 if pair.is_ultrasound else float(np.interp(disagreement, settings.two_bodies, (0, 1)))
-    far, measures, coarse, mixes = two_bodies * (weights.ndim == 3), [], [], []
+    far, measures, coarse, mixes, sections = two_bodies * (weights.ndim == 3), [], [], [], []
     are_thick = np.greater(pair.slice_voxels, settings.thick_slices)
     for channel, (one, other) in enumerate(zip(fixed[:count], moving[:count], strict=True)):
-        inverted = LocalCorrelation(one, other, weights).inverted_share(other)
-        mixes.append(np.interp(min(inverted, 1 - inverted), settings.mixed_shares, (0, 1)))
-        is_signed = max(mixes[-1], far) < 0.5 or pair.is_ultrasound
+        sign, mixed, section = _contrast(one, other, weights, weights.ndim == 2 and count > 1, settings)
+        mixes.append(mixed)
+        sections.append(section)
+        is_signed = max(mixed, far) < 0.5 or pair.is_ultrasound
         overlap = settings.ultrasound_overlap if pair.is_ultrasound else settings.overlaps[not is_signed]
-        sign = is_signed * (1 if inverted < 0.5 else -1)
         narrow = wide = measure
         if measure is LocalCorrelation:
-            narrow = wide = partial(LocalCorrelation, sign=int(sign), overlap=overlap, noise=settings.epsilon)
+            narrow = wide = partial(
+                LocalCorrelation, sign=sign * is_signed, overlap=overlap, noise=settings.epsilon
+            )
             if is_signed and not pair.is_ultrasound:
-                wide = partial(narrow, overlap=settings.wide_overlap, noise=settings.wide_epsilon)
+                noise = settings.wide_epsilons[section > 0]
+                wide = partial(narrow, overlap=settings.wide_overlap, noise=noise)
             # Misaligned CTs may look like two modalities, but their values tell better.
-            if weight := far * settings.value_weight * (1 if pair.is_one_scale else 1 - mixes[-1]):
+            if weight := far * settings.value_weight * (1 if pair.is_one_scale else 1 - mixed):
                 coarse.append(Term(channel, StandardisedDifference, weight / count))
-        measures.append(Term(channel, wide if are_thick.any() else narrow, 1 / count))
+        measures.append(Term(channel, wide if are_thick.any() or section else narrow, 1 / count))
         coarse.append(Term(channel, wide, 1 / count))
     labels = [
         Term(channel, SquaredDifference, settings.label_weight / pair.label_channels)
         for channel in range(count, len(fixed))
     ]
-    return Terms([*measures, *labels], [*coarse, *labels], float(np.mean(mixes)), two_bodies, far, are_thick)
+    return Terms(
+        [*measures, *labels],
+        [*coarse, *labels],
+        float(np.mean(mixes)),
+        two_bodies,
+        far,
+        float(np.mean(sections)),
+        are_thick,
+    )
+
+
+def _contrast(
+    one: Floats, other: Floats, weights: Floats, may_be_stained: bool, settings: TermSettings
+) -> tuple[int, float, float]:
+    """Return a channel's prevailing sign, and how far it counts as two modalities, or else as sections."""
+    correlation = LocalCorrelation(one, other, weights)
+    like, opposite = correlation.squares_by_sign(other)
+    sign, minority = 1 if like >= opposite else -1, min(like, opposite)
+    mixed = float(np.interp(minority / (like + opposite or 1), settings.mixed_shares, (0, 1)))
+    if may_be_stained and mixed:
+        # Stains only darken, but neighbouring sections hold other cells, which match either way by chance.
+        by_chance = correlation.squares_by_sign(np.roll(other, settings.chance_shift, (0, 1)))
+        if minority < np.mean(by_chance):
+            return sign, 0.0, min(1, 2 * mixed)
+    return sign, mixed, 0.0
