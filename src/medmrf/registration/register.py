@@ -14,9 +14,10 @@ from medmrf.registration.inputs import Given, check_overlap, first_spline, worki
 from medmrf.registration.levels.grids import field_grid
 from medmrf.registration.linear.alignment import Alignment, align
 from medmrf.registration.options import RegistrationOptions
-from medmrf.registration.quality import evidence_of, expected_error, review_reasons
+from medmrf.registration.quality import evidence_of, review_reasons
 from medmrf.registration.settings import Settings
 from medmrf.registration.transform import Findings, Transform
+from medmrf.registration.uncertainty import expected_error
 from medmrf.runtime.progress import Progress, unwatched
 
 DEFAULTS, SETTINGS = RegistrationOptions(), Settings()
@@ -116,7 +117,7 @@ def register(
     field, halfway = field_of(spline, pair.fixed.grid, pair.moving.grid, pair.is_swapped, grid)
     evidence = evidence_of(pair, first, halfway.spline, search, alignment)
     reasons += review_reasons(evidence, settings.quality)
-    error = expected_error(halfway, fixed.grid, search, firmness, is_linear, settings.quality)
+    error = expected_error(pair, halfway, fixed.grid, search, firmness, is_linear, settings.uncertainty)
     before, after = evidence["similarity_before"], evidence["similarity_after"]
     findings = Findings(
         options.kind,

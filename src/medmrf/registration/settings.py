@@ -9,6 +9,7 @@ from medmrf.registration.levels.grids import GridSettings
 from medmrf.registration.levels.masks import MaskSettings
 from medmrf.registration.linear.block_matching import LinearSettings
 from medmrf.registration.quality import QualitySettings
+from medmrf.registration.uncertainty import UncertaintySettings
 
 
 @dataclass(frozen=True)
@@ -20,4 +21,5 @@ class Settings:
     terms: TermSettings = field(default_factory=TermSettings)
     refinement: RefinementSettings = field(default_factory=RefinementSettings)
     quality: QualitySettings = field(default_factory=QualitySettings)
+    uncertainty: UncertaintySettings = field(default_factory=UncertaintySettings)
     picture_weight: float = 3.0  # of regularisation: a window of few pixels matches by chance more often

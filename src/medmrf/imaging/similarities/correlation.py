@@ -51,10 +51,10 @@ class LocalCorrelation(SmoothMeasure):
         self.scales[:] = [1 / (weighted_mean(np.sqrt(each), self.mass) or 1.0) for each in variances]
 
     def cell_costs(self, described: Array, cell: int) -> Floats:
-        return block_sums(self._window_costs(self.fixed, np.ascontiguousarray(described))[0], cell // 2)
+        return block_sums(self.window_costs(self.fixed, np.ascontiguousarray(described))[0], cell // 2)
 
     def cost_and_gradients(self, fixed: Floats, moving: Floats) -> tuple[float, Floats, Floats]:
-        costs, by_moments = self._window_costs(fixed, moving)
+        costs, by_moments = self.window_costs(fixed, moving)
         by_fixed, by_moving = np.empty_like(fixed), np.empty_like(moving)
         cells = as_volume(self._windows(by_moments), 1)
         volumes = map(as_volume, (fixed, moving, self.weights, by_fixed, by_moving))
@@ -69,7 +69,7 @@ class LocalCorrelation(SmoothMeasure):
             squares * (covariance < 0), self.mass
         )
 
-    def _window_costs(self, fixed: Floats, moving: Floats) -> tuple[Floats, Floats]:
+    def window_costs(self, fixed: Floats, moving: Floats) -> tuple[Floats, Floats]:
         """Return each window's cost, and its derivatives by the window's five moments."""
         moments, costs = self._moments(fixed, moving), np.empty_like(self.mass)
         _price_windows(self.mass.ravel(), self.sign, self.noise, moments.reshape(5, -1), costs.ravel())

@@ -36,7 +36,7 @@ class Halfway:
         self.spline, self.grid = spline, grid
         source, self._target = (grid.affine, other.affine @ spline.affine)[:: -1 if is_swapped else 1]
         self.voxel_length = float(abs(np.linalg.det(source)) ** (1 / grid.ndim))
-        self._inwards = np.linalg.inv(source)
+        self.to_world, self._inwards = source, np.linalg.inv(source)
         self.affine = self._target @ self._inwards
         self._residual = None
         if spline.displacements.any():
