@@ -19,6 +19,7 @@ from medmrf.files.overlays.panels import (
     one_above_another,
     side_by_side,
     write_layers,
+    write_sheet,
 )
 from medmrf.files.overlays.views import views_of, window_of
 from medmrf.imaging.image import Grid, Image
@@ -88,7 +89,7 @@ def write_registration_pictures(
     for row, title in zip(rows, ("before", "after"), strict=True):
         ImageDraw.Draw(row).text((GAP, GAP), title, "white", font(), stroke_width=1, stroke_fill="black")
     sheet = side_by_side(rows) if fixed.ndim == 2 else one_above_another(rows)
-    _, *described = run_tasks([partial(sheet.save, folder / "before_after.png", compress_level=1), *writers])
+    _, *described = run_tasks([partial(write_sheet, folder / "before_after.png", sheet), *writers])
     scales = scales_of(most_uncertain, fixed.grid)
     (folder / VIEWS_FILE).write_text(to_json({"views": described, "scales": scales}))
 
