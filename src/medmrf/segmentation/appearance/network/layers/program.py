@@ -11,19 +11,17 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property, partial
 from typing import Any
 
-import numba
 import numpy as np
 
 from medmrf.runtime.arrays import Array, Floats, Ints
-from medmrf.runtime.kernels import inline_kernel, kernel
-from medmrf.runtime.simd import pointer_at
+from medmrf.runtime.kernels import kernel
 from medmrf.runtime.threads import even_spans
 from medmrf.segmentation.appearance.network.layers import elementwise, precision
 from medmrf.segmentation.appearance.network.layers import matrix_multiplication as products
 from medmrf.segmentation.appearance.network.layers.layout import Layout, aligned_zeros
+from medmrf.segmentation.appearance.network.layers.tables import matrix_of, stack_of, table_of, vector_of
 
 CONVOLVE, ROUND, CLEAR_ROWS, POOL, UNPOOL, RELU_GRADIENT, PAIR, WEIGHT_GRADIENT = range(8)
-MOST_ARGUMENTS = 8
 # A smaller part of a layer takes little longer than waking a thread for it.
 LEAST_MULTIPLICATIONS = 30_000_000
 MOST_HELPERS = 256
@@ -99,7 +97,7 @@ class Program:
 
     @cached_property
     def _tables(self) -> list[list[Floats]]:
-        return [[_table_of(part) for part in stage] for stage in self._stages]
+        return [[table_of(part) for part in stage] for stage in self._stages]
 
     def _spans(self, count: int, multiplications: int) -> list[tuple[int, int]]:
         return even_spans(count, min(self._threads, multiplications // LEAST_MULTIPLICATIONS + 1))
@@ -116,34 +114,6 @@ class Program:
         return self._scratch[slot][: rows * columns].reshape(rows, columns)
 
 
-def _table_of(calls: Sequence[tuple]) -> Floats:
-    """Write each argument as a number, or as an address and a shape. A float64 holds any address exactly."""
-    table = np.zeros((len(calls), 1 + MOST_ARGUMENTS, 4))
-    for row, call in zip(table, calls, strict=True):
-        for entry, argument in zip(row, call, strict=False):
-            if isinstance(argument, np.ndarray):
-                assert argument.flags.c_contiguous and argument.dtype != np.float64
-                entry[: 1 + argument.ndim] = argument.ctypes.data, *argument.shape
-            else:
-                entry[0] = argument
-    return table
-
-
-@inline_kernel
-def _vector(entry: Floats, dtype: Any) -> Array:
-    return numba.carray(pointer_at(int(entry[0])), int(entry[1]), dtype)
-
-
-@inline_kernel
-def _matrix(entry: Floats, dtype: Any) -> Array:
-    return numba.carray(pointer_at(int(entry[0])), (int(entry[1]), int(entry[2])), dtype)
-
-
-@inline_kernel
-def _stack(entry: Floats, dtype: Any) -> Array:
-    return numba.carray(pointer_at(int(entry[0])), (int(entry[1]), int(entry[2]), int(entry[3])), dtype)
-
-
 @kernel
 def _run_forwards(like: Array, table: Floats) -> None:
     """`like` has the type of the operands' words."""
@@ -151,18 +121,20 @@ def _run_forwards(like: Array, table: Floats) -> None:
     for call in table:
         name, a, b, c, d, e, f = int(call[0, 0]), call[1], call[2], call[3], call[4], call[5], call[6]
         if name == CONVOLVE:
-            operands, span = (_matrix(a, word), _vector(b, index), _stack(c, word)), call[7:, 0]
-            products.convolve(*operands, _vector(d, real), e[0], _matrix(f, real), int(span[0]), int(span[1]))
+            operands, span = (matrix_of(a, word), vector_of(b, index), stack_of(c, word)), call[7:, 0]
+            products.convolve(
+                *operands, vector_of(d, real), e[0], matrix_of(f, real), int(span[0]), int(span[1])
+            )
         elif name == ROUND:
-            precision.round_to_halves(_vector(a, np.uint32), _vector(b, np.uint16))
+            precision.round_to_halves(vector_of(a, np.uint32), vector_of(b, np.uint16))
         elif name == CLEAR_ROWS:
-            elementwise.clear_rows(_matrix(a, real), _vector(b, index))
+            elementwise.clear_rows(matrix_of(a, real), vector_of(b, index))
         else:
-            family = _matrix(a, real), _matrix(b, index), _matrix(c, real), _vector(d, index), e[0]
+            family = matrix_of(a, real), matrix_of(b, index), matrix_of(c, real), vector_of(d, index), e[0]
             if name == POOL:
                 elementwise.pool(*family)
             else:
-                elementwise.unpool(*family, _matrix(f, real))
+                elementwise.unpool(*family, matrix_of(f, real))
 
 
 @kernel
@@ -171,11 +143,11 @@ def _run_backwards(like: Array, table: Floats) -> None:
     for number, call in enumerate(table):
         name, a, b, c, d, e, f = int(call[0, 0]), call[1], call[2], call[3], call[4], call[5], call[6]
         if name == WEIGHT_GRADIENT:
-            operands = _matrix(a, word), _vector(b, np.intp), _matrix(c, word)
-            products.add_weight_gradient(*operands, _stack(d, real), int(e[0]), int(f[0]))
+            operands = matrix_of(a, word), vector_of(b, np.intp), matrix_of(c, word)
+            products.add_weight_gradient(*operands, stack_of(d, real), int(e[0]), int(f[0]))
         elif name == PAIR:
-            precision.pair(_vector(a, np.uint32), _vector(b, np.uint32), _vector(c, np.uint32))
+            precision.pair(vector_of(a, np.uint32), vector_of(b, np.uint32), vector_of(c, np.uint32))
         elif name == RELU_GRADIENT:
-            elementwise.leaky_relu_gradient(_matrix(a, real), b[0], _matrix(c, real), _vector(d, real))
+            elementwise.leaky_relu_gradient(matrix_of(a, real), b[0], matrix_of(c, real), vector_of(d, real))
         else:
             _run_forwards(like, table[number : number + 1])

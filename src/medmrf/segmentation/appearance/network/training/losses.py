@@ -25,6 +25,7 @@ class LossSettings:
     heatmap_sigma_cells: float = 0.6  # wide enough that a peak between two cells shows in both
 
 
+@kernel
 def region_gradient(
     log_odds: Floats,
     targets: Array,
@@ -39,18 +40,22 @@ def region_gradient(
     A position holds `members` voxels, each with all its regions.
     """
     # Several positions to a row, because rows of few outputs would not fill the vectors.
-    outputs, used = log_odds.shape[1], members * len(weights)
-    odds, known, rows = (
-        one.reshape(-1, POSITION_MULTIPLE * outputs) for one in (log_odds, targets, gradient)
-    )
-    sums = np.zeros((2, POSITION_MULTIPLE, outputs), np.float32)
-    _chances_and_sums(odds, known, rows, *sums.reshape(2, -1))
-    overlap, total = sums[..., :used].reshape(2, -1, len(weights)).sum(axis=1)
-    total += smoothing
-    factors = np.zeros((3, POSITION_MULTIPLE, outputs), np.float32)
-    by_region = (2 * overlap + smoothing) / total, weights / total, weights * entropy_weight
-    factors[..., :used] = np.tile(by_region, members)[:, None]
-    _chances_to_gradient(known, rows, *factors.reshape(3, -1))
+    outputs, regions = log_odds.shape[1], len(weights)
+    width = POSITION_MULTIPLE * outputs
+    odds, known, rows = log_odds.reshape(-1, width), targets.reshape(-1, width), gradient.reshape(-1, width)
+    sums, factors = np.zeros((2, width), np.float32), np.zeros((3, width), np.float32)
+    _chances_and_sums(odds, known, rows, sums[0], sums[1])
+    for region in range(regions):
+        overlap = total = np.float32(0)
+        for position in range(0, width, outputs):
+            for i in range(position + region, position + members * regions, regions):
+                overlap, total = overlap + sums[0, i], total + sums[1, i]
+        total = np.float32(total + smoothing[region])
+        for position in range(0, width, outputs):
+            for i in range(position + region, position + members * regions, regions):
+                factors[0, i] = (2 * overlap + smoothing[region]) / total
+                factors[1, i], factors[2, i] = weights[region] / total, weights[region] * entropy_weight
+    _chances_to_gradient(known, rows, factors[0], factors[1], factors[2])
 
 
 @inline_kernel
@@ -98,8 +103,7 @@ def landmark_gradient(
     is_seen = ((centres > -0.5) & (centres < shape - 0.5)).all(axis=1)
     weights, cells = np.zeros(scores.shape[1], np.float32), layout.cells.ravel()
     weights[: len(landmarks)] = is_seen * (settings.landmark_weight / len(landmarks))
-    _softmax(scores, cells, weights, gradient)
-    _subtract_gaussians(centres, shape, cells, weights, settings.heatmap_sigma_cells, gradient)
+    _softmax_less_gaussians(scores, centres, shape, cells, weights, settings.heatmap_sigma_cells, gradient)
 
 
 @finite_kernel
@@ -123,9 +127,10 @@ def _softmax(scores: Floats, cells: Ints, weights: Floats, result: Floats) -> No
 
 
 @kernel
-def _subtract_gaussians(
-    centres: Floats, shape: Ints, cells: Ints, weights: Floats, sigma: float, result: Floats
+def _softmax_less_gaussians(
+    scores: Floats, centres: Floats, shape: Ints, cells: Ints, weights: Floats, sigma: float, result: Floats
 ) -> None:
+    _softmax(scores, cells, weights, result)
     side = 2 * round(HEATMAP_REACH_SIGMAS * sigma) + 1
     places, shares = np.empty(side ** len(shape), np.intp), np.empty(side ** len(shape))
     for point in range(len(centres)):

@@ -5,7 +5,6 @@ layer then learns at the same pace in all its directions, so the network needs n
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from medmrf.runtime.arrays import Array, Floats
 from medmrf.runtime.kernels import kernel
 from medmrf.segmentation.appearance.network.layers.matrix_multiplication import add_weight_gradient, convolve
 from medmrf.segmentation.appearance.network.layers.precision import write_operands
+from medmrf.segmentation.appearance.network.layers.tables import matrix_of, stack_of, vector_of
 from medmrf.solvers.adam import adam_step
 
 MOMENTUM = 0.9
@@ -30,15 +30,6 @@ class OptimiserSettings:
     def schedule(self, step: int, steps: int) -> float:
         """Return the share of the peak learning rate: a short warm-up, then a linear decay to zero."""
         return min((step + 1) / (self.warm_up_share * steps + 1), 1 - step / steps)
-
-
-class Layer(NamedTuple):
-    """Its weights and its bias, each as flat values, gradients by patch, momentum, and any power for Adam."""
-
-    variables: tuple[tuple[Floats, ...], ...]
-    weights: Floats
-    forward: Array  # the operands that follow from the weights
-    backward: Array
 
 
 @kernel
@@ -81,14 +72,19 @@ def _combine(matrix: Floats, own: float, other: Floats, of_other: float, of_iden
 
 
 @kernel
-def update_layer(layer: Layer, muon_rate: float, decay: float, adam: tuple[float, ...]) -> float:
-    """Step along the patches' gradients, and clear them. The result is finite if the layer still is.
+def update_variables(
+    like: Array, table: Floats, muon_rate: float, decay: float, adam: tuple[float, ...]
+) -> float:
+    """Step along the patches' gradients, and clear them. The result is finite if the values still are.
 
-    It is one kernel, so that its thread seldom waits for the interpreter's lock.
+    A row of the table holds flat values, their gradients by patch, their momentum, and any power for Adam.
+    Weights then come again in their own shape, with their operands, whose type is that of `like`.
     """
-    total = 0.0
-    for values, gradients, momentum, power in layer.variables:
-        gradient = np.zeros(len(values), np.float32)
+    total, real = 0.0, np.float32
+    for row in table:
+        values, gradients = vector_of(row[0], real), matrix_of(row[1], real)
+        momentum, power, weights = vector_of(row[2], real), vector_of(row[3], real), stack_of(row[4], real)
+        gradient = np.zeros(len(values), real)
         for patch in range(len(gradients)):
             for i in range(len(values)):
                 gradient[i] += gradients[patch, i]
@@ -96,11 +92,12 @@ def update_layer(layer: Layer, muon_rate: float, decay: float, adam: tuple[float
         if len(power):
             adam_step(values, momentum, power, gradient, adam)
         else:
-            _muon_step(values, momentum, gradient, layer.weights.shape[2], muon_rate, decay)
+            _muon_step(values, momentum, gradient, weights.shape[2], muon_rate, decay)
+        if len(weights):
+            write_operands(weights, stack_of(row[5], like.dtype), stack_of(row[6], like.dtype))
         # Muon mixes all of a layer's gradient into each weight, so one row tells.
-        for i in range(layer.weights.shape[2]):
+        for i in range(weights.shape[2] or len(values)):
             total += values[i]
-    write_operands(layer.weights, layer.forward, layer.backward)
     return total
 
 

@@ -64,8 +64,8 @@ def _knot_places(shape: tuple[int, ...]) -> Floats:
     return (np.moveaxis(np.indices((KNOTS,) * len(shape)), 0, -1) - 1) / (KNOTS - 3) * np.subtract(shape, 1)
 
 
-def _basis_at(positions: Floats, size: int) -> Floats:
-    return cubic_basis(1 + np.clip(positions / max(size - 1, 1), 0, 1) * (KNOTS - 3), KNOTS)
+def _basis_at(positions: Floats, size: int | Ints) -> Floats:
+    return cubic_basis(1 + np.clip(positions / np.maximum(size - 1, 1), 0, 1) * (KNOTS - 3), KNOTS)
 
 
 def smooth_field(knots: Floats, shape: tuple[int, ...]) -> Floats:
@@ -103,9 +103,8 @@ class Warp(NamedTuple):
         """Return their indices, by an iteration that converges because the bends are gentle."""
         points = targets = apply_affine(np.linalg.inv(self.to_world), self.sample.landmarks)
         for _ in range(4):
-            weights = np.ones((len(points), 1))
-            for axis, size in enumerate(self.shape):
-                basis = _basis_at(points[:, axis], size)
+            weights, *others = _basis_at(points.T, np.array(self.shape)[:, None])
+            for basis in others:
                 weights = (weights[:, :, None] * basis[:, None]).reshape(len(points), -1)
             points = targets - weights @ self.bends.reshape(-1, len(self.shape))
         return points

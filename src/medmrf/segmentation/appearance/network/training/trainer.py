@@ -18,12 +18,13 @@ from medmrf.segmentation.appearance.network.appearance import input_channels, th
 from medmrf.segmentation.appearance.network.layers.layout import aligned_zeros
 from medmrf.segmentation.appearance.network.layers.matrix_multiplication import HAS_FAST_BFLOAT16
 from medmrf.segmentation.appearance.network.layers.precision import weight_operands
+from medmrf.segmentation.appearance.network.layers.tables import table_of
 from medmrf.segmentation.appearance.network.training.intensity_augmentation import (
     augment_intensities,
     random_focus,
 )
 from medmrf.segmentation.appearance.network.training.losses import UNKNOWN, landmark_gradient, region_gradient
-from medmrf.segmentation.appearance.network.training.optimiser import Layer, update_layer
+from medmrf.segmentation.appearance.network.training.optimiser import update_variables
 from medmrf.segmentation.appearance.network.training.plan import TrainingPlan
 from medmrf.segmentation.appearance.network.training.spatial_augmentation import random_warp
 from medmrf.segmentation.appearance.network.unet import HEADS, UNet, aligned_copy
@@ -68,7 +69,8 @@ class Trainer:
         self._slots = [
             {name: own[slot] for name, own in self._gradients.items()} for slot in range(plan.patches_a_step)
         ]
-        self._largest_first = sorted(map(self._layer, self._layers), key=lambda layer: -layer.weights.size)
+        largest_first, parts = sorted(self._layers, key=lambda name: -weights[name].size), plan.patches_a_step
+        self._updates = [self._table(largest_first[part::parts]) for part in range(parts)]
         self._ready: tuple[int, Sequence[TrainingSample], Sequence[Future[Patch]]] = -1, (), ()
         patch_voxels, loss = np.prod(plan.patch_shape), plan.loss
         sizes = plan.configuration.region_voxels
@@ -89,10 +91,7 @@ class Trainer:
         for slot, patch in enumerate(patches):
             learning.append(queued(partial(self._learn_from, patch, self._slots[slot])))
             coming += [next(drawing)] if slot != slots[-2] else []
-        for task in reversed(learning):
-            task.result()
-        layers = (self._largest_first[slot :: len(slots)] for slot in slots)
-        updates = [queued(partial(self._update, step, own)) for own in layers]
+        updates = [queued(partial(self._update, step, table, learning)) for table in self._updates]
         self._ready = step + 1, samples, [*coming, *drawing]
         return math.isfinite(sum(task.result() for task in reversed(updates)))
 
@@ -131,25 +130,26 @@ class Trainer:
             self._no_targets = targets
         return self._no_targets.copy()
 
-    def _update(self, step: int, layers: Sequence[Layer]) -> float:
-        optimiser = self._plan.optimiser
+    def _update(self, step: int, table: Floats, learning: Sequence[Future[None]]) -> float:
+        optimiser, like = self._plan.optimiser, self._backward["enter0"][:0].ravel()
         share = optimiser.schedule(step, self._plan.steps)
         adam = Adam().numbers(share * optimiser.adam_rate, step)
-        return sum(
-            update_layer(each, share * optimiser.muon_rate, optimiser.weight_decay, adam) for each in layers
-        )
+        for task in learning:
+            task.result()
+        return update_variables(like, table, share * optimiser.muon_rate, optimiser.weight_decay, adam)
 
-    def _layer(self, name: str) -> Layer:
-        variables = tuple(
-            (
-                self.weights[own].ravel(),
-                self._gradients[own].reshape(self._plan.patches_a_step, -1),
-                self.momentum[own].ravel(),
-                self.power.get(own, _NONE).ravel(),
-            )
-            for own in (name, f"{name}.bias")
+    def _table(self, layers: Sequence[str]) -> Floats:
+        """Describe layers as `update_variables` takes them."""
+
+        def row(name: str, *operands: Array) -> tuple:
+            gradients = self._gradients[name].reshape(self._plan.patches_a_step, -1)
+            flat = (each[name].ravel() if name in each else 0 for each in (self.momentum, self.power))
+            return self.weights[name].ravel(), gradients, *flat, *operands
+
+        weights = (
+            row(name, self.weights[name], self._forward[name], self._backward[name]) for name in layers
         )
-        return Layer(variables, self.weights[name], self._forward[name], self._backward[name])
+        return table_of([*weights, *(row(f"{name}.bias") for name in layers)])
 
 
 def _is_hidden(name: str) -> bool:
