@@ -18,6 +18,7 @@ from medmrf.registration.options import RegistrationOptions
 from medmrf.registration.register import register
 from medmrf.registration.settings import Settings
 from medmrf.registration.transform import Transform
+from medmrf.registration.uncertainty import UncertaintySettings
 from medmrf.runtime.arrays import Floats, Ints
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
@@ -193,7 +194,8 @@ class Atlases:
         self, image: Image, case: Case, options: RegistrationOptions, start: Floats | None
     ) -> Transform:
         settings = Settings(
-            discrete=DiscreteSettings(dense_levels=self._settings.dense_levels[image.ndim - 2])
+            discrete=DiscreteSettings(dense_levels=self._settings.dense_levels[image.ndim - 2]),
+            uncertainty=UncertaintySettings(heeds_edges=False),
         )
         # A deformation mends what a start lacks.
         is_placed = start is not None and options.kind == "deformable"

@@ -27,6 +27,7 @@ class UncertaintySettings:
     way: float = 0.08
     disagreement: float = 0.4
     slip: float = 3.0  # working voxels between a matched structure and the voxel that it moves
+    heeds_edges: bool = True  # False saves a tenth of the time, and gives a smoother and poorer map
     # The windows that price a shift of one voxel are narrow, and heed only clear edges.
     overlap: float = 0.01
     epsilon: float = 1.0
@@ -62,7 +63,7 @@ def expected_error(
     variances = (1 if is_linear else settings.way**2) * way
     variances += (max(1 - firmness, 0) * settings.slip) ** 2 * strains
     # In ultrasound, clear edges are mostly speckle.
-    heeds_edges = not is_linear and not pair.is_ultrasound
+    heeds_edges = settings.heeds_edges and not is_linear and not pair.is_ultrasound
     cell = CELL_VOXELS if heeds_edges else spline.spacing
     shape = tuple(-(-size // cell) for size in halfway.grid.shape)
     parts = (variances, spline.spacing), (doubts.reshape(discrete.counts), discrete.spacing)

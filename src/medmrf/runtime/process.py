@@ -38,6 +38,8 @@ class _ProbeRefusal:
 
 def start_helper(module: str, *arguments: str | int, **streams: Any) -> subprocess.Popen:
     """Run a module's `serve` in a process of one thread. Ctrl-C is for its parent, which then ends it."""
+    if getattr(sys, "frozen", False) or not sys.executable:
+        raise OSError("this program has no interpreter to start")
     program = (
         "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); "
         f"import {__name__} as process; process.tune_process(); "

@@ -6,7 +6,7 @@ on the number of threads nor on where a run was interrupted.
 
 import math
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from functools import partial
 from typing import NamedTuple
 
@@ -93,6 +93,8 @@ class Trainer:
             coming += [next(drawing)] if slot != slots[-2] else []
         updates = [queued(partial(self._update, step, table, learning)) for table in self._updates]
         self._ready = step + 1, samples, [*coming, *drawing]
+        if step + 1 == self._plan.steps:  # The samples' files may be deleted next.
+            wait(self._ready[2])
         return math.isfinite(sum(task.result() for task in reversed(updates)))
 
     def _patch(self, step: int, samples: Sequence[TrainingSample], slot: int) -> Patch:
