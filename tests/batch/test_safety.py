@@ -202,7 +202,7 @@ def test_a_folder_of_the_first_release_resumes(model, table, tmp_path, monkeypat
     for name, text in json.loads((out / "inputs.json").read_text()).items():
         (tmp_path / name).write_bytes(bytes.fromhex(text))
     table.write_text("id,image\na,0.png\n")
-    assert statuses([table], model.path, out) == ["reused"]
+    assert statuses([table], model.path, out) == ["reused"] and not summary(out)["a"]["edited"]
     write_box(out / "a/masks/organ.png", 3, value=255)
     assert statuses([table], model.path, out, exact=True) == ["kept"]
     assert summary(out)["a"]["organ_px"] == "60.0" and not list(out.glob("*edited*"))

@@ -29,7 +29,7 @@ class UncertaintySettings:
     slip: float = 3.0  # working voxels between a matched structure and the voxel that it moves
     heeds_edges: bool = True  # False saves a tenth of the time, and gives a smoother and poorer map
     # The windows that price a shift of one voxel are narrow, and heed only clear edges.
-    overlap: float = 0.01
+    overlaps: tuple[float, float] = (0.3, 0.01)  # in pictures, where few pixels match by chance, and volumes
     epsilon: float = 1.0
     temperature: float = 0.01  # a shift that costs this much more is e times less likely
     least_ambiguity: float = 0.02  # however clear a match is
@@ -66,28 +66,30 @@ def expected_error(
     heeds_edges = settings.heeds_edges and not is_linear and not pair.is_ultrasound
     cell = CELL_VOXELS if heeds_edges else spline.spacing
     shape = tuple(-(-size // cell) for size in halfway.grid.shape)
-    parts = (variances, spline.spacing), (doubts.reshape(discrete.counts), discrete.spacing)
-    total = sum(
-        interpolate_affine(
-            np.maximum(each, 0)[None],
-            np.linalg.inv(_cells(spacing, grid.ndim)) @ _cells(cell, grid.ndim),
-            shape,
-        )[0]
-        for each, spacing in parts
-    )
+    to_voxels = _cells(cell, grid.ndim)
+
+    def on_cells(values: Floats, spacing: int) -> Floats:
+        to_nodes = np.linalg.inv(_cells(spacing, grid.ndim)) @ to_voxels
+        return interpolate_affine(np.maximum(values, 0)[None], to_nodes, shape)[0]
+
+    total = on_cells(variances, spline.spacing) + on_cells(doubts.reshape(discrete.counts), discrete.spacing)
     if heeds_edges:
         total *= (settings.least_ambiguity + ambiguity(pair, spline, settings)) / settings.usual_ambiguity
     coarse = field_grid(grid, (cell / 2 if heeds_edges else cell) * halfway.voxel_length)
-    field = field_through(
-        lambda points: moved_points(halfway.to_world, halfway.places(points)),
-        np.eye(grid.ndim + 1),
-        coarse,
-        STEP_VOXELS * halfway.voxel_length,
-    )
-    cells = Image(total, Grid(shape, halfway.to_world @ _cells(cell, grid.ndim)))
-    deviations = np.sqrt(resample(cells, coarse, antialias=False, through=field).voxels)
+    cells = Image(total, Grid(shape, halfway.to_world @ to_voxels))
+    return _on_fixed(cells, halfway, coarse)
+
+
+def _on_fixed(variances: Image, halfway: Halfway, grid: Grid) -> Image:
+    """Carry variances from the halfway space to the fixed image, as deviations in world units."""
+
+    def to_halfway(points: Floats) -> Floats:
+        return moved_points(halfway.to_world, halfway.places(points))
+
+    field = field_through(to_halfway, np.eye(grid.ndim + 1), grid, STEP_VOXELS * halfway.voxel_length)
+    deviations = np.sqrt(resample(variances, grid, antialias=False, through=field).voxels)
     return Image(
-        deviations * np.float32(halfway.voxel_length), Grid(coarse.shape, coarse.affine, grid.has_spacing)
+        deviations * np.float32(halfway.voxel_length), Grid(grid.shape, grid.affine, grid.has_spacing)
     )
 
 
@@ -107,12 +109,12 @@ def _gains(fixed: Floats, moving: Floats, weights: Floats, settings: Uncertainty
         return np.ascontiguousarray(voxels[*map(slice, 1 + shift, 1 + shift + weights.shape)])
 
     def cost_of(shift: Ints) -> Floats:
-        pairs = (one, shifted(moving, shift)), (shifted(fixed, -shift), other)
-        return sum(measure.window_costs(*each)[0] for each in pairs) / 2
+        forwards = measure.window_costs(one, shifted(moving, shift))[0]
+        return (forwards + measure.window_costs(shifted(fixed, -shift), other)[0]) / 2
 
     steps = np.eye(weights.ndim, dtype=int)
     one, other = (shifted(each, 0 * steps[0]) for each in (fixed, moving))
-    measure = LocalCorrelation(one, other, weights, 0, settings.overlap, settings.epsilon)
+    measure = LocalCorrelation(one, other, weights, 0, settings.overlaps[weights.ndim - 2], settings.epsilon)
     costs = np.stack(list(map_in_threads(cost_of, [*steps, *-steps])))
     return (measure.window_costs(one, other)[0] - costs) / np.maximum(measure.mass, LEAST_MASS)
 

@@ -11,7 +11,7 @@ from medmrf.mrf.factors import PnPotts
 from medmrf.mrf.grids import Lattice
 from medmrf.mrf.pairwise import Potts, Springs, Table, TruncatedLinear, TruncatedQuadratic
 from medmrf.runtime.errors import InputError
-from medmrf.runtime.threads import limit_threads
+from medmrf.runtime.threads import limit_threads, map_in_threads
 from medmrf.solvers.graphcut.expansion import Expansion
 from medmrf.solvers.graphcut.fastpd import FastPD, FastPDSettings
 from medmrf.solvers.graphcut.swap import Swap
@@ -160,6 +160,23 @@ def test_a_restart_reaches_a_local_optimum_and_leaves_the_earlier_solution_alone
     assert_no_expansion_helps(changed, second)
     assert all(map(np.array_equal, duals, first.duals.pair))
     assert np.array_equal(solve(changed, FastPD(), start=first).labels, second.labels)
+
+
+@pytest.mark.parametrize("unit", [1, 0.1])
+def test_restarts_side_by_side_give_what_each_gives_with_a_workspace_of_its_own(unit):
+    random, edges = np.random.default_rng(0), Lattice((30, 40)).edges
+    unary = unit * random.integers(20, size=(1200, 5))
+    energy = Energy(unary, TruncatedLinear(edges, 3 * unit, 2))
+    changed = [
+        energy.with_unary(np.where(random.random((1200, 1)) < 0.05, unary[::-1], unary)) for _ in range(8)
+    ]
+    first = solve(energy, "fastpd")
+    with limit_threads(3):
+        shared = list(map_in_threads(lambda each: solve(each, "fastpd", start=first), changed))
+    assert first.duals.spare_workspace
+    for each, found in zip(changed, shared, strict=True):
+        first.duals.spare_workspace.clear()
+        assert np.array_equal(solve(each, "fastpd", start=first).labels, found.labels)
 
 
 def test_a_restart_keeps_the_flows_far_from_the_change():

@@ -67,12 +67,11 @@ def refine(
         penalty.weight * float(np.exp(np.interp(firmness, range(3), np.log(each))))
         for each in (settings.stretch, settings.bend)
     )
-    factors = np.power(settings.between_sections, terms.sections)
-    stiffness = Stiffness(*(factors * (stretch, bend, *settings.knees)).tolist(), settings.least_volume)
+    stiffness = Stiffness(stretch, bend, *settings.knees, settings.least_volume)
+    stiffness = stiffness.times(np.power(settings.between_sections, terms.sections))
     if is_thick := bool(terms.are_thick.any()):
         across = tuple(np.where(terms.are_thick, settings.across_slices, 1.0).tolist())
-        scaled = np.multiply(stiffness[:4], settings.between_slices).tolist()
-        stiffness = Stiffness._make([*scaled, settings.least_volume, across])
+        stiffness = stiffness.times(settings.between_slices)._replace(scales=across)
     stiffness = stiffness if penalty.is_robust else stiffness.quadratic()
     # At any one offset, interpolation averages noise more for some displacements, and so would pull to them.
     halves = np.outer(np.arange(1, max(settings.evaluations) // 2 + 1), EVEN_STEPS) % 1 * 2 - 1

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from medmrf.imaging.separable import as_volume
 from medmrf.registration.fields.jacobian import Vector, added, cross, dot
@@ -24,6 +25,10 @@ class Stiffness(NamedTuple):
     bend_knee: float
     least_volume: float  # a cell that keeps less on the way to either image pays for the square of the lack
     scales: tuple[float, ...] = (1.0,)  # of each component's strains
+
+    def times(self, factors: ArrayLike) -> "Stiffness":
+        """Multiply both weights and both knees."""
+        return Stiffness._make([*np.multiply(self[:4], factors).tolist(), *self[4:]])
 
     def quadratic(self) -> "Stiffness":
         gain = FAR_KNEE / EQUAL_COST_KNEES
