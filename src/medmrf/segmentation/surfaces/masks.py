@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from medmrf.imaging.filters import smooth
+from medmrf.imaging.filters import GAUSSIAN_REACH_SIGMAS, smooth
 from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import resample
-from medmrf.runtime.arrays import Bools, Floats
+from medmrf.runtime.arrays import Bools, Floats, bounding_box
 from medmrf.segmentation.costs import probability
 from medmrf.segmentation.surfaces.fitting.data_terms import LogOdds
 from medmrf.segmentation.surfaces.fitting.pins import Pins
@@ -54,25 +54,32 @@ class Band:
         last = np.clip(np.ceil(indices.max(axis=0) + margin), first + 1, grid.shape).astype(int)
         part = subgrid(grid, first, last)
         enclosed = np.array([fill(mesh, part.shape) for mesh in template.meshes(indices - first).values()])
-        seen = [resample(Image(one, log_odds.grid), part, antialias=False).voxels for one in log_odds.values]
-        return Voxels(template, vertices, tuple(map(slice, first, last)), part, enclosed, np.array(seen))
+        values = Image(log_odds.values, log_odds.grid, tuple(template.structures))
+        seen = resample(values, part, antialias=False).stacked
+        return Voxels(template, vertices, tuple(map(slice, first, last)), part, enclosed, seen)
 
     def posterior(self, voxels: Voxels, pins: Pins, weights: Sequence[float], heeds_log_odds: bool) -> Floats:
         """Return the probability of each structure at each voxel."""
-        trust: Floats = np.array(heeds_log_odds, np.float32)
-        if len(pins.points):
-            points = voxels.grid.to_world(np.moveaxis(np.indices(voxels.grid.shape), 0, -1))
-            trust = trust * pins.trust(points)
-        shares, lengths = [], voxels.template.edge_lengths[voxels.template.starts[:-1]]
-        for number, (enclosed, log_odds) in enumerate(zip(voxels.enclosed, voxels.log_odds, strict=True)):
-            own, edge = weights[number], lengths[number] / voxels.grid.spacing
-            own_trust = trust * ~self._gaps(enclosed, log_odds, voxels.grid)
-            weight = self.sure_log_odds + own_trust * (own * self.surface_log_odds - self.sure_log_odds)
-            side = 2 * smooth(enclosed, self.fade_sigma * edge) - 1
-            share = probability(own_trust * log_odds + weight * side)
+        shares = np.zeros(voxels.enclosed.shape, np.float32)
+        lengths = voxels.template.edge_lengths[voxels.template.starts[:-1]]
+        for number, own in enumerate(weights):
+            edge = lengths[number] / voxels.grid.spacing
+            reach = np.ceil(GAUSSIAN_REACH_SIGMAS * max(self._sigma(own), self.fade_sigma) * edge).astype(int)
+            # Beyond its own band a structure has no share.
+            if not (box := bounding_box(voxels.enclosed[number], reach + 1)):
+                continue
+            enclosed, log_odds = voxels.enclosed[number][box], voxels.log_odds[number][box]
             band = smooth(enclosed, self._sigma(own) * edge)
-            shares.append(np.where(band > 1 - self.edge, 1, share * (band > self.edge)))
-        return np.array(shares, np.float32)
+            shares[number][box] = is_core = band > 1 - self.edge
+            is_open = (band > self.edge) & ~is_core
+            is_heeded = np.broadcast_to(~self._gaps(enclosed, log_odds, voxels.grid), band.shape)[is_open]
+            trust = np.float32(heeds_log_odds) * is_heeded
+            if len(pins.points):
+                trust = trust * pins.trust(voxels.grid.to_world(np.argwhere(is_open) + ends_of(box)[0]))
+            weight = self.sure_log_odds + trust * (own * self.surface_log_odds - self.sure_log_odds)
+            side = 2 * smooth(enclosed, self.fade_sigma * edge)[is_open] - 1
+            shares[number][box][is_open] = probability(trust * log_odds[is_open] + weight * side)
+        return shares
 
     def _sigma(self, weight: float) -> float:
         """A lighter prior leaves a wider band to the log-odds."""
@@ -94,7 +101,9 @@ def decided(shares: Floats, are_exclusive: bool) -> Bools:
     """Return masks. Exclusive structures pool their shares against the background, which leaves no cracks."""
     if not are_exclusive:
         return shares > 0.5
-    return (shares.argmax(axis=0) == np.arange(len(shares))[:, None, None, None]) & (shares.sum(axis=0) > 0.5)
+    masks, claimed = np.zeros(shares.shape, bool), np.nonzero(shares.sum(axis=0) > 0.5)
+    masks[shares[:, *claimed].argmax(axis=0), *claimed] = True
+    return masks
 
 
 def on_finer_grid(

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from medmrf.imaging.image import Grid, Image, apply_affine
-from medmrf.runtime.arrays import Floats
+from medmrf.runtime.arrays import Bools, Floats
 from medmrf.segmentation.costs import probability
 from medmrf.segmentation.outline import Stage
 from medmrf.segmentation.stages import Fit, Prediction, Query, StructureFit
@@ -115,8 +115,7 @@ class SurfacePrior:
         shares[is_absent] = 0
         box, masks = voxels.box, decided(shares, self.are_exclusive)
         masks = self.topology.mended(masks, voxels, self.piece_counts, self.are_exclusive)
-        chances = probability(voxels.log_odds) * (voxels.log_odds > self.faint_log_odds)
-        overlaps = list(map(expected_dice, masks, chances))
+        overlaps = list(map(self._expected_dice, masks, voxels.log_odds))
         if working is not grid:
             box, masks = on_finer_grid(
                 masks, shares, voxels.grid, grid, self.piece_counts, self.are_exclusive
@@ -125,6 +124,10 @@ class SurfacePrior:
             one = replace(one, mask=masks[own], box=box, expected_overlap=overlaps[own])
             found[name] = one.absent() if is_absent[own] else one
         return found
+
+    def _expected_dice(self, mask: Bools, log_odds: Floats) -> float:
+        counts = mask | (is_shown := log_odds > self.faint_log_odds)
+        return expected_dice(mask[counts], probability(log_odds[counts]) * is_shown[counts])
 
     def _surfaces(
         self, image: Image, log_odds: Floats, grid: Grid, pins: Pins, method: Method | str | None
