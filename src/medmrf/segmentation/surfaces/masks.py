@@ -73,7 +73,7 @@ class Band:
             shares[number][box] = is_core = band > 1 - self.edge
             is_open = (band > self.edge) & ~is_core
             is_heeded = np.broadcast_to(~self._gaps(enclosed, log_odds, voxels.grid), band.shape)[is_open]
-            trust = np.float32(heeds_log_odds) * is_heeded
+            trust: Floats = np.float32(heeds_log_odds) * is_heeded
             if len(pins.points):
                 trust = trust * pins.trust(voxels.grid.to_world(np.argwhere(is_open) + ends_of(box)[0]))
             weight = self.sure_log_odds + trust * (own * self.surface_log_odds - self.sure_log_odds)
@@ -102,7 +102,7 @@ def decided(shares: Floats, are_exclusive: bool) -> Bools:
     if not are_exclusive:
         return shares > 0.5
     masks, claimed = np.zeros(shares.shape, bool), np.nonzero(shares.sum(axis=0) > 0.5)
-    masks[shares[:, *claimed].argmax(axis=0), *claimed] = True
+    masks[np.argmax([own[claimed] for own in shares], axis=0), *claimed] = True
     return masks
 
 
