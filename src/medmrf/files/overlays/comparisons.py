@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from imagecodecs import PNG, png_encode
 from PIL import ImageDraw
 
 from medmrf.files.jsontext import to_json
@@ -19,7 +20,6 @@ from medmrf.files.overlays.panels import (
     one_above_another,
     side_by_side,
     write_layers,
-    write_sheet,
 )
 from medmrf.files.overlays.views import views_of, window_of
 from medmrf.imaging.image import Grid, Image
@@ -89,9 +89,14 @@ def write_registration_pictures(
     for row, title in zip(rows, ("before", "after"), strict=True):
         ImageDraw.Draw(row).text((GAP, GAP), title, "white", font(), stroke_width=1, stroke_fill="black")
     sheet = side_by_side(rows) if fixed.ndim == 2 else one_above_another(rows)
-    _, *described = run_tasks([partial(write_sheet, folder / "before_after.png", sheet), *writers])
+    _, *described = run_tasks([partial(_write_png, folder / "before_after.png", np.asarray(sheet)), *writers])
     scales = scales_of(most_uncertain, fixed.grid)
     (folder / VIEWS_FILE).write_text(to_json({"views": described, "scales": scales}))
+
+
+def _write_png(path: Path, colours: Array) -> None:
+    """Pillow would try every filter on every row, which takes over twice as long."""
+    path.write_bytes(png_encode(colours, level=1, filter=PNG.FILTER.UP, strategy=PNG.STRATEGY.RLE))
 
 
 def _colour_map(grey: Array, shades: Array, colours: Sequence[str]) -> Array:

@@ -24,7 +24,6 @@ from medmrf.files.overlays.panels import (
     read_views,
     side_by_side,
     write_layers,
-    write_sheet,
 )
 from medmrf.files.overlays.views import VIEW_SIDE, View, centre_of, svg_path, views_of, window_of
 from medmrf.imaging.case import Case
@@ -67,7 +66,7 @@ def draw_overlay(image: Image, outline: Outline) -> Pillow.Image:
 def write_outline_pictures(folder: Path, image: Image, outline: Outline) -> None:
     """Write `overlay.png` and the report's layers."""
     planes = _planes(image, outline)
-    write_sheet(folder / "overlay.png", _overlay(planes, outline))
+    _overlay(planes, outline).save(folder / "overlay.png", compress_level=1)
     shown = {
         name: points
         for name, points in outline.landmarks.items()

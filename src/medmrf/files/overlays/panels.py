@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from imagecodecs import PNG, png_encode
 from PIL import Image as Pillow
 from PIL import ImageFont
 
@@ -60,11 +59,6 @@ def side_by_side(panels: Sequence[Pillow.Image]) -> Pillow.Image:
 
 def one_above_another(rows: Sequence[Pillow.Image]) -> Pillow.Image:
     return Pillow.fromarray(np.vstack([np.asarray(row) for row in rows]))
-
-
-def write_sheet(path: Path, sheet: Pillow.Image) -> None:
-    """Pillow would try every filter on every row, which takes over twice as long."""
-    path.write_bytes(png_encode(np.asarray(sheet), level=1, filter=PNG.FILTER.UP, strategy=PNG.STRATEGY.RLE))
 
 
 def write_layers(folder: Path, view: View, layers: Mapping[str, Array]) -> dict[str, Any]:
