@@ -52,14 +52,15 @@ def resample(
     to_index = np.linalg.inv(image.grid.affine)
     dtype = interpolator(channels[0], np.zeros((1, grid.ndim)), fills[0]).dtype
     result = np.empty((len(fills), math.prod(grid.shape)), dtype)
+    field = through.reshape(-1, grid.ndim) if isinstance(through, np.ndarray) else None
 
     def fill_piece(first: int) -> None:
         piece = result[:, first : first + PIECE_VOXELS]
         points = lattice_points(grid, first, PIECE_VOXELS)
         if callable(through):
             points = through(points)
-        elif through is not None:
-            points += through.reshape(-1, grid.ndim)[first : first + PIECE_VOXELS]
+        elif field is not None:
+            points += field[first : first + PIECE_VOXELS]
         indices = moved_points(to_index, points)
         for values, voxels, own in zip(piece, channels, fills, strict=True):
             values[:] = interpolator(voxels, indices, own)
