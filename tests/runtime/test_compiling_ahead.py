@@ -25,7 +25,7 @@ else:
 
 
 def test_the_lists_hold_what_the_tasks_call(tmp_path):
-    """If not, write them again as `usual_kernels.py` says. A few kernels depend on the processor."""
+    """If not, write them again as `usual_kernels.py` says. A few calls depend on rounding."""
     for name, task in usual_kernels.tasks(tmp_path):
         listed = {(resolve_name(kernel), tuple(map(ahead.numba_type, rest))) for kernel, *rest in LISTS[name]}
         called = set(usual_kernels.calls_of(task))

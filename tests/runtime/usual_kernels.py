@@ -16,6 +16,12 @@ import medmrf
 from medmrf.runtime import kernels
 from medmrf.runtime.compiling_ahead import USUAL_KERNELS
 
+# The arguments of training's kernels whose type depends on the processor, and the name of that type.
+OPERANDS = {"write_operands": (1, 2), "convolve": (0, 2)} | dict.fromkeys(
+    ["_run_forwards", "_run_backwards", "update_variables"], (0,)
+)
+WORD = "medmrf.segmentation.appearance.network.layers.matrix_multiplication:TRAINING_WORD"
+
 
 def described(kind):
     if isinstance(kind, types.Array):
@@ -65,7 +71,11 @@ def tasks(folder):
 
 
 def entry(kernel, signature):
-    return [f"{kernel.__module__}:{kernel.__name__}", *map(described, signature)]
+    arguments = list(map(described, signature))
+    is_prediction = kernel.__name__ == "_run_forwards" and signature[0].dtype == types.float32
+    for place in () if is_prediction else OPERANDS.get(kernel.__name__, ()):
+        arguments[place] = " ".join([WORD, *arguments[place].split()[1:]])
+    return [f"{kernel.__module__}:{kernel.__name__}", *arguments]
 
 
 if __name__ == "__main__":

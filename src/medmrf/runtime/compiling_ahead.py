@@ -55,13 +55,15 @@ def serve(task: str, first: int, step: int) -> None:
 
 
 def numba_type(described: str | list | dict) -> Any:
-    """A number is its type's name, an array like "float32 3 C", a tuple a list, a named one {class: list}."""
+    """Read a number, an array as in "float32 3 C", a tuple's list, or {class: list} for a named tuple.
+
+    A number's type has Numba's name, or else is "module:NAME", where it depends on the processor.
+    """
     from numba import types
 
     if isinstance(described, str):
-        element, *array = cast(Any, described.split())
-        if not array:
-            return getattr(types, element)
-        return types.Array(getattr(types, element), int(array[0]), array[1], readonly="readonly" in array)
+        name, *array = cast(Any, described.split())
+        number = resolve_name(name) if ":" in name else getattr(types, name)
+        return types.Array(number, int(array[0]), array[1], readonly="readonly" in array) if array else number
     ((name, items),) = described.items() if isinstance(described, dict) else [("builtins:tuple", described)]
     return types.BaseTuple.from_types(tuple(map(numba_type, items)), resolve_name(name))

@@ -27,6 +27,7 @@ _FEATURES = binding.get_host_cpu_features().flatten() if _FEATURES is None else 
 HAS_FAST_BFLOAT16 = "+avx512bf16" in _FEATURES and "znver" in (
     _CONFIG["CPU_NAME"] or binding.get_host_cpu_name()
 )
+TRAINING_WORD = numba.uint32 if HAS_FAST_BFLOAT16 else numba.float32  # as `usual_kernels.json` names it
 # A tile has enough sums to hide the latency of a product, and leaves registers for the operands.
 TILE_ROWS, TILE_VECTORS = (8, 2) if "+avx512f" in _FEATURES else (6, 1)
 LEFT_OVER_ROWS = 2  # rows past the last whole tile go in pairs
