@@ -70,7 +70,7 @@ class Pair:
         seconds = time.process_time() - began
         scores, volumes, correlation = self.scores(transform), transform.jacobian().voxels, np.nan
         if self.points:
-            expected = transform.findings.coarse_uncertainty
+            expected = transform.uncertainty()
             correlation = spearmanr(
                 interpolate(expected.voxels, expected.grid.to_index(self.points[0])), scores
             )[0]
