@@ -15,6 +15,7 @@ from medmrf.files.images.time_series import read_frames, write_frames
 from medmrf.files.stored.transforms import save_transform
 from medmrf.imaging.image import Grid, Image, LabelMap, apply_affine
 from medmrf.registration.transform import Transform
+from medmrf.runtime.errors import InputError
 from medmrf.shapes.mesh import Mesh
 from tests.cli.running import run
 from tests.registration.scenes import pair
@@ -242,3 +243,12 @@ def test_drawings_keep_their_palette_their_opacity_and_large_numbers(tmp_path):
     assert np.array_equal(ink.convert("L"), 255 * moved) and np.array_equal(
         atlas, moved * np.int32(614454277)
     )
+
+
+def test_even_a_small_result_is_refused_where_its_memory_is_not_free(tmp_path, monkeypatch):
+    shifted(tmp_path / "a", (1, 0, 0))
+    write_image(tmp_path / "input.nii", Image(np.ones(GRID.shape, np.float32), GRID))
+    monkeypatch.setattr("medmrf.batch.warping.images.free_bytes", lambda: 1000)
+    with pytest.raises(InputError, match="memory, which is not free"):
+        warp_file(tmp_path / "input.nii", tmp_path / "a", "fixed", tmp_path / "output.nii")
+    assert not (tmp_path / "output.nii").exists()

@@ -136,9 +136,7 @@ def _warped(image: Image, chain: Chain, sampling: Sampling, source: Path) -> Ima
     with blaming(source):
         image = image.with_voxels(image.voxels, _placed(image.grid, chain))
         through = chain.between(image.grid, grid).backwards_on(grid)
-        if (
-            needed := 4 * image.channel_count * math.prod(grid.shape)
-        ) > 4 * GROUP_VOXELS and needed > free_bytes():
+        if (needed := 4 * image.channel_count * math.prod(grid.shape)) > free_bytes():
             raise InputError(f"its result needs {needed / 1e9:.3g} GB of memory, which is not free")
         fill = background(image) if sampling.fill is None else sampling.fill
         if name in BLENDING:
