@@ -7,11 +7,7 @@ from tempfile import mkdtemp
 import click
 
 from medmrf.cli.conventions import call_twin
-from medmrf.cli.options import (
-    command,
-    replace_option,
-    threads_option,
-)
+from medmrf.cli.options import command, replace_option, threads_option
 from medmrf.cli.outcomes import finish_scores, print_scores
 
 DEFAULT_FOLDER = "medmrf-demo"

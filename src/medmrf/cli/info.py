@@ -5,10 +5,7 @@ from pathlib import Path
 import click
 
 from medmrf.cli.conventions import print_json, print_table
-from medmrf.cli.options import (
-    command,
-    json_option,
-)
+from medmrf.cli.options import command, json_option
 
 
 @command()

@@ -6,11 +6,7 @@ from typing import Any
 import click
 
 from medmrf.cli.conventions import call_twin
-from medmrf.cli.options import (
-    command,
-    replace_option,
-    threads_option,
-)
+from medmrf.cli.options import command, replace_option, threads_option
 
 
 @command()

@@ -6,9 +6,7 @@ from pathlib import Path
 import click
 
 from medmrf.cli.conventions import say
-from medmrf.cli.options import (
-    command,
-)
+from medmrf.cli.options import command
 
 
 @command()

@@ -7,11 +7,7 @@ from pathlib import Path
 import click
 
 from medmrf.cli.conventions import EXIT_FAILED_CASES, print_json, say, working
-from medmrf.cli.options import (
-    command,
-    json_option,
-    threads_option,
-)
+from medmrf.cli.options import command, json_option, threads_option
 from medmrf.solvers import METHODS
 
 

@@ -6,12 +6,7 @@ from typing import Any
 import click
 
 from medmrf.cli.conventions import call_twin
-from medmrf.cli.options import (
-    command,
-    replace_option,
-    series_option,
-    threads_option,
-)
+from medmrf.cli.options import command, replace_option, series_option, threads_option
 
 TRANSFORM_HELP = (
     "A folder from `medmrf register`, or a transform of ITK, ANTs or elastix; inverse:PATH turns it round. "

@@ -10,6 +10,7 @@ from medmrf.files.images.placement import Placement
 from medmrf.imaging.image import Grid, Image
 from medmrf.registration.fields.jacobian import slabs_of
 from medmrf.runtime.arrays import Array, Floats
+from medmrf.shapes.boxes import subgrid
 
 # Pictures are drawn from copies of at most about this many voxels.
 PICTURED_VOXELS = 4_000_000
@@ -23,9 +24,9 @@ def write_map(path: Path, grid: Grid, values_in: Callable[[slice, Grid], Floats]
 
     def slabs() -> Iterator[Floats]:
         for rows in slabs_of(grid.shape):
-            shape, affine = (rows.stop - rows.start, *grid.shape[1:]), grid.affine.copy()
-            affine[:, -1] += rows.start * affine[:, 0]
-            yield (values := values_in(rows, Grid(shape, affine)))
+            first, last = np.zeros(grid.ndim, int), np.array(grid.shape)
+            first[0], last[0] = rows.start, rows.stop
+            yield (values := values_in(rows, subgrid(grid, first, last)))
             kept.append(_every(values[-rows.start % step :], step))
 
     write_volumes(path, slabs(), Placement.of(grid), (), np.dtype(np.float32))

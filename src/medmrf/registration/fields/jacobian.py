@@ -32,7 +32,7 @@ def jacobian_determinants(field: Floats, axes: Floats, slab: slice = slice(None)
     steps[3 - ndim :, 3 - ndim :] = axes
     volumes = np.empty(field[slab].shape[:-1], np.float32)
     result = as_volume(volumes)
-    rows = np.ascontiguousarray(field, np.float32).reshape(-1, *result.shape[1:2], ndim * result.shape[2])
+    rows = np.ascontiguousarray(field, np.float32).reshape(-1, result.shape[1], ndim * result.shape[2])
     scale = np.float32(1 / np.linalg.det(steps))
     share(
         _determinants,
