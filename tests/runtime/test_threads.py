@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from medmrf.runtime.threads import even_spans, limit_threads, meanwhile, queued, thread_count
+from medmrf.runtime.threads import Task, even_spans, limit_threads, meanwhile, run_in_order, thread_count
 
 
 def test_a_task_meanwhile_runs_beside_the_block_within_its_limit():
@@ -18,13 +18,28 @@ def test_its_failure_is_not_lost(threads):
         pass
 
 
+def chain(step, count):
+    last = Task(lambda: 0)
+    for _ in range(count):
+        yield last
+        last = Task(lambda before: step(before.result(60)), last)
+
+
 @pytest.mark.parametrize("threads", [1, 2, 5])
-def test_queued_tasks_may_wait_for_earlier_ones(threads):
+def test_tasks_may_wait_for_earlier_ones(threads):
+    tasks, watchers = list(chain(lambda number: number + 1, 50)), set()
     with limit_threads(threads):
-        last = queued(lambda: 0)
-        for _ in range(50):
-            last = queued(lambda before=last: before.result() + 1)
-    assert last.result(60) == 50
+        run_in_order(tasks, lambda: watchers.add(threading.current_thread()))
+    assert tasks[-1].result(0) == 49 and watchers == {threading.current_thread()}
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_a_failure_in_a_task_or_in_the_watcher_ends_endless_tasks(threads):
+    with limit_threads(threads):
+        with pytest.raises(ZeroDivisionError):
+            run_in_order(chain(lambda number: number + 1 + 0 / (20 - number), 10**12), lambda: None)
+        with pytest.raises(ZeroDivisionError):
+            run_in_order(chain(abs, 10**12), lambda: 1 / 0)
 
 
 @pytest.mark.parametrize(("count", "most"), [(0, 2), (1, 4), (7, 3), (64, 64)])

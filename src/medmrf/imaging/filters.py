@@ -2,11 +2,12 @@
 
 import math
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from medmrf.imaging.separable import Band, apply_bands, weighted_sum
+from medmrf.imaging.separable import Band, apply_bands, mix_rows, weighted_sum
 from medmrf.runtime import simd
 from medmrf.runtime.arrays import Array, Bools, Floats
 from medmrf.runtime.kernels import kernel
@@ -32,6 +33,37 @@ def smooth(values: Array, sigmas: ArrayLike) -> Floats:
         if sigma >= NARROWEST_SIGMA:
             blurred = filter_axis(blurred, gaussian_taps(sigma), axis)
     return blurred
+
+
+class Gaussian(NamedTuple):
+    """What `smooth` would do to volumes of one shape, for kernels. An axis with one weight is skipped."""
+
+    planes: Band
+    rows: Band
+    taps: Floats
+
+
+@lru_cache(maxsize=256)
+def gaussian_for(shape: tuple[int, ...], sigmas: tuple[float, ...]) -> Gaussian:
+    """A picture counts as a volume of one slice."""
+    z, y, x = (
+        gaussian_taps(sigma) if sigma >= NARROWEST_SIGMA else np.ones(1) for sigma in (0, *sigmas)[-3:]
+    )
+    bands = (_filtering_band(tuple(taps), size) for taps, size in zip((z, y), (1, *shape)[-3:], strict=False))
+    return Gaussian(next(bands), next(bands), x.astype(np.float32))
+
+
+@kernel
+def smooth_into(volume: Floats, gaussian: Gaussian, result: Floats) -> None:
+    """`result` may be `volume` itself."""
+    (depth, height, width), (planes, rows, taps), zero = volume.shape, gaussian, simd.as_index(0)
+    source, mixed = volume, np.empty_like(volume)
+    if planes.weights.shape[1] > 1:
+        source, flat = np.empty_like(volume), (1, depth, height * width)
+        mix_rows(zero, depth, volume.reshape(flat), planes.starts, planes.weights, source.reshape(flat))
+    mix_rows(zero, depth * height, source, rows.starts, rows.weights, mixed)
+    lines = depth * height, width
+    _filter_along(zero, depth * height, mixed.reshape(lines), zero + 1, taps, result.reshape(lines))
 
 
 def dilated(mask: Bools, reach: ArrayLike) -> Bools:

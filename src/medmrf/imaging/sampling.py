@@ -13,7 +13,7 @@ from medmrf.imaging.interpolation import bilinear
 from medmrf.imaging.separable import Band, apply_bands, as_volume
 from medmrf.runtime import simd
 from medmrf.runtime.arrays import Array, Bools, Floats, Ints
-from medmrf.runtime.kernels import borrowing_step, kernel
+from medmrf.runtime.kernels import borrowing_step, inline_kernel, kernel
 from medmrf.runtime.simd import FLOAT_LANES, Pointer
 from medmrf.runtime.threads import share
 
@@ -75,7 +75,7 @@ def sample(
         volumes = volumes.repeat(2, axis=-1)
     arguments = (
         (volumes, extent, _NO_FILLS if fills is None else np.array(fills, np.float32)),
-        _lattice(matrix, field),
+        lattice_of(matrix, field),
         np.empty((0, 2), np.intp) if spans is None else spans,
         values.reshape(-1, count, width),
         _NO_GRADIENTS if gradients is None else gradients.reshape(len(channels), -1, count, width),
@@ -88,11 +88,11 @@ def inside(matrix: Floats, field: Field, extent: Floats) -> Floats:
     """Return 1 for the voxels that show an image of `extent` voxels, and 0 for those beyond its edge."""
     result = np.empty(field.shape, np.float32)
     rows, sides = result.reshape(-1, field.shape[-1]), (1.0, *map(float, extent))[-3:]
-    share(_inside, len(rows), result.size, sides, _lattice(matrix, field), rows)
+    share(_inside, len(rows), result.size, sides, lattice_of(matrix, field), rows)
     return result
 
 
-def _lattice(matrix: Floats, field: Field) -> tuple[Any, ...]:
+def lattice_of(matrix: Floats, field: Field) -> tuple[Any, ...]:
     """Make a picture's lattice a volume of one row a plane, and the picture a volume of one slice."""
     planes = field.planes
     if len(matrix) == 2:
@@ -140,6 +140,26 @@ def _locate(positions: Floats, axis: int, i: int, size: int) -> Any:
     return below
 
 
+@inline_kernel
+def row_buffers(length: int) -> tuple[Floats, Ints]:
+    padded = (length // FLOAT_LANES + 1) * FLOAT_LANES
+    return np.empty((9, padded), np.float32), np.empty(padded, np.uint32)
+
+
+@borrowing_step
+def locate_row(lattice: Any, row: int, begin: int, end: int, shape: Any, places: Floats, cells: Ints) -> None:
+    """Write the first corner of each voxel's cell in a flattened volume of `shape` to `cells`.
+
+    `places` gets three rows each of positions, of ways through the cell, and of whether they are inside.
+    """
+    depth, height, width = shape
+    # In separate loops, so that no fetch waits for its address.
+    _positions(lattice, row, begin, end, places)
+    for i in range(0, end - begin, FLOAT_LANES):
+        below = _locate(places, 0, i, depth), _locate(places, 1, i, height), _locate(places, 2, i, width)
+        simd.store(cells, i, simd.flat_indices(below[0], below[1], below[2], height, width))
+
+
 @borrowing_step
 def _vectors(rows: Floats, first: int, i: int) -> Any:
     at, length = simd.at(rows, first * rows.shape[1] + i), rows.shape[1]
@@ -178,16 +198,11 @@ def _sample(
 ) -> None:
     (volumes, extent, fills), (z, y, x) = image, lattice[0]
     (_, depth, height, width), (_, rows, length), ndim = volumes.shape, values.shape, gradients.shape[1]
-    places = np.empty((9, (length // FLOAT_LANES + 1) * FLOAT_LANES), np.float32)
-    cells, line = np.empty(places.shape[1], np.uint32), width * (height > 1)
+    (places, cells), line = row_buffers(length), width * (height > 1)
     mixing = np.array((z[3:6], y[3:6], x[3:6]), np.float32)
     for row in range(first, last):
         begin, end = (spans[row, 0], spans[row, 1]) if len(spans) else (0, length)
-        # In separate loops, so that no fetch waits for its address.
-        _positions(lattice, row, begin, end, places)
-        for i in range(0, end - begin, FLOAT_LANES):
-            below = _locate(places, 0, i, depth), _locate(places, 1, i, height), _locate(places, 2, i, width)
-            simd.store(cells, i, simd.flat_indices(below[0], below[1], below[2], height, width))
+        locate_row(lattice, row, begin, end, (depth, height, width), places, cells)
         for channel in range(len(volumes)):
             near = simd.at(volumes, channel * depth * height * width)
             for i in range(0, end - begin, FLOAT_LANES):

@@ -44,7 +44,7 @@ def apply_bands(values: Array, bands: Sequence[Band], first_axis: int = 0) -> Fl
         before, after = result.shape[:axis], result.shape[axis + 1 :]
         source = result.reshape(math.prod(before), result.shape[axis], math.prod(after))
         mixed = np.empty((len(source), len(band.starts), source.shape[2]), np.float32)
-        function, count = (_mix_rows, len(mixed) * mixed.shape[1]) if after else (_mix_values, len(mixed))
+        function, count = (mix_rows, len(mixed) * mixed.shape[1]) if after else (_mix_values, len(mixed))
         share(function, count, max(source.size, mixed.size), source, band.starts, band.weights, mixed)
         result = mixed.reshape(*before, len(band.starts), *after)
     return result
@@ -86,7 +86,7 @@ def weighted_sum(rows: Pointer, stride: int, weights: Pointer, count: int, total
 
 
 @borrowing_kernel
-def _mix_rows(first: int, last: int, source: Floats, starts: Ints, weights: Floats, result: Floats) -> None:
+def mix_rows(first: int, last: int, source: Floats, starts: Ints, weights: Floats, result: Floats) -> None:
     (_, length, size), taps = source.shape, weights.shape[1]
     for line in range(first, last):
         outer, position = divmod(line, len(starts))

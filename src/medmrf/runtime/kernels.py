@@ -12,7 +12,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import typeof_impl
+from numba.extending import register_jitable, typeof_impl
 
 from medmrf.runtime.compiling import specialise
 
@@ -38,6 +38,11 @@ def finite_kernel(function: Kernel) -> Kernel:
 def inline_kernel(function: Kernel) -> Kernel:
     """Compile a small function into each kernel that calls it."""
     return _decorate(function, inline="always")
+
+
+def shared_formula(function: Kernel) -> Kernel:
+    """Leave a function to NumPy when Python calls it, and let kernels call it too."""
+    return register_jitable(function)
 
 
 def borrowing_kernel(function: Kernel) -> Kernel:

@@ -8,7 +8,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache, partial
 from itertools import pairwise
@@ -23,6 +23,7 @@ Result = TypeVar("Result")
 
 # Handing work to another thread takes about as long as filtering this many values.
 FEWEST_VALUES_TO_SHARE = 400_000
+WATCH_SECONDS = 0.2
 
 _limit = threading.local()
 _granted_cores = cache(granted_cores)
@@ -116,13 +117,49 @@ def run_tasks(tasks: Sequence[Callable[[], Any]]) -> list[Any]:
     return results
 
 
-def queued(task: Callable[[], Result]) -> Future[Result]:
-    """Let the next free thread do a task. Tasks begin in order, so one may wait for an earlier one."""
-    if (workers := thread_count()) > 1:
-        return _pool(workers, os.getpid()).submit(task)
-    done: Future[Result] = Future()
-    done.set_result(task())
-    return done
+class Task(Future[Result]):
+    """A call that one thread makes, and whose result others may wait for."""
+
+    def __init__(self, function: Callable[..., Result], *arguments: Any) -> None:
+        super().__init__()
+        self._calls = [partial(function, *arguments)]
+
+    def run(self) -> None:
+        try:
+            self.set_result(self._calls.pop()())  # Its arguments are freed, and the tasks among them.
+        except BaseException as error:
+            self.set_exception(error)
+            raise
+
+
+def run_in_order(tasks: Iterable[Task], watch: Callable[[], object]) -> None:
+    """Begin tasks in their order, so one may wait for an earlier one. The caller only calls `watch`.
+
+    The threads fetch their tasks themselves, since a caller that woke for each would hold them up.
+    """
+    remaining, turn, is_over = iter(tasks), threading.Lock(), threading.Event()
+
+    def take() -> Task | None:
+        with turn:
+            return None if is_over.is_set() else next(remaining, None)
+
+    def work(after_each: Callable[[], object]) -> None:
+        for task in iter(take, None):
+            task.run()
+            after_each()
+
+    if (count := thread_count()) == 1:
+        return work(watch)
+    busy = {_pool(count, os.getpid()).submit(work, lambda: None) for _ in range(count)}
+    try:
+        while busy:
+            ended, busy = wait(busy, WATCH_SECONDS, FIRST_EXCEPTION)
+            for worker in ended:
+                worker.result()
+            watch()
+    finally:
+        is_over.set()
+        wait(busy)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import math
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -15,7 +16,7 @@ from medmrf.segmentation.appearance.learning import Learnt, TrainingTask
 from medmrf.segmentation.appearance.network.appearance import NetworkAppearance
 from medmrf.segmentation.appearance.network.training.estimates import training_bytes, training_seconds
 from medmrf.segmentation.appearance.network.training.plan import TrainingPlan, plan_training
-from medmrf.segmentation.appearance.network.training.trainer import Arrays, Trainer
+from medmrf.segmentation.appearance.network.training.trainer import Arrays, DivergenceError, Trainer
 from medmrf.segmentation.appearance.network.training.transfer import transferred_weights
 from medmrf.segmentation.appearance.network.unet import aligned_copy, initial_weights
 from medmrf.segmentation.appearance.plan import SamplingPlan
@@ -63,20 +64,31 @@ def _trained(task: TrainingTask, plans: Sequence[TrainingPlan], state: TrainingS
     seen = [sample for sample in samples if not sample.is_held_out]
     validation_step = int(plan.validation_share(1 - len(seen) / len(samples)) * plan.steps)
     before, total = sum(one.steps for one in plans[:number]), sum(one.steps for one in plans)
-    for step in range(state.step, plan.steps):
-        if step == validation_step:
+    reported = state.step
+
+    def report(steps_done: int) -> None:
+        nonlocal reported
+        for done in range(reported + 1, steps_done + 1):
+            task.progress("Learning appearance", before + done, total)
+        reported = steps_done
+
+    # The weights stand still only between two spans of steps.
+    stops = {*range(0, plan.steps, plan.steps_between_saves), validation_step, plan.steps}
+    for first, last in pairwise([state.step, *sorted(stop for stop in stops if stop > state.step)]):
+        if first == validation_step:
             state = replace(state, validation_weights=aligned_copy(state.weights))
-        if not trainer.take_step(step, seen if step < validation_step else samples):
-            raise InputError(
-                f"the weights stopped being finite at step {before + step + 1}; try another seed"
-            )
-        state = replace(state, step=step + 1)
-        if state.step == plan.steps:
+        try:
+            trainer.take_steps(range(first, last), seen if first < validation_step else samples, report)
+        except DivergenceError as error:
+            step = before + error.args[0] + 1
+            raise InputError(f"the weights stopped being finite at step {step}; try another seed") from None
+        state = replace(state, step=last)
+        if last == plan.steps:
             learnt = (state.validation_weights or state.weights, state.weights)
             state = TrainingState(state.fingerprint, learnt=(*state.learnt, learnt))
         if task.checkpoint is not None and state.step % plan.steps_between_saves == 0:
             task.checkpoint.save(state)
-        task.progress("Learning appearance", before + step + 1, total)
+        report(last)
     return state
 
 

@@ -99,11 +99,10 @@ def landmark_gradient(
     scores: Floats, layout: Layout, landmarks: Floats, cell: Ints, settings: LossSettings, gradient: Floats
 ) -> None:
     """Set `gradient` for the mean cross-entropy of the landmarks' softmax and a Gaussian at the truth."""
-    centres, shape = (landmarks - (cell - 1) / 2) / cell, np.array(layout.shape)
-    is_seen = ((centres > -0.5) & (centres < shape - 0.5)).all(axis=1)
-    weights, cells = np.zeros(scores.shape[1], np.float32), layout.cells.ravel()
-    weights[: len(landmarks)] = is_seen * (settings.landmark_weight / len(landmarks))
-    _softmax_less_gaussians(scores, centres, shape, cells, weights, settings.heatmap_sigma_cells, gradient)
+    cells = np.array(layout.shape), layout.cells.ravel(), cell
+    _softmax_less_gaussians(
+        scores, landmarks, *cells, settings.landmark_weight, settings.heatmap_sigma_cells, gradient
+    )
 
 
 @finite_kernel
@@ -128,8 +127,21 @@ def _softmax(scores: Floats, cells: Ints, weights: Floats, result: Floats) -> No
 
 @kernel
 def _softmax_less_gaussians(
-    scores: Floats, centres: Floats, shape: Ints, cells: Ints, weights: Floats, sigma: float, result: Floats
+    scores: Floats,
+    landmarks: Floats,
+    shape: Ints,
+    cells: Ints,
+    cell: Ints,
+    weight: float,
+    sigma: float,
+    result: Floats,
 ) -> None:
+    centres, weights = np.empty_like(landmarks), np.zeros(scores.shape[1], np.float32)
+    for point in range(len(landmarks)):
+        weights[point] = weight / len(landmarks)
+        for axis in range(len(shape)):
+            centres[point, axis] = (landmarks[point, axis] - (cell[axis] - 1) / 2) / cell[axis]
+            weights[point] *= -0.5 < centres[point, axis] < shape[axis] - 0.5
     _softmax(scores, cells, weights, result)
     side = 2 * round(HEATMAP_REACH_SIGMAS * sigma) + 1
     places, shares = np.empty(side ** len(shape), np.intp), np.empty(side ** len(shape))

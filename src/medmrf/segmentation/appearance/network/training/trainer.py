@@ -1,19 +1,18 @@
-"""One step of training.
+"""The steps of training.
 
 Every patch has its own seed and gradients are summed in a fixed order, so the result depends neither
 on the number of threads nor on where a run was interrupted.
 """
 
 import math
-from collections.abc import Sequence
-from concurrent.futures import Future, wait
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from medmrf.runtime.arrays import Array, Floats
-from medmrf.runtime.threads import queued, thread_count
+from medmrf.runtime.threads import Task, run_in_order, thread_count
 from medmrf.segmentation.appearance.network.appearance import input_channels, thread_network
 from medmrf.segmentation.appearance.network.layers.layout import aligned_zeros
 from medmrf.segmentation.appearance.network.layers.matrix_multiplication import HAS_FAST_BFLOAT16
@@ -33,6 +32,10 @@ from medmrf.solvers.adam import Adam
 
 Arrays = dict[str, Floats]
 _NONE = np.empty(0, np.float32)
+
+
+class DivergenceError(ArithmeticError):
+    """The weights stopped being finite in the step that is its argument."""
 
 
 class Patch(NamedTuple):
@@ -71,7 +74,7 @@ class Trainer:
         ]
         largest_first, parts = sorted(self._layers, key=lambda name: -weights[name].size), plan.patches_a_step
         self._updates = [self._table(largest_first[part::parts]) for part in range(parts)]
-        self._ready: tuple[int, Sequence[TrainingSample], Sequence[Future[Patch]]] = -1, (), ()
+        self._reached = 0
         patch_voxels, loss = np.prod(plan.patch_shape), plan.loss
         sizes = plan.configuration.region_voxels
         self._smoothing = np.minimum(loss.dice_smoothing * patch_voxels, loss.most_dice_smoothing * sizes)
@@ -79,23 +82,32 @@ class Trainer:
         self._threads = max(thread_count() // plan.patches_a_step, 1)  # for each patch
         self._no_targets: Array | None = None
 
-    def take_step(self, step: int, samples: Sequence[TrainingSample]) -> bool:
-        """Return whether all weights are still finite."""
-        slots, (ready_step, drawn_from, patches) = range(self._plan.patches_a_step), self._ready
-        if ready_step != step or drawn_from is not samples:
-            patches = [queued(partial(self._patch, step, samples, slot)) for slot in slots]
-        # The next step's patches are drawn one at a time, since that needs the interpreter. The last two
-        # occupy the threads that would else wait for the others to end their learning, or their updates.
-        drawing = (queued(partial(self._patch, step + 1, samples, slot)) for slot in slots)
-        learning, coming = [], []
-        for slot, patch in enumerate(patches):
-            learning.append(queued(partial(self._learn_from, patch, self._slots[slot])))
-            coming += [next(drawing)] if slot != slots[-2] else []
-        updates = [queued(partial(self._update, step, table, learning)) for table in self._updates]
-        self._ready = step + 1, samples, [*coming, *drawing]
-        if step + 1 == self._plan.steps:  # The samples' files may be deleted next.
-            wait(self._ready[2])
-        return math.isfinite(sum(task.result() for task in reversed(updates)))
+    def take_steps(
+        self, steps: range, samples: Sequence[TrainingSample], report: Callable[[int], object]
+    ) -> None:
+        """Report now and then the step that has been reached. `DivergenceError` ends a run gone wrong."""
+        self._reached = steps.start
+        run_in_order(self._tasks(steps, samples), lambda: report(self._reached))
+
+    def _tasks(self, steps: range, samples: Sequence[TrainingSample]) -> Iterator[Task]:
+        def drawing(step: int) -> list[Task[Patch]]:
+            return [
+                Task(self._patch, step, samples, slot) for slot in range(len(self._slots)) if step in steps
+            ]
+
+        coming, updates = drawing(steps.start), list[Task[None]]()
+        yield from coming
+        for step in steps:
+            learning = [
+                Task(self._learn_from, *own, updates) for own in zip(coming, self._slots, strict=True)
+            ]
+            updates = [Task(self._update, step, table, learning) for table in self._updates]
+            coming = drawing(step + 1)
+            # The next step's patches are drawn one at a time, since that needs the interpreter. The last two
+            # occupy the threads that would else wait for the others to end their learning, or their updates.
+            for slot, task in enumerate(learning[:-2]):
+                yield from chain([task], coming[slot : slot + 1])
+            yield from chain(learning[-2:], coming[-2:-1], updates, coming[-1:])
 
     def _patch(self, step: int, samples: Sequence[TrainingSample], slot: int) -> Patch:
         plan, architecture, spacing = self._plan, self._plan.architecture, self._plan.configuration.spacing
@@ -111,9 +123,11 @@ class Trainer:
             warp.add_coverage(network.region_slots, targets)
         return Patch(inputs, targets, sample.is_labelled / max(len(sample.is_labelled), 1), landmarks)
 
-    def _learn_from(self, drawn: Future[Patch], gradient: Arrays) -> None:
+    def _learn_from(self, drawn: Task[Patch], gradient: Arrays, updates: Sequence[Task[None]]) -> None:
         plan, architecture, patch = self._plan, self._plan.architecture, drawn.result()
         network = thread_network(architecture, plan.patch_shape, self._is_bfloat16)
+        for task in updates:
+            task.result()
         network.forward(self._forward, patch.inputs, self._threads)
         if architecture.region_count:
             terms = math.prod(architecture.blocks[0]), patch.weights, self._smoothing, self._entropy_weight
@@ -132,13 +146,17 @@ class Trainer:
             self._no_targets = targets
         return self._no_targets.copy()
 
-    def _update(self, step: int, table: Floats, learning: Sequence[Future[None]]) -> float:
+    def _update(self, step: int, table: Floats, learning: Sequence[Task[None]]) -> None:
         optimiser, like = self._plan.optimiser, self._backward["enter0"][:0].ravel()
         share = optimiser.schedule(step, self._plan.steps)
         adam = Adam().numbers(share * optimiser.adam_rate, step)
         for task in learning:
             task.result()
-        return update_variables(like, table, share * optimiser.muon_rate, optimiser.weight_decay, adam)
+        self._reached = step
+        if not math.isfinite(
+            update_variables(like, table, share * optimiser.muon_rate, optimiser.weight_decay, adam)
+        ):
+            raise DivergenceError(step)
 
     def _table(self, layers: Sequence[str]) -> Floats:
         """Describe layers as `update_variables` takes them."""
