@@ -7,7 +7,7 @@ import medmrf
 from medmrf import Image, InputError, TrainingOptions
 from medmrf.segmentation.appearance.network import learning
 from medmrf.segmentation.appearance.network.training import optimiser
-from medmrf.segmentation.training import hold_out
+from medmrf.segmentation.selection.held_out import hold_out
 
 SHORT = TrainingOptions(steps=8)
 

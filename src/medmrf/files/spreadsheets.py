@@ -29,8 +29,11 @@ END = "\0"
 FORMULA = re.compile(r"'*\s*[=+\-@]")
 # A number whose one mark could as well group thousands: 1,234 or 1.234.
 GROUPED_OR_DECIMAL = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+# Nearly all cells, whose point cannot be taken for such a mark.
+PLAIN_NUMBER = re.compile(r"-?\d{1,20}(\.(\d\d?|\d{4,}))?", re.ASCII)
 # A cell may repeat the unit of its column.
 MILLIMETRES = re.compile(r"(?<=\d)\s*mm\b", re.IGNORECASE)
+LETTER = re.compile(r"[^\W\d]")
 TYPED_WIDE = str.maketrans("０１２３４５６７８９．，＋－−", "0123456789.,+--")
 NUMBER = {
     ".": re.compile(r"[+-]?(\d{1,3}(,\d{3})+|\d*)(\.\d*)?([eE][+-]?\d+)?"),
@@ -73,6 +76,8 @@ class Row(dict[str, str]):
 
     def number(self, column: str) -> float:
         """Read a finite number, with a decimal point or comma."""
+        if PLAIN_NUMBER.fullmatch(self[column]):
+            return float(self[column])
         text = _plain_digits(self[column])
         marks = _marks_that_fit(text)
         if GROUPED_OR_DECIMAL.fullmatch(text):
@@ -187,7 +192,7 @@ def _find_header(text: str, known: Collection[str]) -> tuple[str, int]:
         with suppress(InputError, csv.Error):
             lines.extend(itertools.islice(_lines(text, separator), HEADER_SEARCH_ROWS))
         for line, cells in lines:
-            found = len({_known_spelling(cell, known) for cell in cells} - {None})
+            found = len({_known_spelling(cell, known) for cell in cells if LETTER.search(cell)} - {None})
             width = 0 if separator == " " else sum(map(bool, cells)) if found or line == 1 else 1
             candidates.append(((found, width, -line), separator, line))
     if not candidates:

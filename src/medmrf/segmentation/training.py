@@ -8,26 +8,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from medmrf.imaging.case import Case, LazyCases
-from medmrf.runtime.arrays import Bools
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
 from medmrf.segmentation.appearance.checkpoints import Checkpoint
 from medmrf.segmentation.appearance.coarse_to_fine import CoarseToFine
 from medmrf.segmentation.appearance.given import GivenAppearance, GivenPredictor
-from medmrf.segmentation.appearance.learning import Learnt, TrainingTask, patient_groups
+from medmrf.segmentation.appearance.learning import Learnt, TrainingTask
 from medmrf.segmentation.appearance.plan import each_case
 from medmrf.segmentation.appearance.planning.configurations import plan_sampling
 from medmrf.segmentation.appearance.planning.survey import Survey
 from medmrf.segmentation.appearance.samples import prepare_samples
 from medmrf.segmentation.contours.pose_search import PoseSearch
 from medmrf.segmentation.contours.prior import ContourPrior
-from medmrf.segmentation.model import Model
+from medmrf.segmentation.model import CachedCosts, Model
 from medmrf.segmentation.options import APPEARANCES, TrainingOptions
 from medmrf.segmentation.preprocessing import Normalisation
 from medmrf.segmentation.quality.assessment import Quality
 from medmrf.segmentation.quality.calibration import Calibration, Trial, true_layout
 from medmrf.segmentation.quality.layout import Layout, LayoutSettings
 from medmrf.segmentation.selection.checks import check_count, checked_survey, shared_label_values, with_ids
+from medmrf.segmentation.selection.held_out import HeldOut, hold_out
 from medmrf.segmentation.selection.kinds import KindSettings, choose_kinds, describe_kinds
 from medmrf.segmentation.selection.priors import LearntPriors, PriorLearner
 from medmrf.segmentation.selection.weights import WeightSelection
@@ -94,7 +94,7 @@ def train(
             cases, survey, kinds, priors, options, progress, checkpoint, announce
         )
 
-    selection, held_out = WeightSelection(), cases.subset(unseen)
+    selection, held_out = WeightSelection(), HeldOut(cases.subset(unseen))
     model = Model(
         kinds,
         regions,
@@ -201,11 +201,10 @@ def _with(model: Model, learnt: Learnt) -> Model:
     return replace(model, appearance=learnt.appearance, predictor=updated(model.predictor), priors=priors)
 
 
-def calibrated(model: Model, cases: LazyCases, held_out: Sequence[Case], progress: Progress) -> Quality:
+def calibrated(model: Model, cases: LazyCases, held_out: HeldOut, progress: Progress) -> Quality:
     """Learn what is normal: how the organs lie in all cases, and how well the unseen are outlined."""
 
-    def trial(_: int, case: Case) -> Trial:
-        look = model.look(case.image, case.probabilities if model.needs_probabilities else None)
+    def trial(look: CachedCosts, case: Case) -> Trial:
         return Trial.of(look.fit(Query(weights=model.prior_weights)), case)
 
     shapes, settings = [name for name, kind in model.kinds.items() if kind == "shape"], LayoutSettings()
@@ -213,7 +212,7 @@ def calibrated(model: Model, cases: LazyCases, held_out: Sequence[Case], progres
     layouts = each_case(lambda _, case: true_layout(case, shapes), sample, "Measuring layouts", progress)
     quality = replace(model.quality, layout=Layout.learnt(shapes, layouts, settings))
     return Calibration().calibrated(
-        quality, model.regions, each_case(trial, held_out, "Calibrating", progress)
+        quality, model.regions, held_out.each(model, trial, "Calibrating", progress)
     )
 
 
@@ -224,23 +223,3 @@ def _first_quality(survey: Survey, priors: LearntPriors) -> Quality:
     return Quality(
         volume_ranges_mm3={name: (min(own), max(own)) for name, own in sizes.items()}, least_overlap=0.7
     )
-
-
-def hold_out(cases: Sequence[Case], is_fit: Bools, seed: int, share: float = 0.15, most: int = 16) -> Bools:
-    """Choose whole patients to calibrate on.
-
-    Only the cases that are fit for it count. `most` is enough for a median and a deviation.
-    """
-    cases = LazyCases.of(cases)
-    patients = patient_groups(cases.patients)
-    wanted = min(max(round(share * cases.is_real.sum()), 1), most)
-    is_held_out = np.zeros(len(cases), bool)
-    candidates = np.random.default_rng(seed).permutation(np.unique(patients[is_fit]))
-    sizes = np.array([np.count_nonzero(patients == patient) for patient in candidates])
-    # A patient with many of the cases would leave too few to learn from.
-    for patient in candidates[sizes <= max(sizes.min(), len(cases) / 3)][
-        : len(set(patients[cases.is_real])) - 1
-    ]:
-        if np.count_nonzero(is_held_out & is_fit) < wanted:
-            is_held_out |= patients == patient
-    return is_held_out

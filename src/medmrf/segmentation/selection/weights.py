@@ -8,10 +8,10 @@ import numpy as np
 from medmrf.imaging.case import Case
 from medmrf.runtime.arrays import Bools, Floats
 from medmrf.runtime.progress import Progress
-from medmrf.segmentation.appearance.plan import each_case
 from medmrf.segmentation.contours.prior import ContourPrior
 from medmrf.segmentation.masks.unaided import PieceRule, thresholded
-from medmrf.segmentation.model import Model
+from medmrf.segmentation.model import CachedCosts, Model
+from medmrf.segmentation.selection.held_out import HeldOut
 from medmrf.segmentation.stages import Prior, Query, StructureFit
 from medmrf.segmentation.surfaces.prior import SurfacePrior
 from medmrf.segmentation.voxels.prior import VoxelPrior
@@ -39,17 +39,16 @@ class WeightSelection:
     def defaults(self, kinds: Mapping[str, str]) -> dict[str, float]:
         return {name: getattr(self, kind)[0] for name, kind in kinds.items()}
 
-    def scores(self, model: Model, cases: Sequence[Case], progress: Progress) -> Scores:
-        found = each_case(lambda _, case: self._scores(model, case), cases, "Weighing priors", progress)
+    def scores(self, model: Model, held_out: HeldOut, progress: Progress) -> Scores:
+        found = held_out.each(model, self._scores, "Weighing priors", progress)
         return {
             name: np.array(own)
             for name in model.kinds
             if (own := [one[name] for one in found if name in one])
         }
 
-    def _scores(self, model: Model, case: Case) -> dict[str, list[float]]:
-        look = model.look(case.image, case.probabilities if model.needs_probabilities else None)
-        trials = []
+    def _scores(self, look: CachedCosts, case: Case) -> dict[str, list[float]]:
+        model, trials = look.model, []
         for place in range(len(self.shape)):
             weights = {name: getattr(self, kind)[place] for name, kind in model.kinds.items()}
             trials.append(look.fit(Query(weights=weights)).structures)
