@@ -32,7 +32,7 @@ def described(kind):
         }
     if isinstance(kind, types.BaseTuple):
         return list(map(described, kind))
-    return "boolean" if kind == types.boolean else str(kind)
+    return {types.boolean: "boolean", types.npy_rng: "npy_rng"}.get(kind, str(kind))
 
 
 def calls_of(task):

@@ -2,15 +2,14 @@
 
 import math
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from medmrf.imaging.separable import Band, apply_bands, mix_rows, weighted_sum
+from medmrf.imaging.separable import Band, apply_bands, weighted_sum
 from medmrf.runtime import simd
 from medmrf.runtime.arrays import Array, Bools, Floats
-from medmrf.runtime.kernels import kernel
+from medmrf.runtime.kernels import kernel, shared_formula
 from medmrf.runtime.simd import FLOAT_LANES
 from medmrf.runtime.threads import share
 
@@ -20,10 +19,15 @@ GAUSSIAN_REACH_SIGMAS = 3.0
 NARROWEST_SIGMA = 0.3
 
 
+@shared_formula
 def gaussian_taps(sigma: float) -> Floats:
-    reach = math.ceil(GAUSSIAN_REACH_SIGMAS * sigma)
-    taps = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
-    return taps / taps.sum()
+    reach, total = math.ceil(GAUSSIAN_REACH_SIGMAS * sigma), 0.0
+    taps = np.empty(2 * reach + 1, np.float32)
+    for i in range(len(taps)):
+        total += math.exp(-0.5 * ((i - reach) / sigma) ** 2)
+    for i in range(len(taps)):
+        taps[i] = math.exp(-0.5 * ((i - reach) / sigma) ** 2) / total
+    return taps
 
 
 def smooth(values: Array, sigmas: ArrayLike) -> Floats:
@@ -35,35 +39,15 @@ def smooth(values: Array, sigmas: ArrayLike) -> Floats:
     return blurred
 
 
-class Gaussian(NamedTuple):
-    """What `smooth` would do to volumes of one shape, for kernels. An axis with one weight is skipped."""
-
-    planes: Band
-    rows: Band
-    taps: Floats
-
-
-@lru_cache(maxsize=256)
-def gaussian_for(shape: tuple[int, ...], sigmas: tuple[float, ...]) -> Gaussian:
-    """A picture counts as a volume of one slice."""
-    z, y, x = (
-        gaussian_taps(sigma) if sigma >= NARROWEST_SIGMA else np.ones(1) for sigma in (0, *sigmas)[-3:]
-    )
-    bands = (_filtering_band(tuple(taps), size) for taps, size in zip((z, y), (1, *shape)[-3:], strict=False))
-    return Gaussian(next(bands), next(bands), x.astype(np.float32))
-
-
 @kernel
-def smooth_into(volume: Floats, gaussian: Gaussian, result: Floats) -> None:
-    """`result` may be `volume` itself."""
-    (depth, height, width), (planes, rows, taps), zero = volume.shape, gaussian, simd.as_index(0)
-    source, mixed = volume, np.empty_like(volume)
-    if planes.weights.shape[1] > 1:
-        source, flat = np.empty_like(volume), (1, depth, height * width)
-        mix_rows(zero, depth, volume.reshape(flat), planes.starts, planes.weights, source.reshape(flat))
-    mix_rows(zero, depth * height, source, rows.starts, rows.weights, mixed)
-    lines = depth * height, width
-    _filter_along(zero, depth * height, mixed.reshape(lines), zero + 1, taps, result.reshape(lines))
+def smooth_in_place(values: Floats, shape: tuple[int, ...], sigma: float, spacing: Floats) -> None:
+    """Do `smooth` for kernels, on a flattened volume. `sigma` is in the units of its last axes' `spacing`."""
+    inner = simd.as_index(1)
+    for axis in range(-1, -1 - len(spacing), -1):
+        if sigma / spacing[axis] >= NARROWEST_SIGMA:
+            lines, taps = values.reshape(-1, shape[axis] * inner), gaussian_taps(sigma / spacing[axis])
+            _filter_along(simd.as_index(0), len(lines), lines, inner, taps, lines)
+        inner *= shape[axis]
 
 
 def dilated(mask: Bools, reach: ArrayLike) -> Bools:
@@ -97,20 +81,23 @@ def _filtering_band(taps: tuple[float, ...], size: int) -> Band:
 
 @kernel
 def _filter_along(first: int, last: int, lines: Floats, inner: int, taps: Floats, result: Floats) -> None:
-    """Add shifted copies of each padded line, where the rows across it are too short to fill vectors."""
+    """Add shifted copies of each padded line, whose elements are `inner` values each."""
     margin, size = len(taps) // 2 * inner, lines.shape[1]
     # Several lines are padded before any is read, since a load waits long for the stores that it overlaps.
-    padded = np.empty((8, size + 2 * margin), np.float32)
+    padded = np.empty((min(max(last - first, 1), 8), size + 2 * margin), np.float32)
     for batch in range(first, last, len(padded)):
         count = min(len(padded), last - batch)
         for line in range(count):
             for i in range(0, size, FLOAT_LANES):
                 some = simd.load_some(lines, (batch + line) * size + i, size - i)
                 simd.store_some(padded, line * padded.shape[1] + margin + i, some, size - i)
-            for member in range(inner):
-                low, high = lines[batch + line, member], lines[batch + line, size - inner + member]
-                for i in range(member, margin, inner):
-                    padded[line, i], padded[line, margin + size + i] = low, high
+            own, copy = simd.at(lines, (batch + line) * size), simd.at(padded, line * padded.shape[1])
+            for i in range(0, margin, inner):
+                for member in range(inner):
+                    copy[i + member], copy[margin + size + i + member] = (
+                        own[member],
+                        own[size - inner + member],
+                    )
         for line in range(count):
             source, total = simd.at(padded, line * padded.shape[1]), simd.at(result, (batch + line) * size)
             weighted_sum(source, inner, simd.at(taps, 0), len(taps), total, size)

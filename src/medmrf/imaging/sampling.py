@@ -13,7 +13,7 @@ from medmrf.imaging.interpolation import bilinear
 from medmrf.imaging.separable import Band, apply_bands, as_volume
 from medmrf.runtime import simd
 from medmrf.runtime.arrays import Array, Bools, Floats, Ints
-from medmrf.runtime.kernels import borrowing_step, inline_kernel, kernel
+from medmrf.runtime.kernels import borrowing_step, inline_kernel, kernel, shared_formula
 from medmrf.runtime.simd import FLOAT_LANES, Pointer
 from medmrf.runtime.threads import share
 
@@ -69,18 +69,14 @@ def sample(
     """
     count, width = math.prod(field.shape[:-1]), field.shape[-1]
     values = np.empty((len(channels), *field.shape), np.float32) if values is None else values
-    volumes = np.ascontiguousarray(as_volume(channels, 1))
-    extent = tuple(map(float, volumes.shape[1:]))
-    if volumes.shape[-1] == 1:  # Voxels are fetched in pairs.
-        volumes = volumes.repeat(2, axis=-1)
     arguments = (
-        (volumes, extent, _NO_FILLS if fills is None else np.array(fills, np.float32)),
-        lattice_of(matrix, field),
+        image_of(channels, fills),
+        _lattice(matrix, field),
         np.empty((0, 2), np.intp) if spans is None else spans,
         values.reshape(-1, count, width),
         _NO_GRADIENTS if gradients is None else gradients.reshape(len(channels), -1, count, width),
     )
-    share(_sample, count, 2 * values.size, *arguments)
+    share(sample_rows, count, 2 * values.size, *arguments)
     return values
 
 
@@ -88,17 +84,31 @@ def inside(matrix: Floats, field: Field, extent: Floats) -> Floats:
     """Return 1 for the voxels that show an image of `extent` voxels, and 0 for those beyond its edge."""
     result = np.empty(field.shape, np.float32)
     rows, sides = result.reshape(-1, field.shape[-1]), (1.0, *map(float, extent))[-3:]
-    share(_inside, len(rows), result.size, sides, lattice_of(matrix, field), rows)
+    share(_inside, len(rows), result.size, sides, _lattice(matrix, field), rows)
     return result
 
 
-def lattice_of(matrix: Floats, field: Field) -> tuple[Any, ...]:
+def image_of(channels: Array, fills: Sequence[float] | None = None) -> tuple[Any, ...]:
+    """Return the image as `sample_rows` takes it."""
+    volumes = np.ascontiguousarray(as_volume(channels, 1))
+    extent = tuple(map(float, volumes.shape[1:]))
+    if volumes.shape[-1] == 1:  # Voxels are fetched in pairs.
+        volumes = volumes.repeat(2, axis=-1)
+    return volumes, extent, _NO_FILLS if fills is None else np.array(fills, np.float32)
+
+
+def _lattice(matrix: Floats, field: Field) -> tuple[Any, ...]:
+    return lattice_matrix(matrix), field.planes if len(matrix) == 3 else field.planes[:, :, None], *field.band
+
+
+@shared_formula
+def lattice_matrix(matrix: Floats) -> Floats:
     """Make a picture's lattice a volume of one row a plane, and the picture a volume of one slice."""
-    planes = field.planes
-    if len(matrix) == 2:
-        planes, flat, matrix = planes[:, :, None], matrix, np.zeros((3, 7))
-        matrix[1:, [0, 2, 4, 5, 6]] = flat
-    return tuple(map(tuple, matrix.astype(float).tolist())), planes, *field.band
+    ndim, result = len(matrix), np.zeros((3, 7))
+    for row in range(ndim):
+        for column in range(2 * ndim + 1):
+            result[row - ndim, column if ndim == 3 else min(2 * column, column + 2)] = matrix[row, column]
+    return result
 
 
 @borrowing_step
@@ -108,7 +118,7 @@ def _positions(lattice: Any, row: int, begin: int, end: int, result: Floats) -> 
     (ndim, nodes, height, width), taps, length = planes.shape, weights.shape[1], result.shape[1]
     plane, line = divmod(row, height)
     rows, component = simd.at(planes, (starts[plane] * height + line) * width + begin), nodes * height * width
-    along, (a, b, c) = simd.lane_numbers(planes), matrix
+    along, a, b, c = simd.lane_numbers(planes), simd.at(matrix, 0), simd.at(matrix, 7), simd.at(matrix, 14)
     z, y, x = _terms(a, plane, line, begin), _terms(b, plane, line, begin), _terms(c, plane, line, begin)
     for i in range(0, end - begin, FLOAT_LANES):
         w = v = u = simd.broadcast(planes, 0)
@@ -193,13 +203,15 @@ def _in_plane(voxels: Pointer, line: int, cells: Pointer, over: Any, along: Any)
 
 
 @kernel
-def _sample(
+def sample_rows(
     first: int, last: int, image: Any, lattice: Any, spans: Ints, values: Floats, gradients: Floats
 ) -> None:
-    (volumes, extent, fills), (z, y, x) = image, lattice[0]
+    (volumes, extent, fills), matrix = image, lattice[0]
     (_, depth, height, width), (_, rows, length), ndim = volumes.shape, values.shape, gradients.shape[1]
     (places, cells), line = row_buffers(length), width * (height > 1)
-    mixing = np.array((z[3:6], y[3:6], x[3:6]), np.float32)
+    mixing = np.empty((3, 3), np.float32)
+    for entry in range(9):
+        mixing[entry // 3, entry % 3] = matrix[entry // 3, 3 + entry % 3]
     for row in range(first, last):
         begin, end = (spans[row, 0], spans[row, 1]) if len(spans) else (0, length)
         locate_row(lattice, row, begin, end, (depth, height, width), places, cells)

@@ -44,7 +44,7 @@ def apply_bands(values: Array, bands: Sequence[Band], first_axis: int = 0) -> Fl
         before, after = result.shape[:axis], result.shape[axis + 1 :]
         source = result.reshape(math.prod(before), result.shape[axis], math.prod(after))
         mixed = np.empty((len(source), len(band.starts), source.shape[2]), np.float32)
-        function, count = (mix_rows, len(mixed) * mixed.shape[1]) if after else (_mix_values, len(mixed))
+        function, count = (mix_rows, len(mixed) * mixed.shape[1]) if after else (mix_values, len(mixed))
         share(function, count, max(source.size, mixed.size), source, band.starts, band.weights, mixed)
         result = mixed.reshape(*before, len(band.starts), *after)
     return result
@@ -57,7 +57,7 @@ def block_sums(values: Array, block: int, first_axis: int = 0) -> Floats:
 
 def as_volume(values: Array, leading: int = 0) -> Array:
     """View a picture as a volume of one slice, after `leading` axes that are not spatial."""
-    return values if values.ndim == leading + 3 else np.expand_dims(values, leading)
+    return values if values.ndim == leading + 3 else values[*[slice(None)] * leading, None]
 
 
 @lru_cache(maxsize=64)
@@ -95,7 +95,7 @@ def mix_rows(first: int, last: int, source: Floats, starts: Ints, weights: Float
 
 
 @kernel
-def _mix_values(first: int, last: int, source: Floats, starts: Ints, weights: Floats, result: Floats) -> None:
+def mix_values(first: int, last: int, source: Floats, starts: Ints, weights: Floats, result: Floats) -> None:
     """Along the last axis the roles change: a line's values weigh the rows of a strip of the matrix."""
     length, taps, size = source.shape[1], weights.shape[1], len(starts)
     strip = np.empty((length, FLOAT_LANES), np.float32)

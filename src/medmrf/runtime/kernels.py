@@ -22,7 +22,7 @@ Kernel = Callable[..., Any]
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 # As `numba.extending.register_jitable` documents, this turns allocation off, and reference counts with it.
 _BORROWING = {"_nrt": False}
-_SCALARS = frozenset({bool, int, float, type(None)})
+_OF_ONE_TYPE = frozenset({bool, int, float, type(None), np.random.Generator})
 
 
 def kernel(function: Kernel) -> Kernel:
@@ -117,7 +117,7 @@ def _layout(values: tuple) -> Hashable:
         kind = type(value)
         if kind is np.ndarray:
             parts += value.dtype, value.ndim, value.flags.num
-        elif kind in _SCALARS or isinstance(value, np.number):
+        elif kind in _OF_ONE_TYPE or isinstance(value, np.number):
             parts.append(kind)
         else:
             parts.append(_layout(value) if isinstance(value, tuple) else numba.typeof(value))

@@ -1,25 +1,24 @@
 """Intensity augmentation: values as another scanner, another export or a disease would make them."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
-from medmrf.imaging.filters import Gaussian, gaussian_for, smooth_into
-from medmrf.imaging.separable import apply_bands, as_volume
+from medmrf.imaging.filters import smooth_in_place
+from medmrf.imaging.separable import as_volume, mix_rows
 from medmrf.runtime.arrays import Floats
-from medmrf.runtime.kernels import finite_kernel, inline_kernel
-from medmrf.segmentation.appearance.network.training.spatial_augmentation import KNOTS, spline_bands
+from medmrf.runtime.kernels import finite_kernel
+from medmrf.runtime.simd import as_index
+from medmrf.segmentation.appearance.network.training.patch_splines import KNOTS, PatchLattice, random_planes
+from medmrf.segmentation.appearance.samples import VALUE_STEP
 from medmrf.segmentation.preprocessing import BRIGHTEST
 from medmrf.shapes.boxes import Box
 
 CURVE_STEPS = 256
 
 
-@dataclass(frozen=True)
-class IntensityAugmentation:
+class IntensityAugmentation(NamedTuple):
     """A share says how often a change is made. Sizes are for values that run from 0 to 1."""
 
     blur_share: float = 0.2
@@ -57,48 +56,25 @@ OF_ABSOLUTE_VALUES = IntensityAugmentation(
 
 
 def augment_intensities(
-    voxels: Floats, spacing: Floats, channels: Sequence[IntensityAugmentation], random: np.random.Generator
-) -> Floats:
-    """Change a patch (channels, *shape) in place: each channel by itself, but for what hides them all."""
+    voxels: Floats,
+    patch: PatchLattice,
+    channels: Sequence[IntensityAugmentation],
+    random: np.random.Generator,
+) -> None:
+    """Change a patch (channels, *shape) in place: each channel by itself, but for what hides them all.
+
+    The values come in units of `VALUE_STEP`, and leave in those of a normalised image.
+    """
     for values, settings in zip(voxels, channels, strict=True):
-        _change_channel(values, (spacing.min() / spacing).tolist(), settings, random)
+        _change_channel(as_volume(values), patch, settings, random)
     settings, shape = channels[0], voxels.shape[1:]
     if random.random() < settings.cutout_share:
-        sides = np.maximum(random.uniform(0.03, 0.2, len(shape)) * shape, 1)
-        corner = random.uniform(0, shape - sides)
-        voxels[:, *map(slice, corner.astype(int), (corner + sides).astype(int))] = random.random()
+        sides = [max(random.uniform(0.03, 0.2) * size, 1) for size in shape]
+        corner = [random.uniform(0, size - side) for size, side in zip(shape, sides, strict=True)]
+        box = (slice(int(first), int(first + side)) for first, side in zip(corner, sides, strict=True))
+        voxels[:, *box] = random.random()
     if random.random() < settings.border_share:
         _paint_borders(voxels, settings.widest_border, random)
-    return voxels
-
-
-def _change_channel(
-    values: Floats, per_axis: list[float], settings: IntensityAugmentation, random: np.random.Generator
-) -> None:
-    shape, shadows = values.shape, []
-    if random.random() < settings.shadow_share:
-        for _ in range(random.integers(1, 4)):
-            spans = [(0, 1), *((random.random(), random.uniform(0.03, 0.2)) for _ in shape)][-3:]
-            shadows.append([*chain(*spans), settings.shadow_depth * random.normal()])
-    curve = (
-        math.exp(settings.log_gamma * random.normal()),
-        settings.s_curve * random.normal(),
-        settings.brightest,
-    )
-    biases = random.normal(0, settings.bias_field * random.random(), (KNOTS,) * len(shape))
-    sigma, detail_gain, focus = 0.0, 0.0, random.random()
-    # The deviations are rounded, so that their filters are built once.
-    if focus < settings.blur_share:
-        sigma, detail_gain = round(random.uniform(0.4, settings.most_blur), 1), -1.0
-    elif focus < settings.blur_share + settings.sharpen_share:
-        sigma, detail_gain = round(random.uniform(1, 6), 1), random.uniform(0, settings.most_sharpening)
-    gaussian = gaussian_for(shape, tuple(sigma * share for share in per_axis))
-    bias = apply_bands(biases, spline_bands(shape)).ravel()
-    _change_tones(as_volume(values), np.reshape(shadows, (-1, 7)), curve, bias, gaussian, detail_gain)
-    if random.random() < settings.noise_share:
-        values += np.float32(random.uniform(0, settings.most_noise)) * random.standard_normal(
-            shape, np.float32
-        )
 
 
 def random_focus(shape: tuple[int, ...], random: np.random.Generator) -> Box:
@@ -109,37 +85,66 @@ def random_focus(shape: tuple[int, ...], random: np.random.Generator) -> Box:
 
 
 @finite_kernel
-def _change_tones(
-    volume: Floats, shadows: Floats, curve: tuple, bias: Floats, gaussian: Gaussian, detail_gain: float
+def _change_channel(
+    volume: Floats, patch: PatchLattice, settings: IntensityAugmentation, random: np.random.Generator
 ) -> None:
-    for shadow in shadows:
-        _add_blob(volume, shadow)
-    # The curve's table is spaced by square roots, since a gamma bends it most near zero.
-    (gamma, s_curve, brightest), table, values = curve, np.empty(CURVE_STEPS + 2, np.float32), volume.ravel()
+    values, spare = volume.ravel(), np.empty(volume.size, np.float32)
+    if random.random() < settings.shadow_share:
+        for _ in range(int(random.uniform(1.0, 4.0))):
+            _add_blob(volume, settings.shadow_depth / VALUE_STEP * random.standard_normal(), random)
+    _bend_tones(values, settings, random)
+    planes = random_planes(patch, np.full(1, settings.bias_field * random.random()), random)[1]
+    length, first = patch.shape[0], patch.first
+    mix_rows(
+        as_index(0),
+        length,
+        planes.reshape(1, KNOTS, -1),
+        first.starts,
+        first.weights,
+        spare.reshape(1, length, -1),
+    )
+    for i in range(len(values)):
+        values[i] = spare[i] = values[i] + spare[i]
+    focus = random.random()
+    if focus < settings.blur_share + settings.sharpen_share:
+        sigma, detail_gain = random.uniform(0.4, settings.most_blur), -1.0
+        if focus >= settings.blur_share:
+            sigma, detail_gain = random.uniform(1.0, 6.0), settings.most_sharpening * random.random()
+        smooth_in_place(spare, volume.shape, sigma, patch.spacing)
+        for i in range(len(values)):
+            values[i] += np.float32(detail_gain) * (values[i] - spare[i])
+    if random.random() < settings.noise_share:
+        deviation = settings.most_noise * random.random()
+        for i in range(len(values)):
+            values[i] += deviation * random.standard_normal()
+
+
+@finite_kernel
+def _bend_tones(values: Floats, settings: IntensityAugmentation, random: np.random.Generator) -> None:
+    """Apply a gamma and an S-curve. Their table is spaced by square roots, since they bend most near zero."""
+    gamma = np.exp(settings.log_gamma * random.standard_normal())
+    s_curve, table = settings.s_curve * random.standard_normal(), np.empty(CURVE_STEPS + 2, np.float32)
     for step in range(len(table)):
-        tone = (brightest * (step / CURVE_STEPS) ** 2) ** gamma
+        tone = (settings.brightest * (step / CURVE_STEPS) ** 2) ** gamma
         table[step] = tone + s_curve * np.sin(2 * np.pi * tone)
     for i in range(len(values)):
-        share = min(max(values[i] * np.float32(1 / brightest), np.float32(0)), np.float32(1))
+        share = min(
+            max(values[i] * np.float32(VALUE_STEP / settings.brightest), np.float32(0)), np.float32(1)
+        )
         values[i] = np.sqrt(share) * np.float32(CURVE_STEPS)
     for i in range(len(values)):
         below = np.uint32(values[i])
         low, high = table[below], table[below + np.uint32(1)]
-        values[i] = low + (values[i] - np.float32(below)) * (high - low) + bias[i]
-    if detail_gain:
-        blurred = np.empty_like(values)
-        smooth_into(volume, gaussian, blurred.reshape(volume.shape))
-        for i in range(len(values)):
-            values[i] += np.float32(detail_gain) * (values[i] - blurred[i])
+        values[i] = low + (values[i] - np.float32(below)) * (high - low)
 
 
-@inline_kernel
-def _add_blob(volume: Floats, blob: Floats) -> None:
-    """A Gaussian `blob` holds its centre and its width for each axis, as shares of the side, and its peak."""
-    profiles, peak = np.empty((3, max(volume.shape)), np.float32), blob[6]
+@finite_kernel
+def _add_blob(volume: Floats, peak: float, random: np.random.Generator) -> None:
+    profiles = np.ones((3, max(volume.shape)), np.float32)
     for axis, size in enumerate(volume.shape):
-        for i in range(size):
-            profiles[axis, i] = np.exp(-min(((i / size - blob[2 * axis]) / blob[2 * axis + 1]) ** 2, 15.0))
+        centre, width = random.random(), random.uniform(0.03, 0.2)
+        for i in range(size if size > 1 else 0):
+            profiles[axis, i] = np.exp(-min(((i / size - centre) / width) ** 2, 15.0))
     for z in range(len(volume)):
         for y in range(volume.shape[1]):
             height = np.float32(peak) * profiles[0, z] * profiles[1, y]

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from medmrf.segmentation.appearance.network.appearance import NetworkAppearance, PredictionSettings
+from medmrf.segmentation.appearance.network.appearance import NetworkAppearance
 from medmrf.segmentation.appearance.network.architecture import (
     Architecture,
     is_small_picture,
     plan_architecture,
 )
+from medmrf.segmentation.appearance.network.inputs import PredictionSettings
 from medmrf.segmentation.appearance.network.training.intensity_augmentation import (
     OF_ABSOLUTE_VALUES,
     IntensityAugmentation,
@@ -75,7 +76,9 @@ class TrainingPlan:
             f"patches of {' × '.join(map(str, self.patch_shape[::-1]))}",
             f"{self.steps} steps",
         ]
-        if axes := sorted("xyz"[len(self.patch_shape) - 1 - axis] for axis in spatial.mirror_axes):
+        if axes := sorted(
+            "xyz"[len(self.patch_shape) - 1 - axis] for axis in configuration.symmetry.mirror_axes
+        ):
             parts.append(f"mirrored along {' and '.join(axes)}")
         return ", ".join(parts + ["turned freely"] * spatial.turns_freely)
 
@@ -137,7 +140,10 @@ def _plan(
         math.ceil(share * float(np.minimum(affordable, useful))),
         options.seed,
         prediction,
-        replace(spatial, mirror_axes=symmetry.mirror_axes, turns_freely=symmetry.turns_freely),
+        spatial._replace(
+            mirrors=tuple(axis in symmetry.mirror_axes for axis in range(3)),
+            turns_freely=bool(symmetry.turns_freely),
+        ),
         tuple(OF_ABSOLUTE_VALUES if absolute else IntensityAugmentation() for absolute in is_absolute),
         optimiser=optimiser,
     )

@@ -6,14 +6,16 @@ on the number of threads nor on where a run was interrupted.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from medmrf.runtime.arrays import Array, Floats
+from medmrf.runtime.arrays import Array, Floats, Ints
 from medmrf.runtime.threads import Task, run_in_order, thread_count
-from medmrf.segmentation.appearance.network.appearance import input_channels, thread_network
+from medmrf.segmentation.appearance.network.appearance import thread_network
+from medmrf.segmentation.appearance.network.inputs import input_channels
 from medmrf.segmentation.appearance.network.layers.layout import aligned_zeros
 from medmrf.segmentation.appearance.network.layers.matrix_multiplication import HAS_FAST_BFLOAT16
 from medmrf.segmentation.appearance.network.layers.precision import weight_operands
@@ -24,14 +26,15 @@ from medmrf.segmentation.appearance.network.training.intensity_augmentation impo
 )
 from medmrf.segmentation.appearance.network.training.losses import UNKNOWN, landmark_gradient, region_gradient
 from medmrf.segmentation.appearance.network.training.optimiser import update_variables
+from medmrf.segmentation.appearance.network.training.patch_splines import PatchLattice
 from medmrf.segmentation.appearance.network.training.plan import TrainingPlan
-from medmrf.segmentation.appearance.network.training.spatial_augmentation import random_warp
+from medmrf.segmentation.appearance.network.training.spatial_augmentation import Placement, warp_randomly
 from medmrf.segmentation.appearance.network.unet import HEADS, UNet, aligned_copy
 from medmrf.segmentation.appearance.samples import TrainingSample
 from medmrf.solvers.adam import Adam
 
 Arrays = dict[str, Floats]
-_NONE = np.empty(0, np.float32)
+_NO_SLOTS: Ints = np.empty(0, np.uint32)
 
 
 class DivergenceError(ArithmeticError):
@@ -74,7 +77,8 @@ class Trainer:
         ]
         largest_first, parts = sorted(self._layers, key=lambda name: -weights[name].size), plan.patches_a_step
         self._updates = [self._table(largest_first[part::parts]) for part in range(parts)]
-        self._reached = 0
+        self._lattice = PatchLattice.of(plan.patch_shape, plan.configuration.spacing)
+        self._placement_of, self._reached = cache(Placement.of), 0
         patch_voxels, loss = np.prod(plan.patch_shape), plan.loss
         sizes = plan.configuration.region_voxels
         self._smoothing = np.minimum(loss.dice_smoothing * patch_voxels, loss.most_dice_smoothing * sizes)
@@ -113,14 +117,14 @@ class Trainer:
         plan, architecture, spacing = self._plan, self._plan.architecture, self._plan.configuration.spacing
         random = np.random.default_rng([plan.seed, step, slot])
         sample = samples[int(random.integers(len(samples)))]
-        warp = random_warp(sample, plan.patch_shape, spacing, plan.spatial, random)
-        voxels = augment_intensities(warp.voxels(), spacing, plan.intensity, random)
-        inputs = input_channels(voxels, random_focus(plan.patch_shape, random), spacing, plan.prediction)
-        targets, landmarks = np.empty(0, np.uint8), warp.landmarks() if architecture.landmark_count else _NONE
+        slots, targets = _NO_SLOTS, np.empty(0, np.uint8)
         if architecture.region_count:
             network = thread_network(architecture, plan.patch_shape, self._is_bfloat16)
-            targets = self._empty_targets(network)
-            warp.add_coverage(network.region_slots, targets)
+            slots, targets = network.region_slots, self._empty_targets(network)
+        place = self._placement_of(sample), self._lattice, plan.spatial
+        voxels, landmarks = warp_randomly(sample, *place, random, slots, targets)
+        augment_intensities(voxels, self._lattice, plan.intensity, random)
+        inputs = input_channels(voxels, random_focus(plan.patch_shape, random), spacing, plan.prediction)
         return Patch(inputs, targets, sample.is_labelled / max(len(sample.is_labelled), 1), landmarks)
 
     def _learn_from(self, drawn: Task[Patch], gradient: Arrays, updates: Sequence[Task[None]]) -> None:
