@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path, PureWindowsPath
 
 from medmrf.files.spreadsheets import Row
@@ -15,6 +16,7 @@ DEVICE = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[\d¹²³]) *(\
 MAX_NAME_BYTES = 200
 
 
+@lru_cache
 def safe_name(name: str) -> str:
     """Change a structure's name as little as it takes to name a file."""
     safe = FORBIDDEN.sub("_", name).encode()[:MAX_NAME_BYTES].decode(errors="ignore").strip(" .")
@@ -44,6 +46,7 @@ def case_folder(out: Path, case_id: str) -> Path:
     return out / (case_id if safe != case_id and (out / case_id).is_dir() else safe)
 
 
+@lru_cache
 def name_key(structure: str) -> str:
     """Return what is equal for all spellings of a structure, such as `Lung L` and `lung_l`."""
     return folded(unicodedata.normalize("NFKC", safe_name(structure))).replace(" ", "_")

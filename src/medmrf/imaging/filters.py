@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from medmrf.imaging.separable import Band, apply_bands, weighted_sum
 from medmrf.runtime import simd
-from medmrf.runtime.arrays import Array, Bools, Floats
+from medmrf.runtime.arrays import Array, Bools, Floats, Ints
 from medmrf.runtime.kernels import kernel, shared_formula
 from medmrf.runtime.simd import FLOAT_LANES
 from medmrf.runtime.threads import share
@@ -40,14 +40,16 @@ def smooth(values: Array, sigmas: ArrayLike) -> Floats:
 
 
 @kernel
-def smooth_in_place(values: Floats, shape: tuple[int, ...], sigma: float, spacing: Floats) -> None:
-    """Do `smooth` for kernels, on a flattened volume. `sigma` is in the units of its last axes' `spacing`."""
+def smooth_in_place(values: Floats, shape: Ints, sigma: float, spacing: Floats) -> None:
+    """Do `smooth` for kernels, on a flattened array. `sigma` is in the units of `spacing`."""
     inner = simd.as_index(1)
     for axis in range(-1, -1 - len(spacing), -1):
-        if sigma / spacing[axis] >= NARROWEST_SIGMA:
-            lines, taps = values.reshape(-1, shape[axis] * inner), gaussian_taps(sigma / spacing[axis])
-            _filter_along(simd.as_index(0), len(lines), lines, inner, taps, lines)
-        inner *= shape[axis]
+        size, deviation = shape[axis] * inner, sigma / spacing[axis]
+        if deviation >= NARROWEST_SIGMA:
+            _filter_along(
+                simd.as_index(0), len(values) // size, values, size, inner, gaussian_taps(deviation), values
+            )
+        inner = size
 
 
 def dilated(mask: Bools, reach: ArrayLike) -> Bools:
@@ -64,10 +66,11 @@ def filter_axis(values: Array, taps: ArrayLike, axis: int) -> Floats:
     length, inner = source.shape[axis], math.prod(source.shape[axis + 1 :])
     if inner >= FLOAT_LANES:
         return apply_bands(source, [_filtering_band(tuple(weights.tolist()), length)], axis)
-    lines = source.reshape(-1, length * inner)
-    result = np.empty_like(lines)
-    share(_filter_along, len(lines), source.size, lines, inner, weights, result)
-    return result.reshape(source.shape)
+    result, size = np.empty_like(source), length * inner
+    share(
+        _filter_along, source.size // size, source.size, source.ravel(), size, inner, weights, result.ravel()
+    )
+    return result
 
 
 @lru_cache(maxsize=256)
@@ -80,9 +83,12 @@ def _filtering_band(taps: tuple[float, ...], size: int) -> Band:
 
 
 @kernel
-def _filter_along(first: int, last: int, lines: Floats, inner: int, taps: Floats, result: Floats) -> None:
-    """Add shifted copies of each padded line, whose elements are `inner` values each."""
-    margin, size = len(taps) // 2 * inner, lines.shape[1]
+def _filter_along(
+    first: int, last: int, lines: Floats, size: int, inner: int, taps: Floats, result: Floats
+) -> None:
+    """Add shifted copies of each padded line of `size` values, in which neighbours lie `inner` apart."""
+    simd.keep_compact()
+    margin = len(taps) // 2 * inner
     # Several lines are padded before any is read, since a load waits long for the stores that it overlaps.
     padded = np.empty((min(max(last - first, 1), 8), size + 2 * margin), np.float32)
     for batch in range(first, last, len(padded)):

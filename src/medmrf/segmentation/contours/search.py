@@ -99,16 +99,18 @@ def between_pixels(parts: Parts, costs: LandmarkCosts, positions: Floats, pinned
     """Minimise the springs plus a parabola through each landmark's costs, within half a pixel."""
     count, ndim = positions.shape
     around = costs.landmark_costs(LabelGrids(np.rint(positions) - 1, 3)).reshape(count, *[3] * ndim)
-    incidence = np.zeros((len(parts.edges), count))
-    np.put_along_axis(incidence, parts.edges, [-1, 1], axis=1)
+    starts, ends = parts.edges.T.astype(np.intp)
     is_free = ~np.isin(np.arange(count), list(pinned))
     refined = positions.copy()
     for axis in range(ndim):
         lines = np.moveaxis(around, axis + 1, 0).reshape(3, count, -1)
         before, here, after = lines[..., lines.shape[2] // 2]
-        pulls = 2 * incidence.T * parts.stiffness[:, axis]
-        curvature = pulls @ incidence + np.diag(np.maximum(before - 2 * here + after, 1e-3))
-        slope = (after - before) / 2 + pulls @ (incidence @ positions[:, axis] - parts.rest[:, axis])
+        stiffness = 2 * parts.stiffness[:, axis]
+        links = np.bincount(starts * count + ends, stiffness, count**2).reshape(count, count)
+        links = links + links.T
+        curvature = np.diag(links.sum(axis=1) + np.maximum(before - 2 * here + after, 1e-3)) - links
+        pulls = stiffness * (positions[ends, axis] - positions[starts, axis] - parts.rest[:, axis])
+        slope = (after - before) / 2 + np.bincount(ends, pulls, count) - np.bincount(starts, pulls, count)
         shift = np.linalg.solve(curvature[is_free][:, is_free], -slope[is_free])
         refined[is_free, axis] += np.clip(shift, -0.5, 0.5)
     return refined

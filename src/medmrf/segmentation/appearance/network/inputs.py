@@ -1,13 +1,14 @@
 """What the network is shown of an image: brightness and local contrast."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from medmrf.imaging.filters import smooth_in_place
-from medmrf.imaging.separable import as_volume
 from medmrf.runtime.arrays import Bools, Floats, Ints
-from medmrf.runtime.kernels import finite_kernel, inline_kernel
+from medmrf.runtime.kernels import finite_kernel
+from medmrf.runtime.simd import keep_compact
 from medmrf.shapes.boxes import Box
 
 
@@ -35,59 +36,50 @@ class PredictionSettings:
 
 def input_channels(voxels: Floats, focus: Box, spacing: Floats, settings: PredictionSettings) -> Floats:
     """Return the standardised brightness of each channel of `voxels`, and then each one's local contrast."""
-    inputs, shape = np.empty((settings.input_count, *voxels.shape[1:]), np.float32), voxels.shape[1:]
+    shape, flat = voxels.shape[1:], np.ascontiguousarray(voxels, np.float32).reshape(len(voxels), -1)
+    inputs = np.empty((settings.input_count, flat.shape[1]), np.float32)
     spans = [(0, 1), *(side.indices(size)[:2] for side, size in zip(focus, shape, strict=True))][-3:]
-    _standardise(
-        as_volume(np.ascontiguousarray(voxels, np.float32), 1),
-        np.array(spans),
-        np.array(settings.is_absolute),
-        (settings.absolute_deviation, settings.faintest_image, settings.faintest_detail),
-        settings.detail_sigma * min(spacing.tolist()),
-        np.asarray(spacing, float),
-        as_volume(inputs, 1),
-    )
-    return inputs
+    lattice = np.array(shape), settings.detail_sigma * min(spacing.tolist()), np.asarray(spacing, float)
+    deviations = settings.absolute_deviation, settings.faintest_image, settings.faintest_detail
+    _standardise(flat, np.array(spans), np.array(settings.is_absolute), deviations, *lattice, inputs)
+    return inputs.reshape(-1, *shape)
 
 
 @finite_kernel
 def _standardise(
-    volumes: Floats,
+    channels: Floats,
     focus: Ints,
     is_absolute: Bools,
     deviations: tuple,
+    shape: Ints,
     sigma: float,
     spacing: Floats,
     inputs: Floats,
 ) -> None:
-    absolute_deviation, faintest_image, faintest_detail = deviations
-    shape, squares = volumes.shape[1:], np.empty(volumes[0].size, np.float32)
-    for channel in range(len(volumes)):
+    (count, size), (absolute_deviation, faintest_image, faintest_detail) = channels.shape, deviations
+    keep_compact()
+    blurred = np.empty(size, np.float32)
+    for channel in range(count):
         mean, deviation = 0.5, absolute_deviation
         if not is_absolute[channel]:
-            mean, deviation = _mean_and_deviation(volumes[channel], focus)
-            deviation += faintest_image
-        values, brightness = volumes[channel].ravel(), inputs[channel].ravel()
-        for i in range(len(values)):
-            brightness[i] = squares[i] = (values[i] - np.float32(mean)) / np.float32(deviation)
-        if len(inputs) > len(volumes):
-            contrast = inputs[len(volumes) + channel].ravel()
-            smooth_in_place(squares, shape, sigma, spacing)
-            for i in range(len(values)):
-                contrast[i] = detail = brightness[i] - squares[i]
-                squares[i] = detail * detail
-            smooth_in_place(squares, shape, 2 * sigma, spacing)
-            for i in range(len(values)):
-                contrast[i] /= np.sqrt(squares[i] + np.float32(faintest_detail * faintest_detail))
-
-
-@inline_kernel
-def _mean_and_deviation(volume: Floats, box: Ints) -> tuple[float, float]:
-    """Every second voxel of a row will do."""
-    count, total, squares = 0, 0.0, 0.0
-    for z in range(box[0, 0], box[0, 1]):
-        for y in range(box[1, 0], box[1, 1]):
-            for x in range(box[2, 0], box[2, 1], 2):
-                value = np.float64(volume[z, y, x])
-                count, total, squares = count + 1, total + value, squares + value * value
-    mean = total / count
-    return mean, np.sqrt(max(squares / count - mean * mean, 0.0))
+            seen, total, squares = 0, 0.0, 0.0
+            for z in range(focus[0, 0], focus[0, 1]):
+                for y in range(focus[1, 0], focus[1, 1]):
+                    for x in range(focus[2, 0], focus[2, 1], 2):
+                        value = np.float64(channels[channel, (z * shape[-2] + y) * shape[-1] + x])
+                        seen, total, squares = seen + 1, total + value, squares + value * value
+            mean = total / seen
+            deviation = math.sqrt(max(squares / seen - mean * mean, 0.0)) + faintest_image
+        for i in range(size):
+            inputs[channel, i] = blurred[i] = (channels[channel, i] - np.float32(mean)) / np.float32(
+                deviation
+            )
+        if len(inputs) > count:
+            contrast = inputs[count + channel]
+            smooth_in_place(blurred, shape, sigma, spacing)
+            for i in range(size):
+                contrast[i] = detail = inputs[channel, i] - blurred[i]
+                blurred[i] = detail * detail
+            smooth_in_place(blurred, shape, 2 * sigma, spacing)
+            for i in range(size):
+                contrast[i] /= math.sqrt(blurred[i] + np.float32(faintest_detail * faintest_detail))

@@ -161,11 +161,13 @@ class UNet:
 
     def _slots(self, channels: int, width: int) -> Ints:
         """Return where each voxel's first channel lies among the flat features of level 0."""
-        voxels = np.arange(math.prod(self._shape)).reshape(self._shape)
-        members = split_into_blocks(voxels, self._architecture.blocks[0])
-        slots = np.empty(voxels.size, np.uint32)
-        slots[members] = self.layouts[0].cells.reshape(-1, 1) * width + np.arange(members.shape[1]) * channels
-        return slots
+        block, layout = self._architecture.blocks[0], self.layouts[0]
+        slots = np.uint32(layout.first * width)
+        for axis, (size, side, stride) in enumerate(zip(self._shape, block, layout.strides, strict=True)):
+            cells, members = np.divmod(np.arange(size), side)
+            offsets = cells * stride * width + members * math.prod(block[axis + 1 :]) * channels
+            slots = np.add.outer(slots, offsets.astype(np.uint32))
+        return np.ravel(slots)
 
     def _slope(self, name: str) -> float:
         return self._architecture.negative_slope if self._layers[name].has_relu else 1.0

@@ -30,11 +30,11 @@ class Layout:
     def __init__(self, shape: tuple[int, ...]) -> None:
         self.shape = shape
         pitches = [size + 1 for size in shape[1:]]
-        self._strides = np.array([math.prod(pitches[axis:]) for axis in range(len(shape))])
-        self.first = round_up(int(self._strides.sum()), POSITION_MULTIPLE)
-        self.last = self.first + round_up(shape[0] * int(self._strides[0]), POSITION_MULTIPLE)
+        self.strides = np.array([math.prod(pitches[axis:]) for axis in range(len(shape))])
+        self.first = round_up(int(self.strides.sum()), POSITION_MULTIPLE)
+        self.last = self.first + round_up(shape[0] * int(self.strides[0]), POSITION_MULTIPLE)
         self.size = self.last + self.first
-        self.cells: Ints = self.first + np.tensordot(self._strides, np.indices(shape), 1)
+        self.cells: Ints = self.first + np.tensordot(self.strides, np.indices(shape), 1)
 
     @cached_property
     def gaps(self) -> Ints:
@@ -46,7 +46,7 @@ class Layout:
     def runs(self, kernel_shape: tuple[int, ...]) -> Ints:
         """Return how far from its centre each row of a kernel begins."""
         taps = np.indices(kernel_shape)[..., 0].reshape(len(kernel_shape), -1).T
-        return (taps - np.array(kernel_shape) // 2) @ self._strides
+        return (taps - np.array(kernel_shape) // 2) @ self.strides
 
 
 def split_into_blocks(values: Ints, block: tuple[int, ...]) -> Ints:

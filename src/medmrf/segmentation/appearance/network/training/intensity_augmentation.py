@@ -110,7 +110,7 @@ def _change_channel(
         sigma, detail_gain = random.uniform(0.4, settings.most_blur), -1.0
         if focus >= settings.blur_share:
             sigma, detail_gain = random.uniform(1.0, 6.0), settings.most_sharpening * random.random()
-        smooth_in_place(spare, volume.shape, sigma, patch.spacing)
+        smooth_in_place(spare, patch.shape, sigma, patch.spacing)
         for i in range(len(values)):
             values[i] += np.float32(detail_gain) * (values[i] - spare[i])
     if random.random() < settings.noise_share:

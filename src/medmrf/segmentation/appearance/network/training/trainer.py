@@ -84,6 +84,7 @@ class Trainer:
         self._smoothing = np.minimum(loss.dice_smoothing * patch_voxels, loss.most_dice_smoothing * sizes)
         self._entropy_weight = float(loss.cross_entropy_weight / patch_voxels)
         self._threads = max(thread_count() // plan.patches_a_step, 1)  # for each patch
+        self._landmark_cell = np.array(plan.architecture.cell(plan.architecture.landmark_level))
         self._no_targets: Array | None = None
 
     def take_steps(
@@ -137,8 +138,7 @@ class Trainer:
             terms = math.prod(architecture.blocks[0]), patch.weights, self._smoothing, self._entropy_weight
             region_gradient(network.values["regions"], patch.targets, *terms, network.gradients["regions"])
         if architecture.landmark_count:
-            level = architecture.landmark_level
-            place = network.layouts[level], patch.landmarks, np.array(architecture.cell(level))
+            place = network.layouts[architecture.landmark_level], patch.landmarks, self._landmark_cell
             landmark_gradient(network.values["landmarks"], *place, plan.loss, network.gradients["landmarks"])
         network.backward(self._backward, gradient, self._threads)
 
