@@ -186,7 +186,8 @@ def _find_header(text: str, known: Collection[str]) -> tuple[str, int]:
     if max(text.count("\n"), text.count("\r")) > MAX_TABLE_ROWS + HEADER_SEARCH_ROWS:
         raise InputError(f"it is past the limit of {MAX_TABLE_ROWS:,} rows")
     candidates = []
-    for separator in SEPARATORS:
+    absent = [separator for separator in SEPARATORS if separator not in text]
+    for separator in (one for one in SEPARATORS if one not in absent[1:]):  # Absent ones all split alike.
         lines: list[tuple[int, list[str]]] = []
         # Under the wrong separator, quotes need not pair up.
         with suppress(InputError, csv.Error):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from medmrf.imaging.filters import dilated
 from medmrf.imaging.image import Grid, Image
 from medmrf.imaging.resample import interpolate, resample
 from medmrf.runtime.arrays import Bools, Floats
@@ -51,8 +52,6 @@ def _contours_of(mesh: Mesh) -> list[Floats]:
 
 def _pieces_and_rim(contours: list[Floats], mask: Bools) -> tuple[int, Bools]:
     """Count the pieces, and return the pixels that keep the wall around any hole unbroken."""
-    from scipy.ndimage import binary_erosion
-
     solid, pieces = np.zeros_like(mask), 0
     filled = [fill(Mesh.polygon(points), mask.shape) for points in contours]
     for inside in sorted(filled, key=np.count_nonzero, reverse=True):
@@ -60,7 +59,7 @@ def _pieces_and_rim(contours: list[Floats], mask: Bools) -> tuple[int, Bools]:
         solid |= inside
     if pieces == len(contours):
         return pieces, np.zeros_like(mask)
-    return pieces, solid & ~binary_erosion(solid, np.ones((3, 3)), border_value=1)
+    return pieces, solid & dilated(~solid, 1)
 
 
 def _close_cracks(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -63,23 +64,28 @@ class Position:
 
     def on(self, grid: Grid) -> Floats:
         with blaming(self.where):
-            if self.is_ants:
-                return from_itk_world(np.array([self.world]), grid)[0]
-            if self.world and not self.voxel and not grid.has_spacing:
-                raise InputError("the point is in millimetres, but the image has no spacing; give x and y")
-            voxel = (
-                (*self.voxel, self.slice_index)
-                if grid.ndim == 3 and self.slice_index is not None
-                else self.voxel
-            )
-            found = [from_voxels(np.array([voxel]), grid)[0]] if voxel else []
-            if self.world and grid.has_spacing:
-                found.append(from_world(np.array([self.world]), grid)[0])
-            if (apart := np.abs(found[0] - found[-1]).max()) > AGREEMENT_VOXELS:
-                raise InputError(
-                    f"x, y and x_mm, y_mm disagree by {apart:.3g} voxels; keep only the right set"
-                )
-        return found[0]
+            return _alike_on([self], grid)[0]
+
+    @property
+    def form(self) -> tuple:
+        return len(self.voxel), len(self.world), self.slice_index is None, self.is_ants
+
+
+def _alike_on(positions: Sequence[Position], grid: Grid) -> Floats:
+    """Return the indices of positions that are of one form."""
+    first, world = positions[0], np.array([one.world for one in positions])
+    if first.is_ants:
+        return np.concatenate([from_itk_world(point[None], grid) for point in world])
+    if first.world and not first.voxel and not grid.has_spacing:
+        raise InputError("the point is in millimetres, but the image has no spacing; give x and y")
+    has_slice = grid.ndim == 3 and first.slice_index is not None
+    voxels = np.array([(*one.voxel, one.slice_index) if has_slice else one.voxel for one in positions])
+    found = [from_voxels(voxels, grid)] if voxels.size else []
+    if first.world and grid.has_spacing:
+        found.append(from_world(world, grid))
+    if (apart := np.abs(found[0] - found[-1]).max()) > AGREEMENT_VOXELS:
+        raise InputError(f"x, y and x_mm, y_mm disagree by {apart:.3g} voxels; keep only the right set")
+    return found[0]
 
 
 def point_rows(path: Path) -> list[tuple[Row, Position]]:
@@ -100,7 +106,12 @@ def _is_ants(row: Row) -> bool:
 
 def indices_of(positions: Sequence[Position], grid: Grid) -> Floats:
     """Refuse x, y and z that mostly miss the image, but would all lie in it in the other unit."""
-    indices = np.array([position.on(grid) for position in positions])
+    try:
+        indices = np.concatenate(
+            [_alike_on(list(own), grid) for _, own in groupby(positions, lambda one: one.form)]
+        )
+    except InputError:
+        indices = np.array([position.on(grid) for position in positions])  # This names the line.
     if positions[0].is_imagej and _may_be_calibrated(indices, grid):
         raise InputError(
             f"{positions[0].where}: ImageJ may have measured these in the image's units, not in pixels; "

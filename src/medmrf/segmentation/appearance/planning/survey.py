@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import combinations
 from typing import NamedTuple
 
@@ -146,10 +147,9 @@ def _form(points: Floats) -> str:
 
 
 def _extent(mask: Bools, box: Box, grid: Grid, planes: Mapping[str, Array]) -> Extent:
-    from scipy.ndimage import binary_erosion
-
     sizes, padded = piece_sizes(mask), np.pad(mask, 1)
-    points = np.argwhere(mask > binary_erosion(mask)) + ends_of(box)[0]
+    neighbours = [np.roll(padded, step, axis) for axis in range(grid.ndim) for step in (-1, 1)]
+    points = np.argwhere(padded > reduce(np.logical_and, neighbours)) - 1 + ends_of(box)[0]
     first, last = points.min(axis=0), points.max(axis=0)
     drawn = np.random.default_rng(0).choice(len(points), min(len(points), BOUNDARY_POINTS), replace=False)
     boundary = grid.to_world(points[np.concatenate([drawn, points.argmin(axis=0), points.argmax(axis=0)])])

@@ -58,7 +58,7 @@ class TrainingPlan:
     loss: LossSettings = field(default_factory=LossSettings)
     optimiser: OptimiserSettings = field(default_factory=OptimiserSettings)
     is_twin: bool = False  # of the first network
-    patches_a_step: int = 4  # at least two
+    patches_a_step: int = 4
     steps_between_saves: int = 250
     # The held-out cases join after the first share of the steps, or after the second where they are many.
     validation_shares: tuple[float, float] = (0.75, 0.4)

@@ -5,8 +5,10 @@ on the number of threads nor on where a run was interrupted.
 """
 
 import math
+import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -48,6 +50,19 @@ class Patch(NamedTuple):
     landmarks: Floats
 
 
+class _Streams(threading.local):
+    """Random numbers for each patch. Setting a counter takes a tenth of the time of seeding anew."""
+
+    def __init__(self, seed: int) -> None:
+        self._random = np.random.Generator(np.random.Philox(seed))
+        self._start = self._random.bit_generator.state
+
+    def of(self, step: int, slot: int) -> np.random.Generator:
+        self._start["state"]["counter"][2:] = step, slot
+        self._random.bit_generator.state = self._start
+        return self._random
+
+
 class Trainer:
     """Holds its own copies of the `weights`, and of the optimisers' state, which is empty at first."""
 
@@ -85,6 +100,7 @@ class Trainer:
         self._entropy_weight = float(loss.cross_entropy_weight / patch_voxels)
         self._threads = max(thread_count() // plan.patches_a_step, 1)  # for each patch
         self._landmark_cell = np.array(plan.architecture.cell(plan.architecture.landmark_level))
+        self._streams = _Streams(plan.seed)
         self._no_targets: Array | None = None
 
     def take_steps(
@@ -95,29 +111,30 @@ class Trainer:
         run_in_order(self._tasks(steps, samples), lambda: report(self._reached))
 
     def _tasks(self, steps: range, samples: Sequence[TrainingSample]) -> Iterator[Task]:
-        def drawing(step: int) -> list[Task[Patch]]:
-            return [
-                Task(self._patch, step, samples, slot) for slot in range(len(self._slots)) if step in steps
-            ]
+        """A thread that would have to wait draws a later patch. Others are drawn just before their use."""
+        count = len(self._slots)
+        undrawn = deque(partial(self._patch, step, samples, slot) for step in steps for slot in range(count))
+        drawn: deque[Callable[[], Patch]] = deque()
 
-        coming, updates = drawing(steps.start), list[Task[None]]()
-        yield from coming
+        def while_waiting_for(tasks: Sequence[Task[None]]) -> Iterator[Task]:
+            while undrawn and len(drawn) < 2 * count and not all(task.done() for task in tasks):
+                yield (task := Task(undrawn.popleft()))
+                drawn.append(task.result)
+
+        updates: list[Task[None]] = []
         for step in steps:
+            yield from while_waiting_for(updates)
             learning = [
-                Task(self._learn_from, *own, updates) for own in zip(coming, self._slots, strict=True)
+                Task(self._learn_from, (drawn or undrawn).popleft(), own, updates) for own in self._slots
             ]
+            yield from chain(learning, while_waiting_for(learning))
             updates = [Task(self._update, step, table, learning) for table in self._updates]
-            coming = drawing(step + 1)
-            # The next step's patches are drawn one at a time, since that needs the interpreter. The last two
-            # occupy the threads that would else wait for the others to end their learning, or their updates.
-            for slot, task in enumerate(learning[:-2]):
-                yield from chain([task], coming[slot : slot + 1])
-            yield from chain(learning[-2:], coming[-2:-1], updates, coming[-1:])
+            yield from updates
 
     def _patch(self, step: int, samples: Sequence[TrainingSample], slot: int) -> Patch:
         plan, architecture, spacing = self._plan, self._plan.architecture, self._plan.configuration.spacing
-        random = np.random.default_rng([plan.seed, step, slot])
-        sample = samples[int(random.integers(len(samples)))]
+        random = self._streams.of(step, slot)
+        sample = samples[int(random.random() * len(samples))]
         slots, targets = _NO_SLOTS, np.empty(0, np.uint8)
         if architecture.region_count:
             network = thread_network(architecture, plan.patch_shape, self._is_bfloat16)
@@ -128,8 +145,8 @@ class Trainer:
         inputs = input_channels(voxels, random_focus(plan.patch_shape, random), spacing, plan.prediction)
         return Patch(inputs, targets, sample.is_labelled / max(len(sample.is_labelled), 1), landmarks)
 
-    def _learn_from(self, drawn: Task[Patch], gradient: Arrays, updates: Sequence[Task[None]]) -> None:
-        plan, architecture, patch = self._plan, self._plan.architecture, drawn.result()
+    def _learn_from(self, draw: Callable[[], Patch], gradient: Arrays, updates: Sequence[Task[None]]) -> None:
+        plan, architecture, patch = self._plan, self._plan.architecture, draw()
         network = thread_network(architecture, plan.patch_shape, self._is_bfloat16)
         for task in updates:
             task.result()
