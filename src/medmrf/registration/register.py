@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 from medmrf.imaging.image import Image
 from medmrf.imaging.similarities.metrics import metric_of
 from medmrf.registration.continuous.refinement import firmness_of, refine
-from medmrf.registration.continuous.terms import terms_for
+from medmrf.registration.continuous.terms import are_sections, terms_for
 from medmrf.registration.discrete.dense import search_dense
 from medmrf.registration.discrete.sparse import refine_sparse
 from medmrf.registration.fields.conversion import field_of
@@ -98,6 +98,8 @@ def register(
     check_overlap(pair, spline, options.align)
     progress("aligning", 1, 1)
 
+    if metric.of_sections and are_sections(pair, spline, settings.terms):
+        metric = metric._replace(search=metric.of_sections)
     # Even for a linear map: what a deformation would change shows where it is wrong.
     progress("deforming", 0, 2)
     search = search_dense(pair, spline, metric, penalty, settings.discrete)

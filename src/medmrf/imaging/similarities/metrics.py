@@ -19,6 +19,9 @@ class Metric(NamedTuple):
     refinement: MakeSmoothMeasure | None
     compares_values: bool = False
     backward: Callable[[Floats, Floats, Floats], Measure] | None = None  # if order matters to the search
+    of_sections: Callable[[Floats, Floats, Floats], Measure] | None = (
+        None  # any other search for stained ones
+    )
 
     def swapped(self) -> "Metric":
         """Return the metric for the same images in the other order."""
@@ -27,7 +30,8 @@ class Metric(NamedTuple):
 
 METRICS = {
     # Packed descriptors have no derivative. Local correlation, too, ignores the contrast.
-    "mind": Metric(SelfSimilarity, LocalCorrelation),
+    # Neighbouring sections hold other cells, whose texture drowns the descriptors.
+    "mind": Metric(SelfSimilarity, LocalCorrelation, of_sections=LocalCorrelation),
     "ncc": Metric(LocalCorrelation, LocalCorrelation),
     "mi": Metric(MutualInformation, MutualInformation),
     "nmi": Metric(NormalisedMutualInformation, NormalisedMutualInformation),

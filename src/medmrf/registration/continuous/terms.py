@@ -63,7 +63,7 @@ def terms_for(
     far, measures, coarse, mixes, sections = two_bodies * (weights.ndim == 3), [], [], [], []
     are_thick = np.greater(pair.slice_voxels, settings.thick_slices)
     for channel, (one, other) in enumerate(zip(fixed[:count], moving[:count], strict=True)):
-        sign, mixed, section = _contrast(one, other, weights, weights.ndim == 2 and count > 1, settings)
+        sign, mixed, section = _contrast(one, other, weights, _may_be_stained(pair), settings)
         mixes.append(mixed)
         sections.append(section)
         is_signed = max(mixed, far) < 0.5 or pair.is_ultrasound
@@ -94,6 +94,14 @@ def terms_for(
         float(np.mean(sections)),
         are_thick,
     )
+
+
+def are_sections(pair: Pair, spline: Spline, settings: TermSettings) -> bool:
+    return _may_be_stained(pair) and terms_for(pair, spline, LocalCorrelation, settings).sections > 0.5
+
+
+def _may_be_stained(pair: Pair) -> bool:
+    return pair.fixed.grid.ndim == 2 and pair.image_channels > 1
 
 
 def _contrast(

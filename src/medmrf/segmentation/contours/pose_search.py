@@ -29,9 +29,6 @@ class SingleScale(NamedTuple):
     landmarks: LandmarkCosts
     coarse: Placement
 
-    def misfit(self) -> float:
-        return self.coarse.misfit - self.landmarks.chance_cost
-
 
 @dataclass(frozen=True, eq=False)
 class PoseSearch:
@@ -57,6 +54,7 @@ class PoseSearch:
     surest_log_odds: float = 12.0  # of one view, so that it cannot drown the others
     patch_shape: tuple[int, ...] = ()
     whole_weight: float = 1.0  # of the whole picture's log-odds, beside each augmentation's
+    chance_share: float = 1.0  # of what a landmark would cost by chance in a view, which its misfit is spared
 
     def finest_frame(self, grid: Grid) -> Grid:
         check_aspect(grid)
@@ -88,8 +86,8 @@ class PoseSearch:
         likeliest, *others = self.poses.candidates(image.grid)
         best = self._settled(look, look(likeliest), grid)
         if self.worst_normal_misfit is None or best.coarse.misfit > self.worst_normal_misfit:
-            rivals = heapq.nsmallest(self.rivals, map(look, others), key=SingleScale.misfit)
-            best = min([best, *(self._settled(look, one, grid) for one in rivals)], key=SingleScale.misfit)
+            rivals = heapq.nsmallest(self.rivals, map(look, others), key=self._misfit)
+            best = min([best, *(self._settled(look, one, grid) for one in rivals)], key=self._misfit)
         frame, total, landmarks, coarse = best
         scaled, sums = [(landmarks, np.eye(3))], [] if total is None else list(self.whole_weight * total)
         weights = np.full(frame.shape, self.whole_weight, np.float32)
@@ -111,6 +109,9 @@ class PoseSearch:
         log_odds = {name: Image(own / weights, frame) for name, own in zip(regions, sums, strict=bool(sums))}
         landmarks = MeanCosts(scaled) if scaled[1:] else landmarks
         return Prediction(image, log_odds, frame, landmarks, {"coarse landmarks": coarse})
+
+    def _misfit(self, seen: SingleScale) -> float:
+        return seen.coarse.misfit - self.chance_share * seen.landmarks.chance_cost
 
     def _settled(self, look: Callable[..., SingleScale], seen: SingleScale, grid: Grid) -> SingleScale:
         """Look again in the pose that the landmarks suggest, until they suggest the same."""
