@@ -243,6 +243,9 @@ def test_other_cells_in_a_neighbouring_section_are_not_taken_for_inverted_contra
     sections = (Image(np.stack([200 - 99 * each] * 3).astype("f4"), grid, COLOURS) for each in (one, other))
     stages = sys.modules["medmrf.registration.register"]
     monkeypatch.setattr(stages, "terms_for", lambda *given: found.append(terms_for(*given)) or found[0])
+    searches, search = [], stages.search_dense
+    monkeypatch.setattr(stages, "search_dense", lambda *given: searches.append(given[2]) or search(*given))
     transform = register(*sections, RegistrationOptions(align=False))
+    assert (searches[0].search is searches[0].refinement) != is_half_inverted
     assert (found[0].sections > 0.5, found[0].mixed > 0.5) == (not is_half_inverted, is_half_inverted)
     assert np.abs(transform.field - [0, 2]).mean() < 1

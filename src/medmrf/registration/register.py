@@ -1,5 +1,7 @@
 """Registering two images: the stages in their order."""
 
+from dataclasses import replace
+
 from numpy.typing import ArrayLike
 
 from medmrf.imaging.image import Image
@@ -100,6 +102,9 @@ def register(
 
     if metric.of_sections and are_sections(pair, spline, settings.terms):
         metric = metric._replace(search=metric.of_sections)
+        settings = replace(
+            settings, terms=replace(settings.terms, mixed_shares=settings.terms.section_shares)
+        )
     # Even for a linear map: what a deformation would change shows where it is wrong.
     progress("deforming", 0, 2)
     search = search_dense(pair, spline, metric, penalty, settings.discrete)

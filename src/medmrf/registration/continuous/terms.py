@@ -19,6 +19,7 @@ class TermSettings:
     """Pairs of values are for one modality and for two, where contrast is inverted in some places only."""
 
     mixed_shares: tuple[float, float] = (0.1, 0.2)  # of the correlation that has the minority's sign
+    section_shares: tuple[float, float] = (0.03, 0.09)  # after a search by correlation, which fits chance too
     chance_shift: int = 7  # voxels, by which an image is moved to see what chance alone gives that sign
     overlaps: tuple[float, float] = (0.09, 0.01)  # of correlation windows: few should span two kinds of edge
     ultrasound_overlap: float = 0.25  # wide windows average speckle away
