@@ -4,7 +4,7 @@ python -m benchmarks.registration_faults [PART...]
 
 symmetry: there and back, registered apart. noise: a brain against itself, with and without local growth.
 lesion: a painted and masked copy. turned: random rotations. rigid: known motion at 3 mm. guides: their gain.
-flags: the shared pairs, and pairs made to fail.
+sections: whether the images support the landmarks. flags: the shared pairs, and pairs made to fail.
 """
 
 import numpy as np
@@ -161,6 +161,16 @@ def guides(arguments):
     print_table(["pair", "score", "unguided", "guided"], rows)
 
 
+def sections(arguments):
+    rows = []
+    for pair in load(arguments.data, "histology"):
+        truth = register(*pair.images, fixed_points=pair.points[0], moving_points=pair.points[1])
+        found = register(*pair.images), truth, register(*pair.images, start=truth)
+        rows.append([pair.id, *(float(np.median(pair.scores(each))) for each in found)])
+    rows.append(["mean", *np.mean([row[1:] for row in rows], axis=0).tolist()])
+    print_table(["median error, px", "unguided", "guided by all points", "unguided from there"], rows)
+
+
 def flags(arguments):
     rows, firsts = [], {}
     for name in (name for name in TUNED_ON if "masked" not in name):
@@ -198,4 +208,4 @@ def flags(arguments):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, [symmetry, noise, lesion, turned, rigid, guides, flags])
+    run_parts(__doc__, [symmetry, noise, lesion, turned, rigid, guides, sections, flags])

@@ -27,6 +27,13 @@ def apply_affine(affine: Floats, points: ArrayLike) -> Floats:
     return np.asarray(points, float) @ affine[:-1, :-1].T + affine[:-1, -1]
 
 
+def cell_affine(sides: ArrayLike) -> Floats:
+    """Return the map from the indices of cells, of so many voxels along each axis, to those of the voxels."""
+    affine = np.diag(np.append(sides, 1.0))
+    affine[:-1, -1] = (affine.diagonal()[:-1] - 1) / 2
+    return affine
+
+
 @dataclass(frozen=True, eq=False)
 class Grid:
     """Where the voxels of a 2D or 3D array lie.

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from medmrf.imaging.filters import smooth
-from medmrf.imaging.image import Grid, Image, LabelMap
+from medmrf.imaging.image import Grid, Image, LabelMap, cell_affine
 from medmrf.imaging.sampling import Field, sample
 from medmrf.runtime.arrays import Array, Floats
 from medmrf.runtime.errors import InputError
@@ -130,8 +130,8 @@ def block_means(image: Image, factors: tuple[int, ...]) -> Image:
 
     each = map if rows >= counts[0] else map_in_threads
     list(each(average, range(0, counts[0], rows)))
-    to_source = np.diag([*factors, 1.0])
-    to_source[:-1, -1] = spare // 2 + (np.array(factors) - 1) / 2
+    to_source = cell_affine(factors)
+    to_source[:-1, -1] += spare // 2
     return image.with_voxels(
         means, Grid(tuple(counts), image.grid.affine @ to_source, image.grid.has_spacing)
     )

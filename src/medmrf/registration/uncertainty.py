@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from medmrf.imaging.image import Grid, Image
+from medmrf.imaging.image import Grid, Image, cell_affine
 from medmrf.imaging.resample import interpolate_affine, moved_points, resample
 from medmrf.imaging.similarities.correlation import LEAST_MASS, LocalCorrelation
 from medmrf.registration.discrete.lattice import Search
@@ -66,10 +66,10 @@ def expected_error(
     heeds_edges = settings.heeds_edges and not is_linear and not pair.is_ultrasound
     cell = CELL_VOXELS if heeds_edges else spline.spacing
     shape = tuple(-(-size // cell) for size in halfway.grid.shape)
-    to_voxels = _cells(cell, grid.ndim)
+    to_voxels = cell_affine([cell] * grid.ndim)
 
     def on_cells(values: Floats, spacing: int) -> Floats:
-        to_nodes = np.linalg.inv(_cells(spacing, grid.ndim)) @ to_voxels
+        to_nodes = np.linalg.inv(cell_affine([spacing] * grid.ndim)) @ to_voxels
         return interpolate_affine(np.maximum(values, 0)[None], to_nodes, shape)[0]
 
     total = on_cells(variances, spline.spacing) + on_cells(doubts.reshape(discrete.counts), discrete.spacing)
@@ -117,10 +117,3 @@ def _gains(fixed: Floats, moving: Floats, weights: Floats, settings: Uncertainty
     measure = LocalCorrelation(one, other, weights, 0, settings.overlaps[weights.ndim - 2], settings.epsilon)
     costs = np.stack(list(map_in_threads(cost_of, [*steps, *-steps])))
     return (measure.window_costs(one, other)[0] - costs) / np.maximum(measure.mass, LEAST_MASS)
-
-
-def _cells(side: int, ndim: int) -> Floats:
-    """Return the map from the indices of cubes of so many voxels a side to those of the voxels."""
-    affine = np.diag([*[float(side)] * ndim, 1])
-    affine[:-1, -1] = (side - 1) / 2
-    return affine

@@ -32,6 +32,7 @@ from medmrf.files.writing.provenance import digest_of_values
 from medmrf.imaging.gaps import with_gaps_filled
 from medmrf.imaging.image import Image
 from medmrf.registration.options import RegistrationOptions
+from medmrf.runtime.compiling_ahead import compiling_ahead
 from medmrf.runtime.errors import InputError
 from medmrf.runtime.progress import Progress, unwatched
 
@@ -100,7 +101,7 @@ def motion_files(
     )
     job.opened()
     gate = Gate([path, labels], overwrite=overwrite)
-    with locked(out):
+    with locked(out), compiling_ahead("register"):
         gate.check_folder(out, [*FILES, *([LABELS_FILE] if labels else [])])
         record = run_alone(Run(out, "motion", gate), job, progress)
         clear_rounds(out)

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from medmrf.imaging.filters import smooth
+from medmrf.imaging.image import cell_affine
 from medmrf.imaging.resample import interpolate_affine
 from medmrf.registration.levels.pyramid import Pyramid
 from medmrf.runtime.arrays import Bools, Floats
@@ -32,8 +33,7 @@ def inpainted(channels: Floats, weights: Floats) -> Floats:
     """
     pyramid, ndim = Pyramid(np.concatenate([channels, weights[None]])), weights.ndim
     factor = 2 ** max(weights.shape).bit_length()
-    halving = np.diag([0.5] * ndim + [1])
-    halving[:-1, -1] = -0.25
+    halving = cell_affine([0.5] * ndim)
     filled = np.ones_like(pyramid[factor][:-1]) * (
         channels.mean(axis=tuple(range(1, ndim + 1)), keepdims=True) / weights.mean()
     )

@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from medmrf.evaluation.boundaries import bounding_box
 from medmrf.imaging.image import Grid, Image
-from medmrf.runtime.arrays import Bools, Floats, Ints
+from medmrf.runtime.arrays import Bools, Floats, Ints, bounding_box
 from medmrf.shapes.mesh import Mesh
 from medmrf.shapes.raster import fill
 from medmrf.shapes.remeshing import level_surface, neighbour_means

@@ -5,8 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from medmrf.evaluation.boundaries import bounding_box
-from medmrf.runtime.arrays import Array, Bools
+from medmrf.runtime.arrays import Array, Bools, bounding_box
 
 Box = tuple[slice, ...]
 

@@ -5,11 +5,10 @@ import math
 import numpy as np
 from scipy import ndimage
 
-from medmrf.evaluation.boundaries import bounding_box
 from medmrf.review.corrections.cuts import Scene
 from medmrf.review.corrections.layers import Box
 from medmrf.review.corrections.windows import Window, thick_axis
-from medmrf.runtime.arrays import Array, Bools, Ints
+from medmrf.runtime.arrays import Array, Bools, Ints, bounding_box
 
 # A piece is compact if it ends within this many times its depth from its middle.
 COMPACT_DEPTHS = 5

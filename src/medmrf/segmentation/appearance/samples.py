@@ -14,7 +14,7 @@ from zlib import crc32
 import numpy as np
 
 from medmrf.imaging.case import Case
-from medmrf.imaging.image import Grid, Image, LabelMap
+from medmrf.imaging.image import Grid, Image, LabelMap, cell_affine
 from medmrf.imaging.resample import reduce_for, resample
 from medmrf.runtime.arrays import Array, Bools, Floats, Ints, bounding_box
 from medmrf.runtime.errors import InputError
@@ -146,7 +146,7 @@ def _encoded(case: Case, plan: SamplingPlan, image_grid: Grid) -> tuple[Image, I
     ignored = {} if case.ignored is None else {"": case.ignored}
     if plan.contour_regions:
         # Half pixels, since a contour knows more than the pixels that it covers.
-        grid = Grid(tuple(2 * size for size in image_grid.shape), image_grid.affine @ _HALVES)
+        grid = Grid(tuple(2 * size for size in image_grid.shape), image_grid.affine @ cell_affine([0.5, 0.5]))
         masks, ignored = _rasterised(case, plan, masks, grid), _rasterised(case, None, ignored, grid)
     codes, owners = np.zeros(grid.shape, np.uint16), [[], []]  # type: ignore[var-annotated]
     for region, name in enumerate(plan.regions):
@@ -164,9 +164,6 @@ def _encoded(case: Case, plan: SamplingPlan, image_grid: Grid) -> tuple[Image, I
     width = max(map(len, owners))
     table = np.array([own + [-1] * (width - len(own)) for own in owners], np.int64)
     return LabelMap(kept, subgrid(grid, first, last)), table
-
-
-_HALVES = np.array([[0.5, 0, -0.25], [0, 0.5, -0.25], [0, 0, 1]])
 
 
 def _rasterised(
