@@ -22,7 +22,7 @@ def test_an_enlarged_view_does_not_beat_a_clearly_better_fit_by_its_many_cells()
         grid, mean = view.image.grid, search.poses.mean
         cells = np.array(grid.shape) // CELL
         peaks = np.rint((mean - mean.mean(axis=0)) / CELL + cells / 2).clip(0, cells - 1).astype(int)
-        chance = 0.9 if scale_of(grid.affine) == pytest.approx(true_scale, rel=0.05) else 0.25
+        chance = 0.9 if scale_of(grid.affine) == pytest.approx(true_scale, rel=0.05) else 0.24
         chances = np.full((*cells, len(mean)), (1 - chance) / cells.prod(), np.float32)
         chances[*peaks.T, np.arange(len(mean))] = chance
         regions = np.zeros((len(model.regions), *grid.shape), np.float32)

@@ -30,7 +30,7 @@ class PlanSettings:
     least_patch_aspect: float = 0.55  # a narrower patch of a picture would show no surroundings
     whole_weight: float = 0.1  # of a whole picture's log-odds, beside those of a view like the patches
     # A network ignores most of the background, so allowing for all of a view's cells favours enlarged views.
-    chance_share: float = 0.5
+    chance_share: float = 0.75
     least_patch_voxels: int = 8  # along an axis of a volume
     least_points_patch: float = 0.4  # of the field's side, since points are known by their surroundings
     most_patch_voxels: int = 200_000  # in all; a larger organ is learnt at a coarser spacing
