@@ -100,10 +100,8 @@ def _filter_along(
             own, copy = simd.at(lines, (batch + line) * size), simd.at(padded, line * padded.shape[1])
             for i in range(0, margin, inner):
                 for member in range(inner):
-                    copy[i + member], copy[margin + size + i + member] = (
-                        own[member],
-                        own[size - inner + member],
-                    )
+                    copy[i + member] = own[member]
+                    copy[margin + size + i + member] = own[size - inner + member]
         for line in range(count):
             source, total = simd.at(padded, line * padded.shape[1]), simd.at(result, (batch + line) * size)
             weighted_sum(source, inner, simd.at(taps, 0), len(taps), total, size)

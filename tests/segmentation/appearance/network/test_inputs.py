@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from medmrf import InputError
 from medmrf.imaging.filters import smooth
 from medmrf.segmentation.appearance.network.inputs import PredictionSettings, input_channels
 
@@ -19,3 +20,9 @@ def test_the_inputs_are_brightness_and_local_contrast(shape, spacing):
         detail = brightness - smooth(brightness, 3 / spacing)
         contrast = detail / np.sqrt(smooth(detail**2, 6 / spacing) + 0.05**2)
         np.testing.assert_allclose(inputs[channel::2], [brightness, contrast], atol=1e-4)
+
+
+@pytest.mark.parametrize(("shape", "ndim"), [((2, 5, 5), 2), ((1, 5, 5), 3)])
+def test_settings_that_do_not_fit_never_reach_the_kernel(shape, ndim):
+    with pytest.raises(InputError, match="other channels or another dimension"):
+        input_channels(np.ones(shape), (slice(None),) * 2, np.ones(ndim), PredictionSettings())

@@ -7,6 +7,7 @@ import numpy as np
 
 from medmrf.imaging.filters import smooth_in_place
 from medmrf.runtime.arrays import Bools, Floats, Ints
+from medmrf.runtime.errors import InputError
 from medmrf.runtime.kernels import finite_kernel
 from medmrf.runtime.simd import keep_compact
 from medmrf.shapes.boxes import Box
@@ -36,6 +37,8 @@ class PredictionSettings:
 
 def input_channels(voxels: Floats, focus: Box, spacing: Floats, settings: PredictionSettings) -> Floats:
     """Return the standardised brightness of each channel of `voxels`, and then each one's local contrast."""
+    if (len(voxels), voxels.ndim - 1) != (len(settings.is_absolute), len(spacing)):
+        raise InputError("the network was made for other channels or another dimension")
     shape, flat = voxels.shape[1:], np.ascontiguousarray(voxels, np.float32).reshape(len(voxels), -1)
     inputs = np.empty((settings.input_count, flat.shape[1]), np.float32)
     spans = [(0, 1), *(side.indices(size)[:2] for side, size in zip(focus, shape, strict=True))][-3:]
@@ -70,10 +73,9 @@ def _standardise(
                         seen, total, squares = seen + 1, total + value, squares + value * value
             mean = total / seen
             deviation = math.sqrt(max(squares / seen - mean * mean, 0.0)) + faintest_image
+        centre, unit = np.float32(mean), np.float32(deviation)
         for i in range(size):
-            inputs[channel, i] = blurred[i] = (channels[channel, i] - np.float32(mean)) / np.float32(
-                deviation
-            )
+            inputs[channel, i] = blurred[i] = (channels[channel, i] - centre) / unit
         if len(inputs) > count:
             contrast = inputs[count + channel]
             smooth_in_place(blurred, shape, sigma, spacing)

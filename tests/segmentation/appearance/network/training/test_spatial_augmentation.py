@@ -8,7 +8,7 @@ from medmrf import Grid
 from medmrf.segmentation.appearance.network.training.losses import UNKNOWN, WHOLE
 from medmrf.segmentation.appearance.network.training.patch_splines import PatchLattice
 from medmrf.segmentation.appearance.network.training.spatial_augmentation import (
-    Placement,
+    SampleGeometry,
     SpatialAugmentation,
     warp_randomly,
 )
@@ -35,7 +35,7 @@ def warped(sample, spacing, seed, settings=SETTINGS):
     targets, patch = np.zeros((*shape, 2), np.uint8), PatchLattice.of(shape, np.array(spacing, float))
     slots = np.arange(0, targets.size, 2, dtype=np.uint32)
     voxels, landmarks = warp_randomly(
-        sample, Placement.of(sample), patch, settings, random, slots, targets.reshape(-1)
+        sample, SampleGeometry.of(sample), patch, settings, random, slots, targets.reshape(-1)
     )
     return voxels * VALUE_STEP, np.moveaxis(targets, -1, 0), landmarks
 

@@ -48,7 +48,7 @@ class SpatialAugmentation(NamedTuple):
         )
 
 
-class Placement(NamedTuple):
+class SampleGeometry(NamedTuple):
     """Where a sample's parts lie, for kernels. Points are indices of its frame."""
 
     frame_shape: Ints
@@ -75,7 +75,7 @@ class Placement(NamedTuple):
 
 def warp_randomly(
     sample: TrainingSample,
-    placement: Placement,
+    geometry: SampleGeometry,
     patch: PatchLattice,
     settings: SpatialAugmentation,
     random: np.random.Generator,
@@ -87,10 +87,10 @@ def warp_randomly(
     Each region's share of each voxel is added to flat `targets`, where a voxel's regions start at its slot.
     """
     image, shape = image_of(sample.voxels()), patch.shape.tolist()
-    voxels, landmarks = np.empty((len(image[0]), *shape), np.float32), np.empty_like(placement.landmarks)
+    voxels, landmarks = np.empty((len(image[0]), *shape), np.float32), np.empty_like(geometry.landmarks)
     labels = as_volume(sample.labels()), sample.owners, len(sample.is_labelled)
     results = voxels.reshape(len(voxels), -1, shape[-1]), slots.reshape(-1, shape[-1]), targets, landmarks
-    _warp(image, labels, placement, patch, settings, random, *results)
+    _warp(image, labels, geometry, patch, settings, random, *results)
     return voxels, landmarks
 
 
@@ -98,7 +98,7 @@ def warp_randomly(
 def _warp(
     image: tuple,
     labels: tuple,
-    placement: Placement,
+    geometry: SampleGeometry,
     patch: PatchLattice,
     settings: SpatialAugmentation,
     random: np.random.Generator,
@@ -109,23 +109,23 @@ def _warp(
 ) -> None:
     ndim, strength = len(patch.shape), random.uniform(settings.strengths[0], settings.strengths[1])
     to_frame, inverse = np.zeros((ndim, ndim + 1)), np.empty((ndim, ndim))
-    _draw_linear(placement, patch, settings, strength, random, to_frame, inverse)
-    _draw_shift(placement, patch, settings, strength, random, to_frame)
+    _draw_linear(geometry, patch, settings, strength, random, to_frame, inverse)
+    _draw_shift(geometry, patch, settings, strength, random, to_frame)
     deviations = np.empty(ndim)
     for axis in range(ndim):
         deviations[axis] = strength * settings.elastic * patch.shape[axis] * patch.is_free[axis]
     bends, planes = random_planes(patch, deviations, random)
     field = planes, patch.first.starts, patch.first.weights
     no_spans, no_gradients = np.empty((0, 2), np.intp), np.empty((0, 0, 0, 0), np.float32)
-    lattice = (_matrix(placement.to_voxels, to_frame), *field)
+    lattice = (_matrix(geometry.to_voxels, to_frame), *field)
     sample_rows(as_index(0), voxels.shape[1], image, lattice, no_spans, voxels, no_gradients)
-    add_coverage(*labels, (_matrix(placement.to_labels, to_frame), *field), slots, targets)
+    add_coverage(*labels, (_matrix(geometry.to_labels, to_frame), *field), slots, targets)
     goal, bend = np.empty(ndim), np.empty(ndim)
     for number, point in enumerate(landmarks):
         for axis in range(ndim):
             total = 0.0
             for other in range(ndim):
-                total += inverse[axis, other] * (placement.landmarks[number, other] - to_frame[other, -1])
+                total += inverse[axis, other] * (geometry.landmarks[number, other] - to_frame[other, -1])
             point[axis] = goal[axis] = total
         for _ in range(4):  # This converges because the bends are gentle.
             spline_at(bends, patch.shape, point, bend)
@@ -135,7 +135,7 @@ def _warp(
 
 @finite_kernel
 def _draw_linear(
-    placement: Placement,
+    geometry: SampleGeometry,
     patch: PatchLattice,
     settings: SpatialAugmentation,
     strength: float,
@@ -156,7 +156,7 @@ def _draw_linear(
             skew[row, column], skew[column, row], size = half_angle, -half_angle, size + half_angle**2
     log_scale, log_wrong_scale = settings.log_scale * random.standard_normal(), 0.0
     if random.random() < settings.wrong_scale_share:
-        log_wrong_scale = random.uniform(placement.log_scales[0], placement.log_scales[1])
+        log_wrong_scale = random.uniform(geometry.log_scales[0], geometry.log_scales[1])
     for column in range(ndim):
         log_stretch = strength * (log_scale + settings.log_stretch * random.standard_normal())
         scale = math.exp(log_stretch * is_free[column] + log_wrong_scale)
@@ -172,22 +172,22 @@ def _draw_linear(
 
 @finite_kernel
 def _draw_shift(
-    placement: Placement,
+    geometry: SampleGeometry,
     patch: PatchLattice,
     settings: SpatialAugmentation,
     strength: float,
     random: np.random.Generator,
     to_frame: Floats,
 ) -> None:
-    firsts, chosen = placement.first_centres, -1
+    firsts, chosen = geometry.first_centres, -1
     if random.random() >= settings.background_share and len(firsts) > 1:
         structure = int(random.random() * (len(firsts) - 1))
         chosen = firsts[structure] + int(random.random() * (firsts[structure + 1] - firsts[structure]))
-    for axis, side in enumerate(placement.frame_shape):
+    for axis, side in enumerate(geometry.frame_shape):
         centre = random.random() * side
         if chosen >= 0:
             shift = strength * settings.shift * patch.shape[axis] * random.standard_normal()
-            centre = placement.centres[chosen, axis] + shift
+            centre = geometry.centres[chosen, axis] + shift
         if settings.stays_inside:
             inset = min(0.4 * patch.shape[axis], side / 2)
             centre = min(max(centre, inset), side - inset)

@@ -1,66 +1,37 @@
 """The steps of training.
 
-Every patch has its own seed and gradients are summed in a fixed order, so the result depends neither
-on the number of threads nor on where a run was interrupted.
+Gradients are summed in a fixed order, so the result depends neither on the number of threads nor
+on where a run was interrupted.
 """
 
 import math
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from functools import partial
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 
-from medmrf.runtime.arrays import Array, Floats, Ints
+from medmrf.runtime.arrays import Array, Floats
 from medmrf.runtime.threads import Task, run_in_order, thread_count
 from medmrf.segmentation.appearance.network.appearance import thread_network
-from medmrf.segmentation.appearance.network.inputs import input_channels
 from medmrf.segmentation.appearance.network.layers.layout import aligned_zeros
 from medmrf.segmentation.appearance.network.layers.matrix_multiplication import HAS_FAST_BFLOAT16
 from medmrf.segmentation.appearance.network.layers.precision import weight_operands
 from medmrf.segmentation.appearance.network.layers.tables import table_of
-from medmrf.segmentation.appearance.network.training.intensity_augmentation import (
-    augment_intensities,
-    random_focus,
-)
-from medmrf.segmentation.appearance.network.training.losses import UNKNOWN, landmark_gradient, region_gradient
+from medmrf.segmentation.appearance.network.training.losses import landmark_gradient, region_gradient
 from medmrf.segmentation.appearance.network.training.optimiser import update_variables
-from medmrf.segmentation.appearance.network.training.patch_splines import PatchLattice
+from medmrf.segmentation.appearance.network.training.patches import Patch, PatchSource
 from medmrf.segmentation.appearance.network.training.plan import TrainingPlan
-from medmrf.segmentation.appearance.network.training.spatial_augmentation import Placement, warp_randomly
-from medmrf.segmentation.appearance.network.unet import HEADS, UNet, aligned_copy
+from medmrf.segmentation.appearance.network.unet import HEADS, aligned_copy
 from medmrf.segmentation.appearance.samples import TrainingSample
 from medmrf.solvers.adam import Adam
 
 Arrays = dict[str, Floats]
-_NO_SLOTS: Ints = np.empty(0, np.uint32)
 
 
 class DivergenceError(ArithmeticError):
     """The weights stopped being finite in the step that is its argument."""
-
-
-class Patch(NamedTuple):
-    inputs: Floats
-    targets: Array  # laid out as the head of the regions
-    weights: Floats  # of each region's loss
-    landmarks: Floats
-
-
-class _Streams(threading.local):
-    """Random numbers for each patch. Setting a counter takes a tenth of the time of seeding anew."""
-
-    def __init__(self, seed: int) -> None:
-        self._random = np.random.Generator(np.random.Philox(seed))
-        self._start = self._random.bit_generator.state
-
-    def of(self, step: int, slot: int) -> np.random.Generator:
-        self._start["state"]["counter"][2:] = step, slot
-        self._random.bit_generator.state = self._start
-        return self._random
 
 
 class Trainer:
@@ -92,16 +63,13 @@ class Trainer:
         ]
         largest_first, parts = sorted(self._layers, key=lambda name: -weights[name].size), plan.patches_a_step
         self._updates = [self._table(largest_first[part::parts]) for part in range(parts)]
-        self._lattice = PatchLattice.of(plan.patch_shape, plan.configuration.spacing)
-        self._placement_of, self._reached = cache(Placement.of), 0
+        self._patches, self._reached = PatchSource(plan, is_bfloat16), 0
         patch_voxels, loss = np.prod(plan.patch_shape), plan.loss
         sizes = plan.configuration.region_voxels
         self._smoothing = np.minimum(loss.dice_smoothing * patch_voxels, loss.most_dice_smoothing * sizes)
         self._entropy_weight = float(loss.cross_entropy_weight / patch_voxels)
         self._threads = max(thread_count() // plan.patches_a_step, 1)  # for each patch
         self._landmark_cell = np.array(plan.architecture.cell(plan.architecture.landmark_level))
-        self._streams = _Streams(plan.seed)
-        self._no_targets: Array | None = None
 
     def take_steps(
         self, steps: range, samples: Sequence[TrainingSample], report: Callable[[int], object]
@@ -113,7 +81,9 @@ class Trainer:
     def _tasks(self, steps: range, samples: Sequence[TrainingSample]) -> Iterator[Task]:
         """A thread that would have to wait draws a later patch. Others are drawn just before their use."""
         count = len(self._slots)
-        undrawn = deque(partial(self._patch, step, samples, slot) for step in steps for slot in range(count))
+        undrawn = deque(
+            partial(self._patches.draw, step, samples, slot) for step in steps for slot in range(count)
+        )
         drawn: deque[Callable[[], Patch]] = deque()
 
         def while_waiting_for(tasks: Sequence[Task[None]]) -> Iterator[Task]:
@@ -131,20 +101,6 @@ class Trainer:
             updates = [Task(self._update, step, table, learning) for table in self._updates]
             yield from updates
 
-    def _patch(self, step: int, samples: Sequence[TrainingSample], slot: int) -> Patch:
-        plan, architecture, spacing = self._plan, self._plan.architecture, self._plan.configuration.spacing
-        random = self._streams.of(step, slot)
-        sample = samples[int(random.random() * len(samples))]
-        slots, targets = _NO_SLOTS, np.empty(0, np.uint8)
-        if architecture.region_count:
-            network = thread_network(architecture, plan.patch_shape, self._is_bfloat16)
-            slots, targets = network.region_slots, self._empty_targets(network)
-        place = self._placement_of(sample), self._lattice, plan.spatial
-        voxels, landmarks = warp_randomly(sample, *place, random, slots, targets)
-        augment_intensities(voxels, self._lattice, plan.intensity, random)
-        inputs = input_channels(voxels, random_focus(plan.patch_shape, random), spacing, plan.prediction)
-        return Patch(inputs, targets, sample.is_labelled / max(len(sample.is_labelled), 1), landmarks)
-
     def _learn_from(self, draw: Callable[[], Patch], gradient: Arrays, updates: Sequence[Task[None]]) -> None:
         plan, architecture, patch = self._plan, self._plan.architecture, draw()
         network = thread_network(architecture, plan.patch_shape, self._is_bfloat16)
@@ -159,14 +115,6 @@ class Trainer:
             landmark_gradient(network.values["landmarks"], *place, plan.loss, network.gradients["landmarks"])
         network.backward(self._backward, gradient, self._threads)
 
-    def _empty_targets(self, network: UNet) -> Array:
-        if self._no_targets is None:
-            targets = np.full(network.values["regions"].size, UNKNOWN, np.uint8)
-            for region in range(self._plan.architecture.region_count):
-                targets[region:][network.region_slots] = 0
-            self._no_targets = targets
-        return self._no_targets.copy()
-
     def _update(self, step: int, table: Floats, learning: Sequence[Task[None]]) -> None:
         optimiser, like = self._plan.optimiser, self._backward["enter0"][:0].ravel()
         share = optimiser.schedule(step, self._plan.steps)
@@ -174,9 +122,8 @@ class Trainer:
         for task in learning:
             task.result()
         self._reached = step
-        if not math.isfinite(
-            update_variables(like, table, share * optimiser.muon_rate, optimiser.weight_decay, adam)
-        ):
+        total = update_variables(like, table, share * optimiser.muon_rate, optimiser.weight_decay, adam)
+        if not math.isfinite(total):
             raise DivergenceError(step)
 
     def _table(self, layers: Sequence[str]) -> Floats:
