@@ -54,10 +54,13 @@ def smooth_in_place(values: Floats, shape: Ints, sigma: float, spacing: Floats) 
 
 def dilated(mask: Bools, reach: ArrayLike) -> Bools:
     """Return the voxels that have one of the mask in a box that reaches so far along each axis."""
-    counts: Array = mask
-    for axis, voxels in enumerate(np.broadcast_to(reach, mask.ndim) * bool(mask.size)):
-        counts = filter_axis(counts, np.ones(2 * voxels + 1), axis) if voxels else counts
-    return counts > 0
+    grown = np.array(mask, bool)
+    for axis, voxels in enumerate(np.broadcast_to(reach, mask.ndim)):
+        lines = np.moveaxis(grown, axis, 0)
+        for _ in range(min(voxels, len(lines))):
+            lines[1:] |= lines[:-1]
+            lines[:-1] |= lines[1:]
+    return grown
 
 
 def filter_axis(values: Array, taps: ArrayLike, axis: int) -> Floats:

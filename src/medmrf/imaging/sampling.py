@@ -156,7 +156,7 @@ def row_buffers(length: int) -> tuple[Floats, Ints]:
     return np.empty((9, padded), np.float32), np.empty(padded, np.uint32)
 
 
-@borrowing_step
+@inline_kernel
 def locate_row(lattice: Any, row: int, begin: int, end: int, shape: Any, places: Floats, cells: Ints) -> None:
     """Write the first corner of each voxel's cell in a flattened volume of `shape` to `cells`.
 
