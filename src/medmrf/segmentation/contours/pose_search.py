@@ -54,7 +54,9 @@ class PoseSearch:
     surest_log_odds: float = 12.0  # of one view, so that it cannot drown the others
     patch_shape: tuple[int, ...] = ()
     whole_weight: float = 1.0  # of the whole picture's log-odds, beside each augmentation's
-    chance_share: float = 1.0  # of what a landmark would cost by chance in a view, which its misfit is spared
+    # Of what a landmark would cost by chance in a view, this is forgiven. All of it would favour enlarged
+    # views, since a network ignores most of their many cells.
+    chance_share: float = 0.75
 
     def finest_frame(self, grid: Grid) -> Grid:
         check_aspect(grid)

@@ -29,8 +29,6 @@ class PlanSettings:
     least_patch_px: int = 64  # along an axis of a picture
     least_patch_aspect: float = 0.55  # a narrower patch of a picture would show no surroundings
     whole_weight: float = 0.1  # of a whole picture's log-odds, beside those of a view like the patches
-    # A network ignores most of the background, so allowing for all of a view's cells favours enlarged views.
-    chance_share: float = 0.75
     least_patch_voxels: int = 8  # along an axis of a volume
     least_points_patch: float = 0.4  # of the field's side, since points are known by their surroundings
     most_patch_voxels: int = 200_000  # in all; a larger organ is learnt at a coarser spacing
@@ -121,7 +119,7 @@ class _Planner:
         least = max(self.settings.least_patch_px, self.settings.least_patch_aspect * sides.max())
         patch = tuple(np.maximum(sides, least).astype(int).tolist())
         pixel = np.median([framing.frame.spacing[0] for framing in framings])
-        predictor = PoseSearch(poses, contours.prior.parts, chance_share=self.settings.chance_share)
+        predictor = PoseSearch(poses, contours.prior.parts)
         if contours.prior.parts.regions:
             shape = plan_architecture(patch, np.ones(2), 1, 0).fitting_shape(patch)
             predictor = replace(predictor, patch_shape=shape, whole_weight=self.settings.whole_weight)
