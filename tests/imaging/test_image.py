@@ -41,3 +41,10 @@ def test_a_label_map_stays_one():
     labels = LabelMap.from_array(VALUES[0])
     assert isinstance(labels, Image)
     assert type(labels.with_voxels(VALUES[1], GRID)) is LabelMap
+
+
+def test_indices_follow_an_affine_that_is_edited_after_its_first_use():
+    grid = Grid.upright((4, 4), 1.0)
+    assert grid.to_index([1, 1]).tolist() == [1, 1]
+    grid.affine[:2, 2] += 1
+    assert grid.to_index([1, 1]).tolist() == [0, 0]

@@ -6,7 +6,6 @@ Arrays and voxel indices are in NumPy's order, (row, column) or (slice, row, col
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -106,11 +105,6 @@ class Grid:
         """The step along each array axis, in world units."""
         return np.linalg.norm(self.affine[:-1, :-1], axis=0)
 
-    @cached_property
-    def inverse_affine(self) -> Floats:
-        """The homogeneous matrix that takes the world to an array index."""
-        return np.linalg.inv(self.affine)
-
     @property
     def voxel_size(self) -> float:
         """The area or volume of one voxel, in world units."""
@@ -144,7 +138,7 @@ class Grid:
         ndarray
             Fractional indices, with ([slice,] row, column) along the last axis.
         """
-        return apply_affine(self.inverse_affine, points)
+        return apply_affine(np.linalg.inv(self.affine), points)
 
     def corners(self) -> Floats:
         """List the corner voxels.

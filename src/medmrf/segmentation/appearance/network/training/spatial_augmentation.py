@@ -64,8 +64,8 @@ class SampleGeometry(NamedTuple):
         frame, _, landmarks, centres, (least, greatest) = sample.framing
         return cls(
             np.array(frame.shape),
-            sample.grid.inverse_affine @ frame.affine,
-            sample.label_grid.inverse_affine @ frame.affine,
+            np.linalg.inv(sample.grid.affine) @ frame.affine,
+            np.linalg.inv(sample.label_grid.affine) @ frame.affine,
             np.ascontiguousarray(frame.to_index(landmarks)),
             np.ascontiguousarray(frame.to_index(np.concatenate([np.empty((0, frame.ndim)), *centres]))),
             np.cumsum([0, *map(len, centres)]),
