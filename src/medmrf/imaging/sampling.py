@@ -189,7 +189,7 @@ def _is_inside(positions: Floats, i: int, extent: tuple[float, float, float]) ->
 @kernel
 def _inside(first: int, last: int, extent: tuple[float, float, float], lattice: Any, result: Floats) -> None:
     width = result.shape[1]
-    positions = np.empty((3, (width // FLOAT_LANES + 1) * FLOAT_LANES), np.float32)
+    positions = row_buffers(width)[0]
     for row in range(first, last):
         _positions(lattice, row, 0, width, positions)
         for i in range(0, width, FLOAT_LANES):
