@@ -1,39 +1,46 @@
 """How far each place of a result may be from the truth."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
+from medmrf.imaging.filters import filter_axis, smooth
 from medmrf.imaging.image import Grid, Image, cell_affine
 from medmrf.imaging.resample import interpolate_affine, moved_points, resample
-from medmrf.imaging.similarities.correlation import LEAST_MASS, LocalCorrelation
+from medmrf.imaging.similarities.precision import Match, remaining_share
 from medmrf.registration.discrete.lattice import Search
 from medmrf.registration.fields.conversion import Halfway, field_through
 from medmrf.registration.fields.spline import Spline
 from medmrf.registration.levels.grids import field_grid
 from medmrf.registration.levels.pyramid import Level, Pair
-from medmrf.runtime.arrays import Floats, Ints
-from medmrf.runtime.threads import map_in_threads
+from medmrf.runtime.arrays import Floats
 
 CELL_VOXELS = 2  # the side of `LocalCorrelation`'s cells
 # The way to the halfway space is solved for at points this many working voxels apart.
 STEP_VOXELS = 5
+LEAST_VARIANCE = 1e-12
 
 
 @dataclass(frozen=True)
 class UncertaintySettings:
-    # The shares of three deviations that the finer levels leave as error.
+    """Pairs of values are for pictures, where few pixels match by chance, and for volumes."""
+
+    # The shares of four deviations that the finer levels leave as error.
     spread: float = 0.08
     way: float = 0.08
-    disagreement: float = 0.4
-    slip: float = 3.0  # working voxels between a matched structure and the voxel that it moves
+    disagreement: float = 0.3
+    bending: float = 0.12
+    slip: float = 1.8  # working voxels between a matched structure and the voxel that it moves
     heeds_edges: bool = True  # False saves a tenth of the time, and gives a smoother and poorer map
-    # The windows that price a shift of one voxel are narrow, and heed only clear edges.
-    overlaps: tuple[float, float] = (0.3, 0.01)  # in pictures, where few pixels match by chance, and volumes
-    epsilon: float = 1.0
+    overlaps: tuple[float, float] = (0.3, 0.01)  # of the windows that judge the match
+    misfit: float = 0.03  # the share of a window's variance that no match explains
+    sigmas: tuple[float, float] = (1.2, 0.4)  # cells over which the spline passes information on
+    prior_information: float = 0.15  # what plain ground has, in inverse square voxels
+    epsilon: float = 1.0  # the price of a shift by one voxel heeds only clear edges
     temperature: float = 0.01  # a shift that costs this much more is e times less likely
     least_ambiguity: float = 0.02  # however clear a match is
-    usual_ambiguity: float = 0.4  # which leaves the variance as it is
+    usual_looseness: float = 0.07  # which leaves the variance as it is
 
 
 def expected_error(
@@ -47,9 +54,10 @@ def expected_error(
 ) -> Image:
     """Return a deviation in world units, on the fixed image's `grid` or a coarser version of it.
 
-    Four variances add up: the spread of the min-marginals, the disagreement between the two directions, the
-    way from the discrete answer to the final one, and the strain, since where the motion varies quickly a
-    small slip in place is a large one in motion. A firm spline follows no single structure, and cannot slip.
+    Five variances add up: the spread of the min-marginals, the disagreement between the two directions, the
+    way from the discrete answer to the final one, the bending, since detail too fine for the spline goes with
+    the finest that it holds, and the strain, since where the motion varies quickly a small slip in place is
+    a large one in motion. A firm spline follows no single structure, and cannot slip.
     The sum then shrinks where the images pin the match down, and grows where they leave it open.
     """
     spline, discrete = halfway.spline, search.spline
@@ -61,6 +69,8 @@ def expected_error(
     strains = (((derivatives := spline.derivatives()) + derivatives.swapaxes(0, 1)) ** 2).sum(axis=(0, 1)) / 4
     # A rigid or affine result has left the discrete answer aside, and is wrong by all the way to it.
     variances = (1 if is_linear else settings.way**2) * way
+    laplacian = sum(filter_axis(spline.displacements, (1, -2, 1), 1 + axis) for axis in range(grid.ndim))
+    variances += settings.bending**2 * np.square(laplacian).sum(axis=0)
     variances += (max(1 - firmness, 0) * settings.slip) ** 2 * strains
     # In ultrasound, clear edges are mostly speckle.
     heeds_edges = settings.heeds_edges and not is_linear and not pair.is_ultrasound
@@ -74,7 +84,7 @@ def expected_error(
 
     total = on_cells(variances, spline.spacing) + on_cells(doubts.reshape(discrete.counts), discrete.spacing)
     if heeds_edges:
-        total *= (settings.least_ambiguity + ambiguity(pair, spline, settings)) / settings.usual_ambiguity
+        total *= _looseness(pair, spline, settings) / settings.usual_looseness
     coarse = field_grid(grid, (cell / 2 if heeds_edges else cell) * halfway.voxel_length)
     cells = Image(total, Grid(shape, halfway.to_world @ to_voxels))
     return _on_fixed(cells, halfway, coarse)
@@ -87,33 +97,23 @@ def _on_fixed(variances: Image, halfway: Halfway, grid: Grid) -> Image:
         return moved_points(halfway.to_world, halfway.places(points))
 
     field = field_through(to_halfway, np.eye(grid.ndim + 1), grid, STEP_VOXELS * halfway.voxel_length)
-    deviations = np.sqrt(resample(variances, grid, antialias=False, through=field).voxels)
+    # Variances span decades, and would smear their peaks if they were interpolated as they are.
+    logarithms = variances.with_voxels(np.log(variances.voxels + np.float32(LEAST_VARIANCE)))
+    deviations = np.exp(resample(logarithms, grid, antialias=False, through=field).voxels / 2)
     return Image(
         deviations * np.float32(halfway.voxel_length), Grid(grid.shape, grid.affine, grid.has_spacing)
     )
 
 
-def ambiguity(pair: Pair, spline: Spline, settings: UncertaintySettings) -> Floats:
-    """Return each cell's chance, by the images alone, that its true match lies a voxel away."""
-    level = Level(pair, 1, spline.affine)
-    (fixed, moving), weights = level.warp(spline, 1), level.weights(spline)
-    gains = sum(_gains(fixed[n], moving[n], weights, settings) for n in range(pair.image_channels))
-    odds = np.exp(np.clip(gains / (pair.image_channels * settings.temperature), -20, 20)).sum(axis=0)
-    return odds / (1 + odds)
-
-
-def _gains(fixed: Floats, moving: Floats, weights: Floats, settings: UncertaintySettings) -> Floats:
-    """Return what each shift saves each cell, as a mean over shifting either of the padded images."""
-
-    def shifted(voxels: Floats, shift: Ints) -> Floats:
-        return np.ascontiguousarray(voxels[*map(slice, 1 + shift, 1 + shift + weights.shape)])
-
-    def cost_of(shift: Ints) -> Floats:
-        forwards = measure.window_costs(one, shifted(moving, shift))[0]
-        return (forwards + measure.window_costs(shifted(fixed, -shift), other)[0]) / 2
-
-    steps = np.eye(weights.ndim, dtype=int)
-    one, other = (shifted(each, 0 * steps[0]) for each in (fixed, moving))
-    measure = LocalCorrelation(one, other, weights, 0, settings.overlaps[weights.ndim - 2], settings.epsilon)
-    costs = np.stack(list(map_in_threads(cost_of, [*steps, *-steps])))
-    return (measure.window_costs(one, other)[0] - costs) / np.maximum(measure.mass, LEAST_MASS)
+def _looseness(pair: Pair, spline: Spline, settings: UncertaintySettings) -> Floats:
+    """Return how much room the images alone leave each cell's match: within a voxel, and a voxel away."""
+    level, ndim = Level(pair, 1, spline.affine), len(spline.counts)
+    (fixed, moving), weights, count = level.warp(spline, 1), level.weights(spline), pair.image_channels
+    overlap, sigma = settings.overlaps[ndim - 2], settings.sigmas[ndim - 2]
+    matches = [Match(fixed[n], moving[n], weights, overlap, settings.epsilon) for n in range(count)]
+    information = reduce(np.add, (match.information(settings.misfit) for match in matches)) / count
+    gains = reduce(np.add, (match.gains() for match in matches)) / count
+    odds = np.exp(np.clip(gains / settings.temperature, -20, 20)).sum(axis=0)
+    ambiguity = settings.least_ambiguity + odds / (1 + odds)
+    pooled = smooth(information, [0] + [sigma] * ndim)
+    return remaining_share(pooled, settings.prior_information) * np.sqrt(ambiguity)

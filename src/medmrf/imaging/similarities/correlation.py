@@ -47,7 +47,7 @@ class LocalCorrelation(SmoothMeasure):
         )
         self.mass = self._windows(block_sums(weights, 2)[None])[0]
         self.scales = np.ones(2, np.float32)
-        variances = self._covariances(fixed, moving)[:2]
+        variances = self.covariances(fixed, moving)[:2]
         self.scales[:] = [1 / (weighted_mean(np.sqrt(each), self.mass) or 1.0) for each in variances]
 
     def cell_costs(self, described: Array, cell: int) -> Floats:
@@ -63,7 +63,7 @@ class LocalCorrelation(SmoothMeasure):
 
     def squares_by_sign(self, moving: Floats) -> tuple[float, float]:
         """Split the mean squared correlation between windows of like contrast and of opposite contrast."""
-        one, other, covariance = self._covariances(self.fixed, moving)
+        one, other, covariance = self.covariances(self.fixed, moving)
         squares = covariance**2 / (one + self.noise) / (other + self.noise)
         return weighted_mean(squares * (covariance > 0), self.mass), weighted_mean(
             squares * (covariance < 0), self.mass
@@ -75,7 +75,7 @@ class LocalCorrelation(SmoothMeasure):
         _price_windows(self.mass.ravel(), self.sign, self.noise, moments.reshape(5, -1), costs.ravel())
         return costs, moments
 
-    def _covariances(self, fixed: Floats, moving: Floats) -> tuple[Floats, Floats, Floats]:
+    def covariances(self, fixed: Floats, moving: Floats) -> tuple[Floats, Floats, Floats]:
         f, m, ff, mm, fm = self._moments(fixed, moving) / np.maximum(self.mass, LEAST_MASS)
         return np.maximum(ff - f * f, 0), np.maximum(mm - m * m, 0), fm - f * m
 
