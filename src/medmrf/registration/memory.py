@@ -17,6 +17,8 @@ WORKING_VOXEL_BYTES = 200
 CHANNEL_VOXEL_BYTES = 50
 SAMPLED_VOXEL_BYTES = 30
 FIELD_VOXEL_BYTES = 20
+# A wide search's labels. Only a small volume feels them, and they are gone before the refinement.
+WIDE_VOXEL_BYTES, MOST_WIDE_BYTES = 1200, 240_000_000
 # Advice coarsens by this factor at a time, and gives up at a thousand times the spacing.
 COARSENING, MOST_COARSENINGS = 2**0.25, 40
 
@@ -61,9 +63,11 @@ def _stages(fixed: Grid, moving: Grid, options: RegistrationOptions, channels: i
         math.prod(grid.shape) for grid in working_grids(fixed, moving, options.resolution_mm)
     )
     output = FIELD_VOXEL_BYTES * math.prod(field_grid(fixed, options.field_spacing_mm).shape)
-    return WORKING_VOXEL_BYTES * smaller + channels * (
-        CHANNEL_VOXEL_BYTES * smaller + SAMPLED_VOXEL_BYTES * larger
-    ), output
+    wide = min(WIDE_VOXEL_BYTES * smaller, MOST_WIDE_BYTES) * (
+        fixed.ndim == 3 and options.kind == "deformable"
+    )
+    images = channels * (CHANNEL_VOXEL_BYTES * smaller + SAMPLED_VOXEL_BYTES * larger)
+    return max(WORKING_VOXEL_BYTES * smaller, wide) + images, output
 
 
 def _coarser(spacing: float) -> float:

@@ -13,7 +13,7 @@ from medmrf.registration.linear.initial_alignment import edge_agreement
 class QualitySettings:
     least_agreement: float = 0.25  # of the edges after the coarsest discrete level
     voxels_a_sample: int = 10  # the edges of fewer voxels agree by chance
-    most_disagreement: float = 1.85  # between the two directions, in voxels of the last discrete level
+    most_disagreement: float = 1.95  # between the two directions, in voxels of the last discrete level
     closest_rival: float = 0.95  # the share of the best start's score at which another is as good
     mirror_margin: float = 1.15  # the factor by which a mirror image must fit better to be named
     most_loss: float = 0.02  # of the edges' agreement, against the start

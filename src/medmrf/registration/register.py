@@ -8,7 +8,7 @@ from medmrf.imaging.image import Image
 from medmrf.imaging.similarities.metrics import metric_of
 from medmrf.registration.continuous.refinement import firmness_of, refine
 from medmrf.registration.continuous.terms import are_sections, terms_for
-from medmrf.registration.discrete.dense import search_dense
+from medmrf.registration.discrete.dense import search_dense, search_wide
 from medmrf.registration.discrete.sparse import refine_sparse
 from medmrf.registration.fields.conversion import field_of
 from medmrf.registration.fields.spline import Penalty, Spline
@@ -107,13 +107,15 @@ def register(
         )
     # Even for a linear map: what a deformation would change shows where it is wrong.
     progress("deforming", 0, 2)
-    search = search_dense(pair, spline, metric, penalty, settings.discrete)
+    search = usual = search_dense(pair, spline, metric, penalty, settings.discrete)
+    if not is_linear:
+        search = search_wide(pair, spline, usual, metric, penalty, settings.discrete)
     records = search.records
     progress("deforming", 1, 2)
     if not is_linear and metric.refinement:
         # In ultrasound the discrete levels follow speckle, and serve only as evidence.
         spline = spline if pair.is_ultrasound else search.spline
-        terms = terms_for(pair, spline, metric.refinement, settings.terms, search.typical_disagreement)
+        terms = terms_for(pair, spline, metric.refinement, settings.terms, usual.typical_disagreement)
         spline = refine(pair, spline, terms, penalty, settings.refinement, settings.terms)
         firmness = firmness_of(pair, terms)
     elif not is_linear:

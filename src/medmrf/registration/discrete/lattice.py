@@ -25,6 +25,11 @@ class DiscreteSettings:
     sweeps: int = 2  # of TRW-S: more lower the energy a little, but not the error
     temperature: float = 0.1  # min-marginals this far above a point's least are e times less likely
     strain_costs: tuple[float, float] = (0.045, 0.15)  # of a strain of 1: robust, and quadratic
+    wide_disagreement: float = 1.1  # between the directions, past which two volumes get a wide search
+    wide_reach: int = 7  # a longer one gains under a point of Dice, and takes three times as long
+    wide_cell: int = 6
+    most_wide_points: int = 10  # along an average axis, which bounds the memory
+    wide_temperature: float = 0.04  # among so many labels, poor ones would add up to a pull
     arms: tuple[float, ...] = (1.4, 0.8, 0.4)  # the length of an average star's arms in each sparse cycle
     arm_shares: tuple[float, ...] = (-1, -0.4, 0.4, 1)  # where the labels lie along each arm
     arm_range: float = 2.0  # no arm differs from the average by more than this factor

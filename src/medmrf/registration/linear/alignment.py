@@ -58,11 +58,31 @@ def align(
             affine = _descend(pair, spline, measures, is_rigid, factor, settings, data)
         elif factor < factors[0]:
             affine = match_blocks(pair, metric, affine, is_rigid, factor, settings)
-    return Alignment(
-        affine if is_rigid or guided is not None else plausible(pair, affine, given, settings),
-        rival,
-        mirrored,
-    )
+    if not is_rigid and guided is None:
+        affine = plausible(pair, affine, given, settings)
+        if kind == "deformable" and pair.fixed.grid.ndim == 3 and not trusts_start:
+            affine = _without_idle_stretch(pair, affine, settings)
+    return Alignment(affine, rival, mirrored)
+
+
+def _without_idle_stretch(pair: Pair, affine: Floats, settings: LinearSettings) -> Floats:
+    """Take back most of the stretch along each axis where the edges agree poorly, and hardly ask for it.
+
+    A trunk is nearly a tube, so a fit to its outline makes a stout person tall as well.
+    """
+    fixed, moving, factor = pair.fixed.grid, pair.moving.grid, pair.fixed.coarsest
+    stretches = np.linalg.norm((moving.affine @ affine)[:-1, :-1], axis=0) / fixed.spacing
+    middles = [(np.array(grid.shape) - 1) / 2 for grid in (fixed, moving)]
+    centre = (middles[0] + apply_affine(np.linalg.inv(affine), middles[1])) / 2
+    is_large = np.abs(np.log(stretches)) > settings.usual_stretch
+    for axis in np.flatnonzero(is_large & fixed.has_spacing & moving.has_spacing):
+        undoing = np.eye(len(affine))
+        undoing[axis, axis] = stretches[axis] ** -settings.undone_share
+        undoing[axis, -1] = centre[axis] * (1 - undoing[axis, axis])
+        before, after = (_agreement(pair, each, factor)[0] for each in (affine, affine @ undoing))
+        if before < settings.convincing_score and after > settings.idle_agreement * before:
+            affine = affine @ undoing
+    return affine
 
 
 def _best_of(

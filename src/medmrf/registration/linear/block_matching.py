@@ -28,11 +28,14 @@ class LinearSettings:
     damping: float = 0.01  # share of the mean stiffness that holds what the images leave open
     most_stretch: float = 1.3  # of one direction against the middle one
     most_scale: float = 2.0  # of the whole, where both images state their spacing
+    usual_stretch: float = 0.12  # the logarithm of a stretch that is never doubted
+    undone_share: float = 0.7  # of a larger one's logarithm, before a deformation,
+    idle_agreement: float = 0.7  # if the edges keep this share of their agreement
     evaluations: int = 12  # of the continuous refinement
     first_step: float = 0.6  # of the same
     # Of its samples. The blurs of interpolating at these change in opposite ways, and so pull nowhere.
     offsets: tuple[tuple[float, ...], ...] = (-0.25,) * 3, (0.25,) * 3
-    convincing_score: float = 0.65  # a translation that scores this is not doubted
+    convincing_score: float = 0.65  # an alignment that scores this is not doubted
     scales: tuple[float, ...] = (0.8, 1.2, 1.45)  # tried otherwise, since bodies differ
     turn_degrees: tuple[float, float] = (20, 40)  # between trial rotations, in 2D and in 3D
     finalists: int = 8  # rotations that are scored again at twice the resolution
