@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from medmrf.imaging.separable import block_sums
-from medmrf.imaging.similarities.precision import LEAST_RESIDUAL, Match, remaining_share
+from medmrf.imaging.similarities.precision import LEAST_RESIDUAL, AlignedImages, remaining_share
 
 
 def texture(shape, seed=0, sigma=1.2):
@@ -23,7 +23,7 @@ def triangle(ndim):
 def test_the_information_matches_its_formula(shape):
     fixed, weights = texture(shape), np.random.default_rng(5).random(shape).astype(np.float32)
     moving = 0.5 * texture(shape, 1) - 3 * fixed
-    match, inner = Match(fixed, moving, weights, 0.1, 1.0), (slice(1, -1),) * len(shape)
+    match, inner = AlignedImages(fixed, moving, weights, 0.1, 1.0), (slice(1, -1),) * len(shape)
     a, b = ([each[inner] for each in np.gradient(image)] for image in (fixed, moving))
     one, other, covariance = match.measure.covariances(*match.images)
     residual = 1.05 * np.sqrt(one * other) - np.abs(covariance) + LEAST_RESIDUAL
@@ -46,7 +46,7 @@ def test_the_remaining_share_is_the_trace_of_the_posterior(seed, ndim):
 
 
 def share_left(fixed, moving):
-    match = Match(fixed, moving, np.ones(np.subtract(fixed.shape, 2), np.float32), 0.3, 1.0)
+    match = AlignedImages(fixed, moving, np.ones(np.subtract(fixed.shape, 2), np.float32), 0.3, 1.0)
     return remaining_share(match.information(0.03).mean(axis=(1, 2), keepdims=True), 0.15).item()
 
 
@@ -60,5 +60,5 @@ def test_texture_fixes_both_axes_stripes_one_and_noise_little():
 
 def test_only_the_shift_towards_the_true_match_gains():
     fixed = texture((40, 50))
-    gains = Match(fixed, np.roll(fixed, 1, 1), np.ones((40, 50), np.float32), 0.3, 1.0).gains()
+    gains = AlignedImages(fixed, np.roll(fixed, 1, 1), np.ones((40, 50), np.float32), 0.3, 1.0).gains()
     assert (gains.mean(axis=(1, 2)) > 0).tolist() == [False, True, False, False]

@@ -8,7 +8,7 @@ import numpy as np
 from medmrf.imaging.filters import filter_axis, smooth
 from medmrf.imaging.image import Grid, Image, cell_affine
 from medmrf.imaging.resample import interpolate_affine, moved_points, resample
-from medmrf.imaging.similarities.precision import Match, remaining_share
+from medmrf.imaging.similarities.precision import AlignedImages, remaining_share
 from medmrf.registration.discrete.lattice import Search
 from medmrf.registration.fields.conversion import Halfway, field_through
 from medmrf.registration.fields.spline import Spline
@@ -110,7 +110,7 @@ def _looseness(pair: Pair, spline: Spline, settings: UncertaintySettings) -> Flo
     level, ndim = Level(pair, 1, spline.affine), len(spline.counts)
     (fixed, moving), weights, count = level.warp(spline, 1), level.weights(spline), pair.image_channels
     overlap, sigma = settings.overlaps[ndim - 2], settings.sigmas[ndim - 2]
-    matches = [Match(fixed[n], moving[n], weights, overlap, settings.epsilon) for n in range(count)]
+    matches = [AlignedImages(fixed[n], moving[n], weights, overlap, settings.epsilon) for n in range(count)]
     information = reduce(np.add, (match.information(settings.misfit) for match in matches)) / count
     gains = reduce(np.add, (match.gains() for match in matches)) / count
     odds = np.exp(np.clip(gains / settings.temperature, -20, 20)).sum(axis=0)

@@ -17,7 +17,7 @@ from medmrf.runtime.threads import map_in_threads, share
 LEAST_RESIDUAL = 1e-3
 
 
-class Match:
+class AlignedImages:
     """Two aligned images, each with a margin of one voxel, in the windows of `LocalCorrelation`."""
 
     def __init__(self, fixed: Floats, moving: Floats, weights: Floats, overlap: float, noise: float) -> None:
