@@ -246,6 +246,18 @@ def test_other_cells_in_a_neighbouring_section_are_not_taken_for_inverted_contra
     searches, search = [], stages.search_dense
     monkeypatch.setattr(stages, "search_dense", lambda *given: searches.append(given[2]) or search(*given))
     transform = register(*sections, RegistrationOptions(align=False))
-    assert (searches[0].search is searches[0].refinement) != is_half_inverted
+    assert (searches[-1].search is searches[-1].refinement) != is_half_inverted
     assert (found[0].sections > 0.5, found[0].mixed > 0.5) == (not is_half_inverted, is_half_inverted)
     assert np.abs(transform.field - [0, 2]).mean() < 1
+
+
+@pytest.mark.parametrize("resolution", [2.1, 2.6])
+def test_stained_sections_are_known_at_any_magnification(shared_data, resolution):
+    paths = [shared_data / f"reg-histology/kidney_{stain}.jpg" for stain in ("HE", "PanCytokeratin")]
+    images = [medmrf.read_image(path, channels=True) for path in paths]
+    here, there = (
+        image.grid.to_world(medmrf.read_points(path.with_suffix(".csv"), image.grid))
+        for image, path in zip(images, paths, strict=True)
+    )
+    transform = register(*images, RegistrationOptions(resolution_mm=resolution))
+    assert mean_distance(transform.to_moving(here), there) < 5

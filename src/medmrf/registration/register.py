@@ -1,7 +1,5 @@
 """Registering two images: the stages in their order."""
 
-from dataclasses import replace
-
 from numpy.typing import ArrayLike
 
 from medmrf.imaging.image import Image
@@ -100,14 +98,12 @@ def register(
     check_overlap(pair, spline, options.align)
     progress("aligning", 1, 1)
 
-    if metric.of_sections and are_sections(pair, spline, settings.terms):
-        metric = metric._replace(search=metric.of_sections)
-        settings = replace(
-            settings, terms=replace(settings.terms, mixed_shares=settings.terms.section_shares)
-        )
     # Even for a linear map: what a deformation would change shows where it is wrong.
     progress("deforming", 0, 2)
     search = usual = search_dense(pair, spline, metric, penalty, settings.discrete)
+    if metric.of_sections and are_sections(pair, search.spline, settings.terms):
+        metric = metric._replace(search=metric.of_sections)
+        search = usual = search_dense(pair, spline, metric, penalty, settings.discrete)
     if not is_linear:
         search = search_wide(pair, spline, usual, metric, penalty, settings.discrete)
     records = search.records

@@ -19,7 +19,7 @@ class TermSettings:
     """Pairs of values are for one modality and for two, where contrast is inverted in some places only."""
 
     mixed_shares: tuple[float, float] = (0.1, 0.2)  # of the correlation that has the minority's sign
-    section_shares: tuple[float, float] = (0.03, 0.09)  # after a search by correlation, which fits chance too
+    section_shares: tuple[float, float] = (0.04, 0.07)  # of the same, from one section to two
     chance_shift: int = 7  # voxels, by which an image is moved to see what chance alone gives that sign
     overlaps: tuple[float, float] = (0.09, 0.01)  # of correlation windows: few should span two kinds of edge
     ultrasound_overlap: float = 0.25  # wide windows average speckle away
@@ -112,10 +112,10 @@ def _contrast(
     correlation = LocalCorrelation(one, other, weights)
     like, opposite = correlation.squares_by_sign(other)
     sign, minority = 1 if like >= opposite else -1, min(like, opposite)
-    mixed = float(np.interp(minority / (like + opposite or 1), settings.mixed_shares, (0, 1)))
-    if may_be_stained and mixed:
+    share = minority / (like + opposite or 1)
+    if may_be_stained and (section := float(np.interp(share, settings.section_shares, (0, 1)))):
         # Stains only darken, but neighbouring sections hold other cells, which match either way by chance.
         by_chance = correlation.squares_by_sign(np.roll(other, settings.chance_shift, (0, 1)))
         if minority < np.mean(by_chance):
-            return sign, 0.0, min(1, 2 * mixed)
-    return sign, mixed, 0.0
+            return sign, 0.0, section
+    return sign, float(np.interp(share, settings.mixed_shares, (0, 1))), 0.0
