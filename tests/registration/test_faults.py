@@ -120,6 +120,27 @@ def test_ultrasound_is_matched_to_another_modality():
         assert mean_distance(transform.to_moving(points), apply_affine(truth, points)) < 1
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_smoothed_ultrasound_is_known_by_its_shape(shared_data, order):
+    images = [medmrf.read_image(shared_data / f"reg-resect/case02_{name}.nii.gz") for name in ("us", "t1")]
+    points = [
+        image.grid.to_world(
+            medmrf.read_points(shared_data / f"reg-resect/case02_{name}_points.csv", image.grid)
+        )
+        for image, name in zip(images, ("us", "mr"), strict=True)
+    ][::order]
+    transform = register(*images[::order], RegistrationOptions(resolution_mm=0.72))
+    assert mean_distance(transform.to_moving(points[0]), points[1]) < 3.2
+    assert f"the {'fixed' if order > 0 else 'moving'} image" in transform.findings.review_reasons[0]
+
+
+def test_a_cone_that_matches_well_is_not_taken_for_ultrasound():
+    whole = Image.from_array(scene(2).voxels[22:-22, 18:-18], 2.0)
+    rows, columns = np.indices(whole.grid.shape)
+    cone = like(whole, (whole.voxels + 100) * (np.abs(columns - 34) < 0.5 * rows))
+    assert not register(cone, moved(whole, motion(2, 3, 3))).findings.needs_review
+
+
 def test_channels_are_matched_by_name_and_all_count():
     fixed, moving = pair(2)[:2]
     is_left = np.indices(fixed.grid.shape)[1] < 52

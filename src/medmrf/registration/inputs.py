@@ -92,9 +92,11 @@ def working_pair(
         *run_tasks([partial(_resampled, *own) for own in given]), strict=True
     )
     modalities = [image.modalities[0] for image in images]
-    views, echoes = fields_of_view(wholes, modalities, masking)
+    views, echoes, cones = zip(*fields_of_view(wholes, modalities, masking), strict=True)
     keeps_values = metric_of(options.metric).compares_values
-    is_ultrasound = echoes[0] != echoes[1] and len(channels[0]) == 1 and not keeps_values
+    may_echo = len(channels[0]) == 1 and not keeps_values
+    is_ultrasound = may_echo and echoes[0] != echoes[1]
+    lone_cone = cones.index(True) if may_echo and cones[0] != cones[1] and not any(echoes) else None
     sides, is_one_scale = [], all(voxels.min() < 0 for voxels in channels)
     for grid, voxels, mask, view, codes, is_echo in zip(
         grids, channels, masks, views, labels, echoes, strict=True
@@ -136,6 +138,7 @@ def working_pair(
         centres,
         thickest,
         is_one_scale,
+        lone_cone,
     )
     return pair, [*reasons[0], *reasons[1]]
 

@@ -12,6 +12,7 @@ from medmrf.registration.linear.initial_alignment import edge_agreement
 @dataclass(frozen=True)
 class QualitySettings:
     least_agreement: float = 0.25  # of the edges after the coarsest discrete level
+    least_cone_agreement: float = 0.3  # under this, a scan that is shaped like ultrasound is taken for one
     voxels_a_sample: int = 10  # the edges of fewer voxels agree by chance
     most_disagreement: float = 1.95  # between the two directions, in voxels of the last discrete level
     closest_rival: float = 0.95  # the share of the best start's score at which another is as good
@@ -19,12 +20,17 @@ class QualitySettings:
     most_loss: float = 0.02  # of the edges' agreement, against the start
 
 
+def coarse_agreement(pair: Pair, search: Search) -> tuple[float, float]:
+    """Return the edges' correlation after the coarsest discrete level, and the overlap in its voxels."""
+    return edge_agreement(pair, search.first, pair.fixed.coarsest)
+
+
 def evidence_of(
     pair: Pair, first: Spline, spline: Spline, search: Search, alignment: Alignment
 ) -> dict[str, float]:
     """Return the figures on which the flags rest."""
     fine = max(1, pair.fixed.coarsest // 2)
-    agreement, overlap = edge_agreement(pair, search.first, pair.fixed.coarsest)
+    agreement, overlap = coarse_agreement(pair, search)
     return {
         "similarity_before": edge_agreement(pair, first, fine)[0],
         "similarity_after": edge_agreement(pair, spline, fine)[0],

@@ -1,5 +1,7 @@
 """Registering two images: the stages in their order."""
 
+from dataclasses import replace
+
 from numpy.typing import ArrayLike
 
 from medmrf.imaging.image import Image
@@ -10,11 +12,11 @@ from medmrf.registration.discrete.dense import search_dense, search_wide
 from medmrf.registration.discrete.sparse import refine_sparse
 from medmrf.registration.fields.conversion import field_of
 from medmrf.registration.fields.spline import Penalty, Spline
-from medmrf.registration.inputs import Given, check_overlap, first_spline, working_pair
+from medmrf.registration.inputs import NAMES, Given, check_overlap, first_spline, working_pair
 from medmrf.registration.levels.grids import field_grid
 from medmrf.registration.linear.alignment import Alignment, align
 from medmrf.registration.options import RegistrationOptions
-from medmrf.registration.quality import evidence_of, review_reasons
+from medmrf.registration.quality import coarse_agreement, evidence_of, review_reasons
 from medmrf.registration.settings import Settings
 from medmrf.registration.transform import Findings, Transform
 from medmrf.registration.uncertainty import expected_error
@@ -80,7 +82,19 @@ def register(
     """
     one = Given(fixed, fixed_mask, fixed_points, fixed_labels)
     other = Given(moving, moving_mask, moving_points, moving_labels)
-    pair, reasons = working_pair(one, other, options, settings.grids, settings.masks)
+    return _registered([one, other], options, start, settings, progress)
+
+
+def _registered(
+    given: list[Given],
+    options: RegistrationOptions,
+    start: Transform | ArrayLike | None,
+    settings: Settings,
+    progress: Progress,
+    *earlier_reasons: str,
+) -> Transform:
+    fixed, moving = given[0].image, given[1].image
+    pair, reasons = working_pair(given[0], given[1], options, settings.grids, settings.masks)
     metric = metric_of(options.metric, options.polish)
     metric = metric.swapped() if pair.is_swapped else metric
     weight = options.smoothness * (settings.picture_weight if fixed.ndim == 2 else 1)
@@ -101,6 +115,17 @@ def register(
     # Even for a linear map: what a deformation would change shows where it is wrong.
     progress("deforming", 0, 2)
     search = usual = search_dense(pair, spline, metric, penalty, settings.discrete)
+    if (
+        pair.lone_cone is not None
+        and coarse_agreement(pair, search)[0] < settings.quality.least_cone_agreement
+    ):
+        # Resampling smooths speckle away. If it is no ultrasound, a stiff map at least does little harm.
+        cone = given[pair.lone_cone]
+        given[pair.lone_cone] = cone._replace(image=replace(cone.image.grey(), modalities=("US",)))
+        reason = (
+            f"the {NAMES[pair.lone_cone]} image matches poorly, and was taken for ultrasound by its shape"
+        )
+        return _registered(given, options, start, settings, progress, reason)
     if metric.of_sections and are_sections(pair, search.spline, settings.terms):
         metric = metric._replace(search=metric.of_sections)
         search = usual = search_dense(pair, spline, metric, penalty, settings.discrete)
@@ -130,7 +155,7 @@ def register(
         before,
         after,
         records,
-        tuple(reasons),
+        (*earlier_reasons, *reasons),
         error,
         evidence,
         pair.guides,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,13 @@ class MaskSettings:
     size_ratio: float = 6.0  # no body has this many times the volume of another
     flat_face: float = 0.85  # a cropped body keeps this share of its section over its last five slices
     speckle: float = 0.6  # graininess: ultrasound had 0.63 to 1.05, and CT and MR at most 0.52
+    cone_share: float = 0.25  # of the box that an ultrasound leaves empty, at least
+
+
+class FieldOfView(NamedTuple):
+    seen: Bools | None  # the part that was really scanned, or None for all
+    is_ultrasound: bool
+    has_cone: bool  # whether it fills its box as an ultrasound would, whatever it is
 
 
 def inpainted(channels: Floats, weights: Floats) -> Floats:
@@ -47,13 +55,13 @@ def inpainted(channels: Floats, weights: Floats) -> Floats:
 
 def fields_of_view(
     pair: Sequence[Floats], modalities: Sequence[str], settings: MaskSettings
-) -> tuple[list[Bools | None], list[bool]]:
-    """Return the part of each image that was really scanned, or None for all, and whether it is ultrasound.
+) -> list[FieldOfView]:
+    """Tell what each image's scanner saw, and whether it was ultrasound.
 
     A constant ground may be air, whose edge is the body's outline, or else the empty part of the box. It
     is air if the other image shows a body of about that size on a ground too.
     """
-    empties, views, are_ultrasound = run_tasks([partial(_empty_part, voxels) for voxels in pair]), [], []
+    empties, views = run_tasks([partial(_empty_part, voxels) for voxels in pair]), []
     one, other = empties
     is_same_frame = (
         one is not None
@@ -70,17 +78,16 @@ def fields_of_view(
     ):
         is_air = is_empty is not None and _shows_a_body(partner, int(np.count_nonzero(~is_empty)), settings)
         # A noisy CT or MR is grainy too, but its outline is the body's.
-        are_ultrasound.append(modality == "US" or all(are_grainy) or (is_grainy and not is_air))
-        if is_empty is not None and is_air and not (is_same_frame or are_ultrasound[-1]):
+        is_ultrasound = modality == "US" or all(are_grainy) or (is_grainy and not is_air)
+        has_cone = is_empty is not None and not (is_air or modality) and is_empty.mean() > settings.cone_share
+        if is_empty is not None and is_air and not (is_same_frame or is_ultrasound):
             is_empty = _cropped_part(is_empty, settings)
         seen = None if is_empty is None else smooth(is_empty, 1.0) < 0.02
         # In a drawing or a mask, the outline is all there is to match.
-        views.append(
-            seen
-            if seen is not None and seen.mean() > 0.01 and np.ptp(voxels[seen]) > 0.05 * np.ptp(voxels)
-            else None
-        )
-    return views, are_ultrasound
+        if seen is not None and (seen.mean() <= 0.01 or np.ptp(voxels[seen]) <= 0.05 * np.ptp(voxels)):
+            seen, has_cone = None, False
+        views.append(FieldOfView(seen, is_ultrasound, has_cone))
+    return views
 
 
 def graininess(voxels: Floats) -> float:
