@@ -4,7 +4,8 @@ python -m benchmarks.registration_faults [PART...]
 
 symmetry: there and back, registered apart. noise: a brain against itself, with and without local growth.
 lesion: a painted and masked copy. turned: random rotations. rigid: known motion at 3 mm. guides: their gain.
-sections: whether the images support the landmarks. flags: the shared pairs, and pairs made to fail.
+sections: whether the images support the landmarks. cuts: small fields of view.
+flags: the shared pairs, and pairs made to fail.
 """
 
 import numpy as np
@@ -171,6 +172,35 @@ def sections(arguments):
     print_table(["median error, px", "unguided", "guided by all points", "unguided from there"], rows)
 
 
+def cuts(arguments):
+    rows = []
+    for path in "reg-abdomen-ct/ct05.nii.gz", "reg-abdomen-mr-ct/mr03.nii.gz", "reg-brain/s3_t1.nii.gz":
+        fixed, moving, here, there = medmrf.deformed_pair(
+            medmrf.read_image(arguments.data / path), motion=0.02
+        )
+        z, y, x = (np.indices(fixed.grid.shape).T / fixed.grid.shape - 0.5).T
+        views = {
+            "cylinder": np.hypot(x, y) < 0.3,
+            "cylinder to one side": np.hypot(x - 0.13, y) < 0.3,
+            "tilted slab": np.abs(z + y / 2) < 0.2,
+        }
+        for name, is_seen in views.items():
+            cut = Image(np.where(is_seen, fixed.voxels, fixed.voxels.min()), fixed.grid)
+            are_inside = ndimage.binary_erosion(is_seen, iterations=2)[
+                *fixed.grid.to_index(here).round().astype(int).T
+            ]
+            found = (register(cut, moving, fixed_mask=mask) for mask in (None, is_seen))
+            rows.append(
+                [
+                    path,
+                    name,
+                    *(distance(each.to_moving(here[are_inside]), there[are_inside]) for each in found),
+                ]
+            )
+    rows.append(["mean", "", *np.mean([row[2:] for row in rows], axis=0).tolist()])
+    print_table(["scan", "field of view", "error, mm", "with its mask"], rows)
+
+
 def flags(arguments):
     rows, firsts = [], {}
     for name in (name for name in TUNED_ON if "masked" not in name):
@@ -208,4 +238,4 @@ def flags(arguments):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, [symmetry, noise, lesion, turned, rigid, guides, sections, flags])
+    run_parts(__doc__, [symmetry, noise, lesion, turned, rigid, guides, sections, cuts, flags])

@@ -107,6 +107,15 @@ def test_the_empty_part_of_a_cropped_scan_is_not_anatomy(ground):
     assert np.linalg.norm(transform.field, axis=-1)[is_kept & (radii(whole) < 0.44)].max() < 0.6
 
 
+@both_dimensions
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_edge_of_a_round_field_of_view_is_not_the_bodys_outline(ndim, order):
+    whole = like(scene(ndim), (scene(ndim).voxels + 50) * (radii(scene(ndim)) < 0.46))
+    is_kept = radii(whole, 0.45) < 0.3
+    transform = register(*[like(whole, whole.voxels * is_kept), whole][::order])
+    assert np.linalg.norm(transform.field, axis=-1)[is_kept].mean() < 0.4
+
+
 def test_ultrasound_is_matched_to_another_modality():
     tissue, random = Image.from_array(scene(2).voxels[22:-22, 18:-18], 2.0), np.random.default_rng(0)
     echoes = (8 + ndimage.gaussian_gradient_magnitude(tissue.voxels, 0.7)) * random.rayleigh(

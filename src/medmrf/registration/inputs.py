@@ -92,14 +92,14 @@ def working_pair(
         *run_tasks([partial(_resampled, *own) for own in given]), strict=True
     )
     modalities = [image.modalities[0] for image in images]
-    views, echoes, cones = zip(*fields_of_view(wholes, modalities, masking), strict=True)
+    views, echoes, cones, outlines = zip(*fields_of_view(wholes, modalities, masking), strict=True)
     keeps_values = metric_of(options.metric).compares_values
     may_echo = len(channels[0]) == 1 and not keeps_values
     is_ultrasound = may_echo and echoes[0] != echoes[1]
     lone_cone = cones.index(True) if may_echo and cones[0] != cones[1] and not any(echoes) else None
     sides, is_one_scale = [], all(voxels.min() < 0 for voxels in channels)
-    for grid, voxels, mask, view, codes, is_echo in zip(
-        grids, channels, masks, views, labels, echoes, strict=True
+    for grid, voxels, mask, view, codes, is_echo, outline in zip(
+        grids, channels, masks, views, labels, echoes, outlines, strict=True
     ):
         if view is not None and (mask is None or (mask * view).any()):
             mask = view.astype(np.float32) if mask is None else mask * view
@@ -115,7 +115,7 @@ def working_pair(
         is_halved = grid.ndim == 3 and side >= sizes.least_halved_side
         coarsest = 2 ** max(int(is_halved), round(math.log2(side / sizes.coarsest_side)))
         weights = None if mask is None else Pyramid(mask[None])
-        sides.append(Side(grid, Pyramid(np.concatenate([voxels, codes])), weights, coarsest))
+        sides.append(Side(grid, Pyramid(np.concatenate([voxels, codes])), weights, coarsest, outline))
     # The order depends only on the images, so swapping them repeats the same work and gives the inverse.
     keys = [(math.prod(side.grid.shape), np.square(side.voxels[1]).sum(dtype=float)) for side in sides]
     order = slice(None, None, -1 if keys[1] < keys[0] else 1)

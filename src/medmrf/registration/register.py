@@ -11,10 +11,12 @@ from medmrf.registration.continuous.terms import are_sections, terms_for
 from medmrf.registration.discrete.dense import search_dense, search_wide
 from medmrf.registration.discrete.sparse import refine_sparse
 from medmrf.registration.fields.conversion import field_of
-from medmrf.registration.fields.spline import Penalty, Spline
+from medmrf.registration.fields.spline import Penalty
 from medmrf.registration.inputs import NAMES, Given, check_overlap, first_spline, working_pair
 from medmrf.registration.levels.grids import field_grid
+from medmrf.registration.levels.pyramid import Pair
 from medmrf.registration.linear.alignment import Alignment, align
+from medmrf.registration.linear.truncation import align_what_is_seen
 from medmrf.registration.options import RegistrationOptions
 from medmrf.registration.quality import coarse_agreement, evidence_of, review_reasons
 from medmrf.registration.settings import Settings
@@ -99,16 +101,21 @@ def _registered(
     metric = metric.swapped() if pair.is_swapped else metric
     weight = options.smoothness * (settings.picture_weight if fixed.ndim == 2 else 1)
     penalty = Penalty(weight, options.penalty == "robust")
-    first = spline = first_spline(pair, start, options.kind, settings.discrete.cell * pair.fixed.coarsest)
+    first = first_spline(pair, start, options.kind, settings.discrete.cell * pair.fixed.coarsest)
     is_matched = start is None and pair.is_identical()
-    is_linear, alignment, firmness = options.kind != "deformable" or is_matched, Alignment(spline.affine), 0.0
+    is_linear, firmness = options.kind != "deformable" or is_matched, 0.0
+    is_placed = is_matched or not options.align or first.displacements.any()
+
+    def aligned(pair: Pair) -> Alignment:
+        if is_placed:
+            return Alignment(first.affine)
+        return align(
+            pair, first.affine, metric, options.kind, start is not None, settings.linear, settings.terms
+        )
 
     progress("aligning", 0, 1)
-    if options.align and not is_matched and not spline.displacements.any():
-        alignment = align(
-            pair, spline.affine, metric, options.kind, start is not None, settings.linear, settings.terms
-        )
-        spline = Spline.of_affine(alignment.affine, pair.fixed.grid.shape, spline.spacing)
+    pair, alignment = align_what_is_seen(pair, aligned, settings.linear)
+    spline = replace(first, affine=alignment.affine)
     check_overlap(pair, spline, options.align)
     progress("aligning", 1, 1)
 

@@ -10,7 +10,7 @@ import numpy as np
 from medmrf.imaging.filters import smooth
 from medmrf.imaging.image import cell_affine
 from medmrf.imaging.resample import interpolate_affine
-from medmrf.registration.levels.pyramid import Pyramid
+from medmrf.registration.levels.pyramid import Outline, Pyramid
 from medmrf.runtime.arrays import Bools, Floats
 from medmrf.runtime.threads import run_tasks
 
@@ -32,6 +32,7 @@ class FieldOfView(NamedTuple):
     seen: Bools | None  # the part that was really scanned, or None for all
     is_ultrasound: bool
     has_cone: bool  # whether it fills its box as an ultrasound would, whatever it is
+    outline: Outline | None  # if its empty part was taken for air
 
 
 def inpainted(channels: Floats, weights: Floats) -> Floats:
@@ -76,18 +77,22 @@ def fields_of_view(
     for voxels, is_empty, is_grainy, modality, partner in zip(
         pair, empties, are_grainy, modalities, pair[::-1], strict=True
     ):
-        is_air = is_empty is not None and _shows_a_body(partner, int(np.count_nonzero(~is_empty)), settings)
+        body = None if is_empty is None else _body(partner, int(np.count_nonzero(~is_empty)), settings)
+        is_air, outline = body is not None, None
         # A noisy CT or MR is grainy too, but its outline is the body's.
         is_ultrasound = modality == "US" or all(are_grainy) or (is_grainy and not is_air)
         has_cone = is_empty is not None and not (is_air or modality) and is_empty.mean() > settings.cone_share
-        if is_empty is not None and is_air and not (is_same_frame or is_ultrasound):
-            is_empty = _cropped_part(is_empty, settings)
-        seen = None if is_empty is None else smooth(is_empty, 1.0) < 0.02
-        # In a drawing or a mask, the outline is all there is to match.
-        if seen is not None and (seen.mean() <= 0.01 or np.ptp(voxels[seen]) <= 0.05 * np.ptp(voxels)):
-            seen, has_cone = None, False
-        views.append(FieldOfView(seen, is_ultrasound, has_cone))
+        if is_empty is not None and body is not None and not (is_same_frame or is_ultrasound):
+            outline, is_empty = Outline(is_empty, body), _cropped_part(is_empty, settings)
+        seen = None if is_empty is None else seen_part(voxels, is_empty)
+        views.append(FieldOfView(seen, is_ultrasound, has_cone and seen is not None, outline))
     return views
+
+
+def seen_part(voxels: Floats, is_empty: Bools) -> Bools | None:
+    """Return what lies clear of the empty part, or None if the outline is all there is, as in a drawing."""
+    seen = smooth(is_empty, 1.0) < 0.02
+    return seen if seen.mean() > 0.01 and np.ptp(voxels[seen]) > 0.05 * np.ptp(voxels) else None
 
 
 def graininess(voxels: Floats) -> float:
@@ -116,18 +121,16 @@ def _empty_part(voxels: Floats) -> Bools | None:
     return is_empty if 0.01 < is_empty.mean() < 1 else None
 
 
-def _shows_a_body(voxels: Floats, size: int, settings: MaskSettings) -> bool:
-    """Tell whether an image has a plain ground, and not far more than `size` voxels that stand out of it."""
+def _body(voxels: Floats, size: int, settings: MaskSettings) -> Bools | None:
+    """Return which of every other voxel stand out of a plain ground, unless they are far more than `size`."""
     thinned = voxels[(slice(None, None, 2),) * voxels.ndim]
     border = np.concatenate([thinned.take([0, -1], axis).ravel() for axis in range(-2, 0)])
     low, high = np.quantile(thinned, (0.005, 0.995))
     for ground in low, high:
         if np.mean(np.abs(border - ground) < settings.ground_range * (high - low)) > settings.ground_share:
-            return bool(
-                np.mean(np.abs(thinned - ground) > settings.ground_range * (high - low)) * voxels.size
-                < settings.size_ratio * size
-            )
-    return False
+            body = np.abs(thinned - ground) > settings.ground_range * (high - low)
+            return body if body.mean() * voxels.size < settings.size_ratio * size else None
+    return None
 
 
 def _cropped_part(is_empty: Bools, settings: MaskSettings) -> Bools | None:

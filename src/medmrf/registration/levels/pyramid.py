@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +12,7 @@ from medmrf.imaging.image import Grid, apply_affine
 from medmrf.imaging.sampling import Field, inside, sample
 from medmrf.imaging.separable import Band, apply_bands, band_of
 from medmrf.registration.fields.spline import Spline, cell_centres
-from medmrf.runtime.arrays import Floats
+from medmrf.runtime.arrays import Bools, Floats
 
 HALVING_TAPS = np.array([1, 3, 3, 1]) / 8
 
@@ -37,6 +37,13 @@ def _halving(size: int) -> Band:
     return band_of(matrix)
 
 
+class Outline(NamedTuple):
+    """An image's constant ground, which seems to be air, and the body that the other image shows."""
+
+    air: Bools
+    other_body: Bools  # at every other voxel along each axis
+
+
 @dataclass(frozen=True, eq=False)
 class Side:
     """One image of the pair on its working grid, with its mask as weights from 0 to 1."""
@@ -45,6 +52,7 @@ class Side:
     voxels: Pyramid
     mask: Pyramid | None = None
     coarsest: int = 1  # the factor of the coarsest level
+    outline: Outline | None = None
 
     @property
     def side(self) -> float:

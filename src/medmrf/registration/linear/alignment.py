@@ -79,7 +79,7 @@ def _without_idle_stretch(pair: Pair, affine: Floats, settings: LinearSettings) 
         undoing = np.eye(len(affine))
         undoing[axis, axis] = stretches[axis] ** -settings.undone_share
         undoing[axis, -1] = centre[axis] * (1 - undoing[axis, axis])
-        before, after = (_agreement(pair, each, factor)[0] for each in (affine, affine @ undoing))
+        before, after = (agreement_of(pair, each, factor)[0] for each in (affine, affine @ undoing))
         if before < settings.convincing_score and after > settings.idle_agreement * before:
             affine = affine @ undoing
     return affine
@@ -95,7 +95,7 @@ def _best_of(
 ) -> tuple[Floats, float]:
     """Refine each start, and choose by their scores less their margins. The first is the incumbent."""
     found = [match_blocks(pair, metric, start, is_rigid, factor, settings) for start, _ in starts]
-    agreements, overlaps = np.array([_agreement(pair, affine, factor) for affine in found]).T
+    agreements, overlaps = np.array([agreement_of(pair, affine, factor) for affine in found]).T
     # Where nothing matches well, the best of many starts is only the luckiest, above all in a small overlap.
     is_credible = agreements > np.where(
         overlaps < overlaps[0] / 2, settings.convincing_score, settings.credible
@@ -112,7 +112,7 @@ def _best_of(
     return found[best], float(scores.max(where=are_apart, initial=0) / max(scores[best], 1e-9))
 
 
-def _agreement(pair: Pair, affine: Floats, factor: int) -> tuple[float, float]:
+def agreement_of(pair: Pair, affine: Floats, factor: int) -> tuple[float, float]:
     """Return how well the edges agree, and the mean share of each image that overlaps the other."""
     grid = pair.fixed.grid
     agreement, voxels = edge_agreement(pair, Spline.of_affine(affine, grid.shape, max(grid.shape)), factor)

@@ -44,6 +44,9 @@ class LinearSettings:
     turned_margin: float = 1.3  # and a rotated one
     credible: float = 0.25  # the least agreement of edges with which either can
     overlap_power: float = 0.75  # a start's score is its agreement times this power of its overlap
+    beyond_share: float = 0.12  # of a body's volume: if the other has more beyond its outline, it may be cut
+    whole_agreement: float = 0.5  # under this, it may be cut anyway
+    cut_evidence: float = 0.1  # that share times the insides' agreement: whole bodies had up to 0.07
 
 
 class Generators:
