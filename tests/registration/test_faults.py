@@ -10,7 +10,9 @@ from scipy.spatial.transform import Rotation
 import medmrf
 from medmrf import Image, InputError, LabelMap, RegistrationOptions, register
 from medmrf.imaging.image import COLOURS, apply_affine
+from medmrf.imaging.resample import block_means
 from medmrf.registration.continuous.terms import terms_for
+from medmrf.registration.levels.masks import MaskSettings, fields_of_view, graininess
 from medmrf.registration.linear.initial_alignment import rotations
 from medmrf.registration.quality import QualitySettings, review_reasons
 from tests.registration.scenes import OTHER_CONTRAST, mean_distance, motion, moved, pair, scene
@@ -114,6 +116,34 @@ def test_the_edge_of_a_round_field_of_view_is_not_the_bodys_outline(ndim, order)
     is_kept = radii(whole, 0.45) < 0.3
     transform = register(*[like(whole, whole.voxels * is_kept), whole][::order])
     assert np.linalg.norm(transform.field, axis=-1)[is_kept].mean() < 0.4
+
+
+@pytest.mark.parametrize("padding", [0, -3024])
+def test_two_frames_are_not_matched_to_each_other(padding):
+    whole = like(scene(2), scene(2).voxels + (padding or 3050) / 3)
+    views = [np.hypot(*(np.indices(whole.grid.shape).T - [60, column]).T) < 40 for column in (46, 58)]
+    transform = register(*(like(whole, np.where(each, whole.voxels, padding)) for each in views))
+    assert np.linalg.norm(transform.field, axis=-1)[views[0] & views[1]].mean() < 0.4
+
+
+def test_film_grain_in_a_frame_is_not_speckle():
+    tissue = 50 + np.indices((120, 100), np.float32).sum(axis=0)
+    grainy = np.pad(tissue + np.random.default_rng(0).normal(0, 0.5, tissue.shape), 8).astype(np.float32)
+    assert graininess(grainy) > MaskSettings().speckle
+    assert not fields_of_view([grainy, tissue], ["", ""], MaskSettings())[0].is_ultrasound
+
+
+@both_dimensions
+def test_a_few_huge_values_do_not_drown_the_rest(ndim):
+    deformed = pair(ndim)
+    spoilt = np.where(radii(deformed.moving, 0.55) < 0.025, 1e7, deformed.moving.voxels)
+    clean = error(register(*deformed[:2]), deformed)
+    assert error(register(deformed.fixed, like(deformed.moving, spoilt)), deformed) < clean + 0.2
+
+
+def test_a_scan_with_larger_voxels_is_not_bent_to_the_others_detail():
+    transform = register(block_means(scene(3), (2, 2, 2)), scene(3))
+    assert np.log(transform.jacobian().voxels).std() < 0.13
 
 
 def test_ultrasound_is_matched_to_another_modality():

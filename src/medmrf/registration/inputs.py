@@ -27,6 +27,8 @@ from medmrf.runtime.threads import run_tasks
 Mask: TypeAlias = Image | ArrayLike | None
 # A descriptor and a window span about this many voxels, so fewer along every axis show no structure.
 FEWEST_VOXELS = 6
+# A value counts as no further than this many usual ranges beyond the usual range.
+OUTLIER_RANGES = 10
 NAMES = "fixed", "moving"
 # A start that strays less than this from its affine is an affine, stored as a field.
 LINEAR_START_VOXELS = 0.01
@@ -91,9 +93,11 @@ def working_pair(
     channels, masks, wholes, reasons = zip(
         *run_tasks([partial(_resampled, *own) for own in given]), strict=True
     )
+    keeps_values = metric_of(options.metric).compares_values
+    for each in [] if keeps_values else [*channels[0], *channels[1], *wholes]:
+        _clip_outliers(each)
     modalities = [image.modalities[0] for image in images]
     views, echoes, cones, outlines = zip(*fields_of_view(wholes, modalities, masking), strict=True)
-    keeps_values = metric_of(options.metric).compares_values
     may_echo = len(channels[0]) == 1 and not keeps_values
     is_ultrasound = may_echo and echoes[0] != echoes[1]
     lone_cone = cones.index(True) if may_echo and cones[0] != cones[1] and not any(echoes) else None
@@ -197,6 +201,13 @@ def _resampled(
     weights = on_grid(Image(is_used, image.grid), grid)[0]
     whole = on_grid(Image(np.nan_to_num(voxels.sum(axis=0), posinf=0, neginf=0), image.grid), grid)[0]
     return inpainted(channels, weights), weights, whole, reasons
+
+
+def _clip_outliers(voxels: Floats) -> None:
+    """Keep a few huge values, as in a PET's bladder or a map of ratios, from drowning the rest."""
+    low, high = np.quantile(voxels[(slice(None, None, voxels.ndim + 1),) * voxels.ndim], (0.005, 0.995))
+    if margin := OUTLIER_RANGES * (high - low):
+        voxels.clip(low - margin, high + margin, out=voxels)
 
 
 def _checked_mask(mask: Mask, grid: Grid, name: str) -> Bools | None:

@@ -63,8 +63,11 @@ def refine(
     spacings = settings.picture_spacings if ndim == 2 else settings.volume_spacings
     widest = spacings[2] if pair.is_ultrasound else max(spacings[0], fixed.side // settings.fewest_points)
     spacing = round(min(np.interp(firmness, range(3), spacings), widest))
+    # A scan whose voxels are larger along every axis has fewer samples, and its blur shifts its edges.
+    coarseness = 1 if ndim == 2 or terms.are_thick.all() else max(min(pair.slice_voxels), 1)
+    weight = penalty.weight * coarseness ** (2 * max(1 - firmness, 0))
     stretch, bend = (
-        penalty.weight * float(np.exp(np.interp(firmness, range(3), np.log(each))))
+        weight * float(np.exp(np.interp(firmness, range(3), np.log(each))))
         for each in (settings.stretch, settings.bend)
     )
     stiffness = Stiffness(stretch, bend, *settings.knees, settings.least_volume)

@@ -23,8 +23,10 @@ class MaskSettings:
     )
     ground_share: float = 0.4  # of the border that is ground, where an image shows a whole body
     size_ratio: float = 6.0  # no body has this many times the volume of another
+    thinnest_air: float = -1100  # Hounsfield units: a corner under this is the padding of a CT
     flat_face: float = 0.85  # a cropped body keeps this share of its section over its last five slices
     speckle: float = 0.6  # graininess: ultrasound had 0.63 to 1.05, and CT and MR at most 0.52
+    least_grain: float = 0.01  # as a share of the range: speckle had 0.015 or more, and film at most 0.006
     cone_share: float = 0.25  # of the box that an ultrasound leaves empty, at least
 
 
@@ -70,17 +72,27 @@ def fields_of_view(
         and one.shape == other.shape
         and np.mean(one != other) < settings.same_frame * one.mean()
     )
+    are_padded = [voxels.flat[0] < settings.thinnest_air for voxels in pair]
+    modalities = ["CT" if is_padded else each for each, is_padded in zip(modalities, are_padded, strict=True)]
     are_grainy = [
         modality == "US" or (not modality and is_empty is not None and graininess(voxels) > settings.speckle)
         for voxels, modality, is_empty in zip(pair, modalities, empties, strict=True)
     ]
-    for voxels, is_empty, is_grainy, modality, partner in zip(
-        pair, empties, are_grainy, modalities, pair[::-1], strict=True
+    for voxels, is_empty, is_grainy, is_padded, modality, partner in zip(
+        pair, empties, are_grainy, are_padded, modalities, pair[::-1], strict=True
     ):
-        body = None if is_empty is None else _body(partner, int(np.count_nonzero(~is_empty)), settings)
+        body = (
+            None
+            if is_empty is None or is_padded
+            else _body(partner, int(np.count_nonzero(~is_empty)), settings)
+        )
         is_air, outline = body is not None, None
         # A noisy CT or MR is grainy too, but its outline is the body's.
-        is_ultrasound = modality == "US" or all(are_grainy) or (is_grainy and not is_air)
+        is_ultrasound = (
+            modality == "US"
+            or all(are_grainy)
+            or (is_grainy and not is_air and _has_strong_grain(voxels, settings))
+        )
         has_cone = is_empty is not None and not (is_air or modality) and is_empty.mean() > settings.cone_share
         if is_empty is not None and body is not None and not (is_same_frame or is_ultrasound):
             outline, is_empty = Outline(is_empty, body), _cropped_part(is_empty, settings)
@@ -97,14 +109,25 @@ def seen_part(voxels: Floats, is_empty: Bools) -> Bools | None:
 
 def graininess(voxels: Floats) -> float:
     """Return how much of an image's variation lies between neighbouring voxels: about 1 in speckle."""
+    fine, coarse = _variations(voxels)
+    return fine / (coarse + 1e-30)
+
+
+def _has_strong_grain(voxels: Floats, settings: MaskSettings) -> bool:
+    low, high = np.quantile(voxels[(slice(None, None, 4),) * voxels.ndim], (0.005, 0.995))
+    return bool(_variations(voxels)[0] > settings.least_grain * (high - low))
+
+
+def _variations(voxels: Floats) -> tuple[float, float]:
+    """Return the median variation over one voxel and over several, in the middle of an image."""
     middle = voxels[tuple(slice(max(size // 2 - 32, 0), size // 2 + 32) for size in voxels.shape)]
     near, is_used = smooth(middle, 0.8), smooth(middle == middle.min(), 2.0) < 0.01
     if not is_used.any():
-        return 0.0
-    return float(
-        np.median(np.abs(middle - near)[is_used])
-        / (np.median(np.abs(near - smooth(middle, 4.0))[is_used]) + 1e-30)
+        return 0, 0
+    fine, coarse = (
+        float(np.median(np.abs(each)[is_used])) for each in (middle - near, near - smooth(middle, 4.0))
     )
+    return fine, coarse
 
 
 def _empty_part(voxels: Floats) -> Bools | None:

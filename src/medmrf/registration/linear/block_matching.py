@@ -45,7 +45,8 @@ class LinearSettings:
     credible: float = 0.25  # the least agreement of edges with which either can
     overlap_power: float = 0.75  # a start's score is its agreement times this power of its overlap
     beyond_share: float = 0.12  # of a body's volume: if the other has more beyond its outline, it may be cut
-    whole_agreement: float = 0.5  # under this, it may be cut anyway
+    inner_agreement: float = 0.35  # of the edges inside it: under this, it may be cut anyway
+    inner_gain: float = 0.2  # if they agree this much better when aligned alone, the outlines were frames
     cut_evidence: float = 0.1  # that share times the insides' agreement: whole bodies had up to 0.07
 
 

@@ -16,7 +16,7 @@ from medmrf.imaging.separable import block_sums
 from medmrf.registration.fields.spline import Spline
 from medmrf.registration.levels.pyramid import Level, Pair, View
 from medmrf.registration.linear.block_matching import LinearSettings
-from medmrf.runtime.arrays import Array, Floats
+from medmrf.runtime.arrays import Array, Bools, Floats
 
 # The larger image is searched with at most this many voxels along an average axis.
 LARGEST_SIDE_VOXELS = 72
@@ -38,10 +38,12 @@ def edge_directions(channels: Floats) -> Floats:
     return np.stack([(part * damping).sum(axis=0) for part in parts])
 
 
-def edge_agreement(pair: Pair, spline: Spline, factor: int) -> tuple[float, float]:
+def edge_agreement(
+    pair: Pair, spline: Spline, factor: int, is_used: Bools | bool = True
+) -> tuple[float, float]:
     """Return the correlation of the edge directions where the images overlap, and that overlap in voxels."""
     level = Level(pair, factor, spline.affine)
-    weights = level.weights(spline)
+    weights = level.weights(spline) * is_used
     fixed, moving = (edge_directions(each[: pair.image_channels]) for each in level.warp(spline))
     both, *each = (
         (a * b * weights).sum(dtype=float) for a, b in [(fixed, moving), (fixed, fixed), (moving, moving)]

@@ -10,55 +10,71 @@ from operator import itemgetter
 
 import numpy as np
 
+from medmrf.imaging.filters import dilated
 from medmrf.imaging.image import apply_affine
+from medmrf.registration.fields.spline import Spline
 from medmrf.registration.levels.masks import inpainted, seen_part
-from medmrf.registration.levels.pyramid import Outline, Pair, Pyramid, Side
+from medmrf.registration.levels.pyramid import Pair, Pyramid, Side
 from medmrf.registration.linear.alignment import Alignment, agreement_of
 from medmrf.registration.linear.block_matching import LinearSettings
+from medmrf.registration.linear.initial_alignment import edge_agreement
 from medmrf.runtime.arrays import Floats
 
 
 def align_what_is_seen(
     pair: Pair, align: Callable[[Pair], Alignment], settings: LinearSettings
 ) -> tuple[Pair, Alignment]:
-    """Align a pair, and mask out the smaller body's ground if the other image shows tissue there."""
-    alignment, factor = align(pair), pair.fixed.coarsest
-    outlined = [(side, side.outline) for side in (pair.fixed, pair.moving) if side.outline]
-    if not outlined:
+    """Align a pair, and mask out each image's ground if the other shows tissue there."""
+    alignment, factor, sides = align(pair), pair.fixed.coarsest, (pair.fixed, pair.moving)
+    if not any(side.outline for side in sides):
         return pair, alignment
-    side, outline = min(outlined, key=lambda each: (~each[1].air).sum() * each[0].grid.voxel_size)
 
-    def beyond(affine: Floats) -> float:
-        return _share_beyond(side, outline, affine if side is pair.fixed else np.linalg.inv(affine), factor)
+    def beyond(affine: Floats) -> list[float]:
+        return [
+            _share_beyond(sides[0], affine, factor),
+            _share_beyond(sides[1], np.linalg.inv(affine), factor),
+        ]
 
-    # The first alignment may have shrunk the other body into the cut, or matched nothing.
-    is_whole = (
-        beyond(alignment.affine) < settings.beyond_share
-        and abs(np.linalg.slogdet(alignment.affine)[1]) < settings.usual_stretch * side.grid.ndim
-        and agreement_of(pair, alignment.affine, factor)[0] > settings.whole_agreement
-    )
-    if is_whole or (masked := _without_ground(side, outline, pair.image_channels)) is None:
+    # The first alignment may have shrunk the other body into the cut, or matched two frames.
+    if (
+        max(beyond(alignment.affine)) < settings.beyond_share
+        and abs(np.linalg.slogdet(alignment.affine)[1]) < settings.usual_stretch * pair.fixed.grid.ndim
+        and _inner_agreement(pair, alignment.affine) > settings.inner_agreement
+    ):
         return pair, alignment
-    trial = replace(pair, fixed=masked) if side is pair.fixed else replace(pair, moving=masked)
+    masked = [_without_ground(side, pair.image_channels) for side in sides]
+    trial = replace(pair, fixed=masked[0], moving=masked[1])
     scored = [(agreement_of(trial, each.affine, factor)[0], each) for each in (alignment, align(trial))]
     agreement, found = max(scored, key=itemgetter(0))
-    is_cut = agreement * beyond(found.affine) > settings.cut_evidence
-    return (trial, found) if is_cut else (pair, alignment)
+    was_misled = agreement > scored[0][0] + settings.inner_gain
+    are_cut = [was_misled or agreement * share > settings.cut_evidence for share in beyond(found.affine)]
+    fixed, moving = (masked[n] if is_cut else sides[n] for n, is_cut in enumerate(are_cut))
+    return replace(pair, fixed=fixed, moving=moving), found if any(are_cut) else alignment
 
 
-def _without_ground(side: Side, outline: Outline, image_channels: int) -> Side | None:
+def _inner_agreement(pair: Pair, affine: Floats) -> float:
+    """Return how well the edges agree well inside the fixed image's outline."""
+    grid, factor, outline = pair.fixed.grid, pair.fixed.coarsest, pair.fixed.outline
+    is_inside = outline is None or ~dilated(Pyramid(outline.air[None].astype(np.float32))[factor][0] > 0.1, 1)
+    return edge_agreement(pair, Spline.of_affine(affine, grid.shape, max(grid.shape)), factor, is_inside)[0]
+
+
+def _without_ground(side: Side, image_channels: int) -> Side:
+    """Mask out what was taken for air, unless nothing would be left to match."""
     images, labels = np.split(side.voxels[1], [image_channels])
-    if (seen := seen_part(images.sum(axis=0), outline.air)) is None:
-        return None
+    if side.outline is None or (seen := seen_part(images.sum(axis=0), side.outline.air)) is None:
+        return side
     mask = seen.astype(np.float32) if side.mask is None else side.mask[1][0] * seen
     if not mask.any():
-        return None
+        return side
     voxels = np.concatenate([inpainted(images * mask, mask), labels])
     return Side(side.grid, Pyramid(voxels), Pyramid(mask[None]), side.coarsest)
 
 
-def _share_beyond(side: Side, outline: Outline, to_other: Floats, step: int) -> float:
+def _share_beyond(side: Side, to_other: Floats, step: int) -> float:
     """Return the volume of the other body that lies in an image's unmasked air, as a share of its own."""
+    if (outline := side.outline) is None:
+        return 0
     thinning = (slice(None, None, step),) * outline.air.ndim
     air, is_used = outline.air[thinning], side.mask is None or side.mask[1][0][thinning] > 0.5
     places = apply_affine(to_other, step * np.argwhere(air & is_used)) / 2
