@@ -146,6 +146,15 @@ def test_a_scan_with_larger_voxels_is_not_bent_to_the_others_detail():
     assert np.log(transform.jacobian().voxels).std() < 0.13
 
 
+def test_a_few_beads_on_a_constant_ground_are_not_taken_for_outliers():
+    beads = np.full((200, 200), -1000.0)
+    for row, column in np.random.default_rng(0).integers(30, 170, (8, 2)):
+        beads[row : row + 3, column : column + 3] = 3000
+    image, truth = Image.from_array(beads, 1.0), motion(2, 0, 3)
+    transform = register(image, moved(image, truth), RegistrationOptions("rigid", resolution_mm=0.9))
+    np.testing.assert_allclose(transform.affine, truth, atol=0.2)
+
+
 def test_ultrasound_is_matched_to_another_modality():
     tissue, random = Image.from_array(scene(2).voxels[22:-22, 18:-18], 2.0), np.random.default_rng(0)
     echoes = (8 + ndimage.gaussian_gradient_magnitude(tissue.voxels, 0.7)) * random.rayleigh(

@@ -206,7 +206,9 @@ def _resampled(
 def _clip_outliers(voxels: Floats) -> None:
     """Keep a few huge values, as in a PET's bladder or a map of ratios, from drowning the rest."""
     low, high = np.quantile(voxels[(slice(None, None, voxels.ndim + 1),) * voxels.ndim], (0.005, 0.995))
-    if margin := OUTLIER_RANGES * (high - low):
+    # A few points on a constant ground are all that there is to match.
+    if not np.isclose(low, high, atol=0):
+        margin = OUTLIER_RANGES * (high - low)
         voxels.clip(low - margin, high + margin, out=voxels)
 
 

@@ -82,9 +82,7 @@ class Pair:
     label_centres: Floats | None = None  # likewise
     slice_voxels: tuple[float, ...] = (1.0,)  # the longer of the images' steps along each working axis
     is_one_scale: bool = False  # whether both images' values are signed, as Hounsfield units are
-    lone_cone: int | None = (
-        None  # the user's image, 0 or 1, that is shaped like ultrasound but shows no speckle
-    )
+    lone_cone: int | None = None  # which of the user's images is shaped like ultrasound, but has no speckle
 
     @property
     def image_channels(self) -> int:
