@@ -15,7 +15,7 @@ from medmrf.registration.fields.conversion import spline_through
 from medmrf.registration.fields.spline import Spline
 from medmrf.registration.levels.grids import GridSettings, on_grid, working_grids
 from medmrf.registration.levels.guides import checked_points, label_channels
-from medmrf.registration.levels.masks import MaskSettings, fields_of_view, inpainted
+from medmrf.registration.levels.masks import MaskSettings, fields_of_view, inpainted, usual_range, within
 from medmrf.registration.levels.pyramid import Level, Pair, Pyramid, Side
 from medmrf.registration.memory import check_memory
 from medmrf.registration.options import RegistrationOptions
@@ -105,9 +105,7 @@ def working_pair(
     for grid, voxels, mask, view, codes, is_echo, outline in zip(
         grids, channels, masks, views, labels, echoes, outlines, strict=True
     ):
-        if view is not None and (mask is None or (mask * view).any()):
-            mask = view.astype(np.float32) if mask is None else mask * view
-            voxels = inpainted(voxels * mask, mask)
+        voxels, mask = within(view, voxels, mask)
         for each in [] if keeps_values else voxels:
             each -= np.float32(each.mean(dtype=float))
             each /= np.abs(each).max() or 1
@@ -205,7 +203,7 @@ def _resampled(
 
 def _clip_outliers(voxels: Floats) -> None:
     """Keep a few huge values, as in a PET's bladder or a map of ratios, from drowning the rest."""
-    low, high = np.quantile(voxels[(slice(None, None, voxels.ndim + 1),) * voxels.ndim], (0.005, 0.995))
+    low, high = usual_range(voxels, voxels.ndim + 1)
     # A few points on a constant ground are all that there is to match.
     if not np.isclose(low, high, atol=0):
         margin = OUTLIER_RANGES * (high - low)

@@ -56,6 +56,18 @@ def inpainted(channels: Floats, weights: Floats) -> Floats:
     return filled
 
 
+def within(seen: Bools | None, channels: Floats, mask: Floats | None) -> tuple[Floats, Floats | None]:
+    """Narrow a mask to what was seen and hide the rest of the channels, unless nothing would be left."""
+    if seen is None or not (narrowed := seen.astype(np.float32) if mask is None else mask * seen).any():
+        return channels, mask
+    return inpainted(channels * narrowed, narrowed), narrowed
+
+
+def usual_range(voxels: Floats, step: int) -> Floats:
+    """Return the values between which 99% of a thinned image lie."""
+    return np.quantile(voxels[(slice(None, None, step),) * voxels.ndim], (0.005, 0.995))
+
+
 def fields_of_view(
     pair: Sequence[Floats], modalities: Sequence[str], settings: MaskSettings
 ) -> list[FieldOfView]:
@@ -114,7 +126,7 @@ def graininess(voxels: Floats) -> float:
 
 
 def _has_strong_grain(voxels: Floats, settings: MaskSettings) -> bool:
-    low, high = np.quantile(voxels[(slice(None, None, 4),) * voxels.ndim], (0.005, 0.995))
+    low, high = usual_range(voxels, 4)
     return bool(_variations(voxels)[0] > settings.least_grain * (high - low))
 
 
@@ -148,7 +160,7 @@ def _body(voxels: Floats, size: int, settings: MaskSettings) -> Bools | None:
     """Return which of every other voxel stand out of a plain ground, unless they are far more than `size`."""
     thinned = voxels[(slice(None, None, 2),) * voxels.ndim]
     border = np.concatenate([thinned.take([0, -1], axis).ravel() for axis in range(-2, 0)])
-    low, high = np.quantile(thinned, (0.005, 0.995))
+    low, high = usual_range(voxels, 2)
     for ground in low, high:
         if np.mean(np.abs(border - ground) < settings.ground_range * (high - low)) > settings.ground_share:
             body = np.abs(thinned - ground) > settings.ground_range * (high - low)

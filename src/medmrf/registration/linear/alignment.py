@@ -15,7 +15,7 @@ from medmrf.registration.fields.spline import Spline
 from medmrf.registration.levels.pyramid import Level, Pair
 from medmrf.registration.linear.block_matching import Generators, LinearSettings, match_blocks, plausible
 from medmrf.registration.linear.initial_alignment import edge_agreement, other_starts, through_points
-from medmrf.runtime.arrays import Floats
+from medmrf.runtime.arrays import Bools, Floats
 
 
 class Alignment(NamedTuple):
@@ -112,10 +112,14 @@ def _best_of(
     return found[best], float(scores.max(where=are_apart, initial=0) / max(scores[best], 1e-9))
 
 
-def agreement_of(pair: Pair, affine: Floats, factor: int) -> tuple[float, float]:
+def agreement_of(
+    pair: Pair, affine: Floats, factor: int, is_used: Bools | bool = True
+) -> tuple[float, float]:
     """Return how well the edges agree, and the mean share of each image that overlaps the other."""
     grid = pair.fixed.grid
-    agreement, voxels = edge_agreement(pair, Spline.of_affine(affine, grid.shape, max(grid.shape)), factor)
+    agreement, voxels = edge_agreement(
+        pair, Spline.of_affine(affine, grid.shape, max(grid.shape)), factor, is_used
+    )
     return agreement, voxels * factor**grid.ndim * math.sqrt(
         abs(np.linalg.det(affine)) / pair.fixed.size / pair.moving.size
     )

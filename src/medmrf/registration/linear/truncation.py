@@ -12,12 +12,10 @@ import numpy as np
 
 from medmrf.imaging.filters import dilated
 from medmrf.imaging.image import apply_affine
-from medmrf.registration.fields.spline import Spline
-from medmrf.registration.levels.masks import inpainted, seen_part
+from medmrf.registration.levels.masks import seen_part, within
 from medmrf.registration.levels.pyramid import Pair, Pyramid, Side
 from medmrf.registration.linear.alignment import Alignment, agreement_of
 from medmrf.registration.linear.block_matching import LinearSettings
-from medmrf.registration.linear.initial_alignment import edge_agreement
 from medmrf.runtime.arrays import Floats
 
 
@@ -54,21 +52,20 @@ def align_what_is_seen(
 
 def _inner_agreement(pair: Pair, affine: Floats) -> float:
     """Return how well the edges agree well inside the fixed image's outline."""
-    grid, factor, outline = pair.fixed.grid, pair.fixed.coarsest, pair.fixed.outline
+    factor, outline = pair.fixed.coarsest, pair.fixed.outline
     is_inside = outline is None or ~dilated(Pyramid(outline.air[None].astype(np.float32))[factor][0] > 0.1, 1)
-    return edge_agreement(pair, Spline.of_affine(affine, grid.shape, max(grid.shape)), factor, is_inside)[0]
+    return agreement_of(pair, affine, factor, is_inside)[0]
 
 
 def _without_ground(side: Side, image_channels: int) -> Side:
     """Mask out what was taken for air, unless nothing would be left to match."""
+    if side.outline is None:
+        return side
     images, labels = np.split(side.voxels[1], [image_channels])
-    if side.outline is None or (seen := seen_part(images.sum(axis=0), side.outline.air)) is None:
-        return side
-    mask = seen.astype(np.float32) if side.mask is None else side.mask[1][0] * seen
-    if not mask.any():
-        return side
-    voxels = np.concatenate([inpainted(images * mask, mask), labels])
-    return Side(side.grid, Pyramid(voxels), Pyramid(mask[None]), side.coarsest)
+    seen = seen_part(images.sum(axis=0), side.outline.air)
+    images, mask = within(seen, images, None if side.mask is None else side.mask[1][0])
+    weights = None if mask is None else Pyramid(mask[None])
+    return Side(side.grid, Pyramid(np.concatenate([images, labels])), weights, side.coarsest)
 
 
 def _share_beyond(side: Side, to_other: Floats, step: int) -> float:
